@@ -1,0 +1,1 @@
+"""All that we know of golden files: .pt, .bin and .npy."""

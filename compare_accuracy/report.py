@@ -1,0 +1,177 @@
+"""The result of a comparison, as data."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+if TYPE_CHECKING:
+    import pandas
+
+    from .dtypes import Array
+
+Status: TypeAlias = Literal["pass", "fail", "mismatch", "missing", "unreadable"]
+Verdict: TypeAlias = Literal["pass", "fail", "error"]
+
+RATIO_EDGES = (0.25, 0.5, 1, 2, 4, 8, 32, 128)
+"""The inclusive upper ends of the error histogram's bins, in units of the tolerance."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The cause of a failure, or a notice that a pass proves less than it seems."""
+
+    kind: str
+    text: str
+
+
+@dataclass(frozen=True)
+class SuspectOp:
+    opcode: str
+    file: str | None = None
+    line: int | None = None
+    source: str | None = None
+    """The line's text, if the file was found."""
+
+
+@dataclass(frozen=True)
+class PyptoCheck:
+    """PyPTO's own verdict on the final outputs, after one phase of compilation."""
+
+    phase: str
+    passed: bool
+    finite: bool | None = None
+    """Whether the outputs are free of NaN and infinities, if that is known."""
+
+
+class Element(NamedTuple):
+    at: tuple[int, ...]
+    actual: float
+    golden: float
+    ratio: float
+
+
+class Statistics(NamedTuple):
+    """Of one side. The first four are of its finite values."""
+
+    min: float | None
+    max: float | None
+    mean: float | None
+    std: float | None
+    nan_count: int
+    inf_count: int
+
+
+class ErrorMap(NamedTuple):
+    """The tensor as a matrix of cells, each showing its worst element."""
+
+    actual: "Array"
+    golden: "Array"
+    ratio: "Array"
+    """NaN marks an unmatched NaN or infinity."""
+    rows: int
+    columns: int
+    """The size of the matrix before it was cut into cells."""
+
+
+@dataclass(frozen=True)
+class Details:
+    """A closer look at a failure."""
+
+    worst: tuple[Element, ...]
+    actual: Statistics
+    golden: Statistics
+    histogram: tuple[int, ...]
+    """A count for each of RATIO_EDGES, then one for larger errors, then the non-finite ones."""
+    error_map: ErrorMap | None = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    """One comparison. A figure that was not measured is None. True only if it passed."""
+
+    name: str
+    status: Status | None = None
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    tolerance_source: str | None = None
+    warn_count: int | None = None
+    fail_count: int | None = None
+    nonfinite_count: int | None = None
+    warn_budget: int | None = None
+    mismatch_rate: float | None = None
+    max_abs_diff: float | None = None
+    max_rel_diff: float | None = None
+    max_error_ratio: float | None = None
+    cosine: float | None = None
+    inherited_from: str | None = None
+    message: str | None = None
+    findings: tuple[Finding, ...] = ()
+    suspect_ops: tuple[SuspectOp, ...] = ()
+    dump_file: str | None = None
+    golden_file: str | None = None
+    dump_count: int | None = None
+    iteration: int | None = None
+    details: Details | None = field(default=None, repr=False)
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "pass"
+
+    @property
+    def failed(self) -> bool:
+        """Compared and found different, unlike one that is missing or unreadable."""
+        return self.status in ("fail", "mismatch")
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """All that the command prints. True only if the verdict is a pass."""
+
+    run: str | None = None
+    golden_dir: str | None = None
+    verdict: Verdict | None
+    first_failure: str | None = None
+    error: str | None = None
+    findings: tuple[Finding, ...] = ()
+    suspect_ops: tuple[SuspectOp, ...] = ()
+    pypto: tuple[PyptoCheck, ...] = ()
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    next_step: tuple[str, ...] = ()
+    checkpoints: tuple[Checkpoint, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass"
+
+    @property
+    def exit_code(self) -> int:
+        return {"pass": 0, "fail": 1, "error": 2, None: 0}[self.verdict]
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __getitem__(self, name: str) -> Checkpoint:
+        for checkpoint in self.checkpoints:
+            if checkpoint.name == name:
+                return checkpoint
+        raise KeyError(name)
+
+    def __str__(self) -> str:
+        from .render.text import plain_text
+
+        return plain_text(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Notebooks show the table."""
+        printer.text(str(self))
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """One row for each checkpoint, with the columns of the CSV report."""
+        from .render.tabular import data_frame
+
+        return data_frame(self)
