@@ -1,0 +1,38 @@
+"""Find the op, the source line and the cause of a wrong result in a PyPTO kernel."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from .errors import CompareError, UsageError
+from .version import __version__
+
+__all__ = [
+    "Checkpoint",
+    "CompareError",
+    "Finding",
+    "Report",
+    "SuspectOp",
+    "UsageError",
+    "__version__",
+    "assert_run_matches",
+    "compare_run",
+    "compare_tensors",
+    "load_checkpoint",
+    "save_golden",
+]
+
+if TYPE_CHECKING:
+    from .api import assert_run_matches, compare_tensors, load_checkpoint, save_golden
+    from .compare import compare_run
+    from .report import Checkpoint, Finding, Report, SuspectOp
+else:
+    # Imported on first use, so that the command can set numpy up before it is loaded.
+    def __getattr__(name: str) -> object:
+        if name in __all__:
+            for module in ("report", "compare", "api"):
+                if value := getattr(import_module(f".{module}", __name__), name, None):
+                    return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

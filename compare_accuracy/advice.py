@@ -1,0 +1,126 @@
+"""Words the next step, with which every report ends."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .dumps.index import KERNEL_PHASE
+from .dumps.verdicts import DECIDING_PASS, deciding_failure
+from .report import Checkpoint, PyptoCheck, Report, SuspectOp
+from .rule import Tolerance
+from .words import counted, listing, location, tol_flag
+
+
+class Lead(NamedTuple):
+    """What the data flow shows about the first failure."""
+
+    last_passes: Sequence[str]
+    """The passing checkpoints that it is computed from."""
+    halfway: SuspectOp | None
+    has_gaps: bool
+    """Whether the walk back ended where the run records no more."""
+
+
+def without_checkpoints(checks: tuple[PyptoCheck, ...]) -> tuple[str, ...]:
+    kernel = _kernel_check(checks)
+    if kernel and not (kernel.passed and kernel.finite is not False):
+        problem = "hold NaN or Inf" if kernel.passed else "are wrong"
+        return (
+            f"The outputs {problem} before any compiler pass, so the fault is in the kernel's "
+            "code. Add checkpoints, starting halfway through it.",
+        )
+    return _after_the_kernel(checks) or ("Add checkpoints, and run the kernel again.",)
+
+
+def when_incomplete(report: Report) -> tuple[str, ...]:
+    names = [checkpoint.name for checkpoint in report.checkpoints if not checkpoint.passed]
+    return (f"There is no verdict until {listing(names)} can be compared: see above for how.",)
+
+
+def when_all_pass(report: Report) -> tuple[str, ...]:
+    last = report.checkpoints[-1].name
+    steps = [
+        f"The fault, if any, lies after the last checkpoint ({last}), in a compiler pass or on "
+        "the device."
+    ]
+    kernel = _kernel_check(report.pypto)
+    if kernel and not kernel.passed:
+        steps.append(
+            "PyPTO's tensor graph check failed, so it is in the kernel's code: add checkpoints "
+            f"after {last}, and check how the outputs are written and the blocks not saved."
+        )
+    elif kernel and kernel.finite is False:
+        steps.append(
+            "PyPTO's PASS proves nothing, as an output holds NaN or Inf: add checkpoints after "
+            f"{last} to find where they arise."
+        )
+    else:
+        steps += _after_the_kernel(report.pypto)
+    if report.verdict == "fail":
+        steps.insert(0, "Deal with the notices: with --strict, they fail the run.")
+    return tuple(steps)
+
+
+def when_failing(report: Report, first: Checkpoint, lead: Lead | None) -> tuple[str, ...]:
+    earlier = report.checkpoints[: report.checkpoints.index(first)]
+    if lead and lead.has_gaps:
+        lead = None
+    passes = lead.last_passes if lead else [c.name for c in earlier if c.passed][-1:]
+    if passes:
+        before = f"Last pass before it: {listing(passes)}."
+    elif any(earlier):
+        before = "No pass without a notice lies between it and the kernel's inputs."
+    else:
+        before = "Nothing passes before it."
+    steps = [f"First failure: {first.name}. {before}"]
+
+    lines = list(dict.fromkeys(location(op) for op in first.suspect_ops if op.line))
+    start = listing(passes) or "the kernel's inputs"
+    if first.status == "mismatch" or any(f.kind.startswith("other_") for f in first.findings):
+        steps.append("Make both sides save the same value, then compare again.")
+    elif lead and not first.suspect_ops:
+        steps.append("No op computes it: check that both sides are given the same input.")
+    elif lead and lead.halfway:
+        steps.append(
+            f"Put the next checkpoint after {location(lead.halfway)}: it halves the "
+            f"{len(lines)} suspect lines."
+        )
+    elif lead and lines and all(op.line or op.opcode == "ASSEMBLE" for op in first.suspect_ops):
+        split = " To tell its ops apart, split it and save a checkpoint between them."
+        several = len(lines) == 1 and sum(bool(op.line) for op in first.suspect_ops) > 1
+        steps.append(f"Compare {listing(lines)} with the reference.{split * several}")
+    else:
+        steps.append(f"Put the next checkpoints between {start} and {first.name}.")
+
+    if first.dtype in ("int8", "uint8", "int4") and first.max_abs_diff == 1 and not first.findings:
+        flag = tol_flag(first.name, Tolerance(0, 1))
+        steps.append(f"No value is off by more than 1. If it is quantized, allow that: {flag}")
+    others = [c.name for c in report.checkpoints if c.suspect_ops and c is not first]
+    if others:
+        count = counted(len(others), "failure")
+        steps.append(f"Then look at {count} not computed from it: {listing(others)}.")
+    return tuple(steps)
+
+
+def _kernel_check(checks: tuple[PyptoCheck, ...]) -> PyptoCheck | None:
+    return next((check for check in checks if check.phase == KERNEL_PHASE), None)
+
+
+def _after_the_kernel(checks: tuple[PyptoCheck, ...]) -> tuple[str, ...]:
+    """What is left to look at when the kernel's code gives the right outputs."""
+    if failure := deciding_failure(checks):
+        first = next(check for check in checks if not check.passed)
+        return (
+            f"PyPTO's check of {failure.phase} failed, so look at the compiler's passes, "
+            f"starting with {first.phase}, the first that fails.",
+        )
+    if any(check.phase.endswith(DECIDING_PASS) for check in checks):
+        return (
+            f"PyPTO's check of {DECIDING_PASS}, the pass that decides, holds too. That leaves the "
+            "device: look at synchronisation and memory reuse.",
+        )
+    if _kernel_check(checks):
+        return (
+            "PyPTO's tensor graph check holds, so look at the compiler's passes next: have "
+            f"pass_verify_pass_filter include {DECIDING_PASS}, the only one that decides.",
+        )
+    return ()

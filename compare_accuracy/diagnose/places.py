@@ -1,0 +1,185 @@
+"""Causes that are a matter of where: an unwritten block, or a wrong region."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from ..boxes import Box, shape_of, size_of, whole, with_axis
+from ..dtypes import Array
+from ..elementwise import errors_of, keep
+from ..report import Finding
+from ..stream import scan
+from ..tensor import Cropped, zeros_like
+from ..words import axis_noun, index_text, listing, place_text, span_text
+from .failure import Failure
+from .marginals import Marginals, marginals_of
+
+_MAX_SHARE = 0.75
+_MAX_CHANCE = 1e-4  # That errors scattered at random would keep as close together.
+_NEAR = 4  # Errors this small, in units of the tolerance, may be noise that just crossed it.
+
+
+class Places:
+    """Both causes rest on one pass over the tensors, made only if either is possible."""
+
+    def __init__(self, failure: Failure) -> None:
+        self._failure = failure
+        self._shape = failure.actual.shape
+
+    @cached_property
+    def _survey(self) -> tuple[Marginals, Marginals]:
+        """Of the wrong elements, and of those that the kernel wrote."""
+        failure = self._failure
+
+        def visit(box: Box, actual: Array, golden: Array) -> tuple[Box, list[Array], list[Array]]:
+            wrong = errors_of(actual, golden, failure.tolerance).severity() > 1
+            return box, marginals_of(wrong.reshape(actual.shape)), marginals_of(actual != 0)
+
+        wrong, written = Marginals(self._shape), Marginals(self._shape)
+        for box, wrong_sums, written_sums in scan(failure.actual, failure.golden, visit):
+            wrong.add(box, wrong_sums)
+            written.add(box, written_sums)
+        return wrong, written
+
+    def unwritten(self) -> Finding | None:
+        sample, size = self._failure.sample, self._failure.actual.size
+        if np.count_nonzero(sample.actual[sample.wrong]) > self._failure.budget or size < 2:
+            return None
+        _, written = self._survey
+        if written.total == 0:
+            return Finding(
+                "unwritten",
+                "The output is all zero: nothing was written to it. Check that the result is "
+                "stored (out[:] = ..., not out = ...) and that the loop runs.",
+            )
+        for axis in range(len(self._shape)):
+            if stripes := self._empty_stripes(axis):
+                return self._unwritten_finding(axis, stripes)
+        for box in self._boxes():
+            if size_of(box) > 1 and self._is_zero(box) and self._passes_outside([box]):
+                return Finding(
+                    "unwritten",
+                    f"{_capital(place_text(box, self._shape))} are all zero, as if they were "
+                    "never written. Check the loop counts, the offsets and valid_shape.",
+                )
+        return None
+
+    def region(self) -> Finding | None:
+        tally, size = self._failure.tally, self._failure.actual.size
+        if not 0 < tally.warn_count <= _MAX_SHARE * size + self._failure.budget:
+            return None
+        for box in self._boxes():
+            if size_of(box) <= _MAX_SHARE * size and self._passes_outside([box]):
+                if size_of(box) == 1:
+                    index = index_text([span.start for span in box])
+                    return Finding("region", f"Only element {index} is wrong. Check its inputs.")
+                is_tail = all(s.stop == n for s, n in zip(box, self._shape, strict=True))
+                remedy = "valid_shape in the last tile" if is_tail else "that block's offset"
+                text = f"Only {place_text(box, self._shape)} are wrong. Check {remedy}."
+                return Finding("region", text)
+        return None
+
+    def _empty_stripes(self, axis: int) -> list[range]:
+        """The runs of all-zero slices along an axis, if they account for the failure."""
+        wrong, written = (marginals.counts[axis] for marginals in self._survey)
+        if wrong is None or written is None:
+            return []
+        edges = np.flatnonzero(np.diff(np.r_[False, written == 0, False]))
+        running = np.r_[0, wrong.cumsum()]
+        errors = running[edges[1::2]] - running[edges[::2]]
+        inside, runs = int(errors.sum()), edges.reshape(-1, 2)[errors > 0]
+        outside = int(running[-1]) - inside
+        # Zeros dropped here and there are no block.
+        if inside < (2 if len(runs) == 1 else 4 * len(runs)) or outside > inside / 4:
+            return []
+        stripes = [range(start, stop) for start, stop in runs.tolist()]
+        if outside > self._failure.budget or (outside and len(stripes) > 16):
+            return []
+        boxes = [with_axis(whole(self._shape), axis, stripe) for stripe in stripes]
+        return stripes if outside == 0 or self._passes_outside(boxes) else []
+
+    def _unwritten_finding(self, axis: int, stripes: list[range]) -> Finding:
+        shape, first = self._shape, stripes[0]
+        noun = axis_noun(axis, len(shape))
+        spans = listing((f"[{span_text(stripe)}]" for stripe in stripes), 3)
+        place = f"{noun}s {spans}" if noun else f"slices {spans} of axis {axis}"
+        block = 1 << len(first).bit_length()
+        if first.stop < shape[axis]:
+            what = "they were never written. Check the loop's range and the offsets"
+        elif first.start % block == 0:
+            what = f"the last, partial block of {block} was never written. Check the loop count"
+        else:
+            what = "the end was never written. Check the loop count and valid_shape"
+        return Finding("unwritten", f"{_capital(place)} are all zero, as if {what}.")
+
+    def _boxes(self) -> list[Box]:
+        """Boxes that hold the errors too closely for chance, the better one first."""
+        wrong, _ = self._survey
+        if not wrong.total:
+            return []
+        bounds = wrong.bounds
+        candidates = [(bounds, wrong.total)]
+        if self._failure.budget:
+            core = tuple(map(wrong.core, range(len(self._shape))))
+            strays = sum(
+                wrong.total - int(counts[span.start : span.stop].sum())
+                for span, counts in zip(core, wrong.counts, strict=True)
+                if counts is not None
+            )
+            if 0 < strays < wrong.total / 4:
+                place = 0 if 1.5 * size_of(core) < size_of(bounds) else 1
+                candidates.insert(place, (core, wrong.total - strays))
+        boxes = (self._beyond_chance(box, count) for box, count in candidates)
+        return [box for box in boxes if box]
+
+    def _beyond_chance(self, box: Box, count: int) -> Box | None:
+        """The box, widened along each axis on which it may be narrow just by luck."""
+        wrong, _ = self._survey
+        box = tuple(wrong.with_step(axis, span) for axis, span in enumerate(box))
+        is_gross = self._failure.tally.worst_ratio > _NEAR
+        if count > size_of(box) / 2 and (is_gross or count >= 8):
+            return box
+        if not is_gross and count < size_of(box) / 4:
+            return None
+
+        def is_narrow(width: int, length: int) -> bool:
+            return math.log(count) + (count - 1) * math.log(width / length) < math.log(_MAX_CHANCE)
+
+        narrow = list(map(is_narrow, shape_of(box), self._shape))
+        spans = zip(narrow, box, whole(self._shape), strict=True)
+        return tuple(span if cut else full for cut, span, full in spans) if any(narrow) else None
+
+    def _is_zero(self, box: Box) -> bool:
+        if any(span.step > 1 for span in box):
+            return False
+        part = Cropped(self._failure.actual, box)
+        return not any(scan(part, zeros_like(part), lambda _, values, zeros: bool(values.any())))
+
+    def _passes_outside(self, boxes: list[Box]) -> bool:
+        wrong, _ = self._survey
+        if all(_covers(span, inner) for span, inner in zip(boxes[0], wrong.bounds, strict=True)):
+            return True
+
+        def repair(chunk: Box, actual: Array, golden: Array) -> tuple[Array, Array]:
+            outside = np.ones(actual.shape, bool)
+            for box in boxes:
+                outside[tuple(map(_part_in, box, chunk))] = False
+            return keep(actual, outside), keep(golden, outside)
+
+        return self._failure.passes_with(repair)
+
+
+def _covers(span: range, inner: range) -> bool:
+    return span.start <= inner.start and inner.stop <= span.stop and span.step == 1
+
+
+def _part_in(span: range, chunk: range) -> slice:
+    start = span.start - chunk.start
+    return slice(
+        start if start >= 0 else start % span.step, max(0, span.stop - chunk.start), span.step
+    )
+
+
+def _capital(text: str) -> str:
+    return text[0].upper() + text[1:]

@@ -1,0 +1,1 @@
+"""Output formats. Each reads a Report and nothing else."""

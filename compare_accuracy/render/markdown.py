@@ -1,0 +1,72 @@
+"""The report as Markdown, for a pull request or a job summary.
+
+Users' text goes only into code spans and blocks: nothing else stops links and @mentions.
+"""
+
+import re
+
+from ..report import Report
+from ..words import counted
+from . import sections
+from .page import Page, printable
+from .text import write_ending, write_remarks
+
+_WIDTH = 100
+_MOST_ROWS = 200  # GitHub refuses a comment of more than 65,536 characters.
+
+
+def render(report: Report) -> bytes:
+    ending, remarks = Page(_WIDTH), Page(_WIDTH)
+    write_ending(ending, report)
+    write_remarks(remarks, report, verbose=False)
+    for text in sections.tolerance_sources(report)[:12]:
+        remarks.say(text)
+    parts = [
+        f"### compare-accuracy {sections.tally(report)}",
+        report.run and f"Run: {_code(report.run)}",
+        _block(ending),
+        _table(report),
+        _block(remarks),
+    ]
+    return ("\n\n".join(filter(None, parts)) + "\n").encode()
+
+
+def _table(report: Report) -> str:
+    checkpoints, columns = report.checkpoints, sections.columns(report)
+    if not checkpoints:
+        return ""
+
+    def urgency(place: int) -> tuple[bool, ...]:
+        checkpoint = checkpoints[place]
+        return checkpoint.name != report.first_failure, checkpoint.passed, not checkpoint.findings
+
+    rows = [["checkpoint", "status", *columns], ["---"] * 4 + ["--:"] * (len(columns) - 2)]
+    for place in sorted(sorted(range(len(checkpoints)), key=urgency)[:_MOST_ROWS]):
+        checkpoint = checkpoints[place]
+        status: str = checkpoint.status or "-"
+        if checkpoint.name == report.first_failure:
+            status = f"**{status}, first**"
+        elif checkpoint.inherited_from is not None:
+            status += ", inherited"
+        figures = (cells[place].replace("<", "&lt;") for cells in columns.values())
+        rows.append([_code(checkpoint.name).replace("|", "\\|"), status, *figures])
+    table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    if (hidden := len(checkpoints) - _MOST_ROWS) > 0:
+        return f"{table}\n\nLeft out: {counted(hidden, 'checkpoint')}, passing ones first."
+    return table
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str) -> str:
+    # A backslash before a pipe would undo the escape that keeps the pipe inside its cell.
+    text = printable(text).replace("\\|", "\\x5c|") or " "
+    padding = " " if "`" in text else ""
+    return f"{_fence(text, 1)}{padding}{text}{padding}{_fence(text, 1)}"
+
+
+def _block(page: Page) -> str:
+    text = page.text().strip("\n")
+    return text and f"{_fence(text, 3)}text\n{text}\n{_fence(text, 3)}"

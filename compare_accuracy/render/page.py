@@ -1,0 +1,84 @@
+"""Lines of styled text, wrapped and aligned to a width. Users' text is never markup here."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+# A flag stays on one line with its value, so that it can be pasted.
+_WORD = re.compile(r"(\s*)(--[\w-]+ (?:'.*?'(?!\"|\w)|\S+=\S+|\d+)\S*|\S+)")
+
+
+class Span(NamedTuple):
+    text: str
+    style: str = ""
+
+
+Line: TypeAlias = list[Span]
+
+
+def printable(text: str, encoding: str = "utf-8") -> str:
+    """With escapes for control characters, and for what the encoding lacks."""
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() or c == "\u3000" else ascii(c)[1:-1] for c in text)
+    return text if text.isascii() else text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def width_of(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def column_widths(rows: Sequence[Sequence[Span]]) -> list[int]:
+    return [max(width_of(cell.text) for cell in column) for column in zip(*rows, strict=True)]
+
+
+def aligned(row: Sequence[Span], widths: Sequence[int], left: int, gap: int = 2) -> Line:
+    """The first `left` cells are flush left, the others flush right."""
+    line: Line = []
+    for place, (cell, width) in enumerate(zip(row, widths, strict=True)):
+        fill, before = " " * (width - width_of(cell.text)), " " * gap * bool(place)
+        text = before + (cell.text + fill if place < left else fill + cell.text)
+        line.append(Span(text, cell.style))
+    return line
+
+
+class Page:
+    def __init__(self, width: int, encoding: str = "utf-8") -> None:
+        self.width, self._encoding = width, encoding
+        self.lines: list[Line] = []
+
+    def span(self, text: str, style: str = "") -> Span:
+        return Span(printable(text, self._encoding), style)
+
+    def add(self, *spans: Span) -> None:
+        self.lines.append(list(spans))
+
+    def gap(self) -> None:
+        if self.lines and self.lines[-1]:
+            self.add()
+
+    def say(self, text: str, *, label: str = "", style: str = "", indent: int = 0) -> None:
+        """Wrap between words; a long word overflows. `style` is the label's, if there is one."""
+        head = self.span(" " * indent + label, style)
+        used, current = width_of(head.text), ""
+        for space, word in _WORD.findall(self.span(text).text):
+            if current and used + width_of(current + space + word) > self.width:
+                self.add(head, Span(current, "" if label else style))
+                head = Span(" " * (indent + 2 * bool(label)))
+                used, current = len(head.text), word
+            else:
+                current += space + word
+        self.add(head, Span(current, "" if label else style))
+
+    def table(self, rows: Sequence[Sequence[str]], left: int, indent: int) -> None:
+        """With a dim heading."""
+        cells = [[self.span(c, "" if i else "dim") for c in row] for i, row in enumerate(rows)]
+        widths = column_widths(cells)
+        for row in cells:
+            self.add(Span(" " * indent), *aligned(row, widths, left))
+
+    def text(self) -> str:
+        return "".join("".join(s.text for s in line).rstrip() + "\n" for line in self.lines)
