@@ -15,6 +15,8 @@ class Lead(NamedTuple):
 
     last_passes: Sequence[str]
     """The passing checkpoints that it is computed from."""
+    weak_passes: Sequence[str]
+    """Those on the way to it that have a notice, and so clear nothing."""
     halfway: SuspectOp | None
     has_gaps: bool
     """Whether the walk back ended where the run records no more."""
@@ -68,9 +70,12 @@ def when_failing(report: Report, first: Checkpoint, lead: Lead | None) -> tuple[
     if passes:
         before = f"Last pass before it: {listing(passes)}."
     elif any(earlier):
-        before = "No pass without a notice lies between it and the kernel's inputs."
+        before = "It is computed from no checkpoint that passes."
     else:
         before = "Nothing passes before it."
+    if lead and lead.weak_passes:
+        weak = f"The pass of {listing(lead.weak_passes)} has a notice, so it clears nothing."
+        before = f"{before} {weak}" if passes else weak
     steps = [f"First failure: {first.name}. {before}"]
 
     lines = list(dict.fromkeys(location(op) for op in first.suspect_ops if op.line))

@@ -78,3 +78,8 @@ def around(index: Index, tile: Shape, shape: Shape) -> Box:
         start = max(0, min(centre - width // 2, length - width))
         spans.append(range(start, start + width))
     return tuple(spans)
+
+
+def cell_length(length: int, most_cells: int) -> int:
+    """Cuts an axis into at most so many cells. A power of two, so as to line up with tiles."""
+    return 1 << ((length - 1) // most_cells).bit_length()

@@ -19,7 +19,7 @@ from .settings import Settings
 from .tensor import Retyped, Tensor
 from .words import listing
 
-_MAX_MAPS = 200  # Each takes up to 150 KB, and nobody looks at more.
+_MAX_MAPS = 100  # Each takes up to 200 KB, and nobody looks at more.
 
 
 class Pairing:

@@ -70,6 +70,7 @@ class ErrorMap(NamedTuple):
     rows: int
     columns: int
     """The size of the matrix before it was cut into cells."""
+    cell: tuple[int, int]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Causes that lie in a cast: rounding the wrong way, and wrapping instead of saturating."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -45,7 +45,7 @@ def rounded(failure: Failure) -> Finding | None:
         unexplained = np.count_nonzero(sample.wrong & ~off)
         if count < max(_MIN_EVIDENCE, 0.9 * differing) or unexplained > failure.budget:
             continue
-        if _passes_without(failure, lambda a, g: _off_by_a_step(a, g, step, way)):  # noqa: B023
+        if _passes_without(failure, partial(_off_by_a_step, step=step, way=way)):
             share = count / np.count_nonzero((actual != 0) | (golden != 0))
             amount = "Half" if 0.45 < share < 0.55 else f"About {max(share, 0.01):.0%} of"
             return Finding(
@@ -90,31 +90,35 @@ def _steps_of(dtype: DType) -> Step:
 
 def wrapped(failure: Failure) -> Finding | None:
     sample = failure.sample
-    actual, golden = sample.actual[sample.wrong], sample.golden[sample.wrong]
     values = np.r_[sample.actual, sample.golden]
-    if not actual.size or failure.actual.dtype.kind == "bool" or (values % 1).any():
+    if not sample.wrong.any() or failure.actual.dtype.kind == "bool" or (values % 1).any():
         return None
     for low, high in _integer_ranges(float(values.min()), float(values.max())):
-        for in_kernel, saturated in ((True, golden), (False, actual)):
-            # Symmetric quantization stops one short of the lowest value.
-            def at_limit(side: Array, low: int = low, high: int = high) -> Array:
-                return np.asarray((side == high) | (side <= low + (low < 0)))
-
-            there = at_limit(saturated)
-            far = np.abs(actual - golden)[there] > (high - low) / 2
-            # A wrapped value lands near the other limit. Zeros alone are no sign of saturation.
-            if np.count_nonzero(~there) > failure.budget or not far.mean() > 0.4:
-                continue
-            if not saturated[there].any() and (far.mean() < 0.8 or far.size < _MIN_EVIDENCE):
-                continue
-            if _passes_without(failure, lambda a, g: at_limit(g if in_kernel else a)):  # noqa: B023
-                wraps, saturates = ("output", "golden")[:: 1 if in_kernel else -1]
-                return Finding(
-                    "wrap",
-                    f"The {wraps} wraps round where the {saturates} saturates at {low} and "
-                    f"{high}. Clamp the {wraps}'s values before the cast.",
-                )
+        saturated = partial(_is_saturated, low=low, high=high)
+        at_limit = saturated(sample.actual, sample.golden)
+        wrong = sample.wrong & at_limit
+        # A wrapped value tends to land near the other limit.
+        far = np.abs(sample.actual - sample.golden)[wrong] > (high - low) / 2
+        if (
+            np.count_nonzero(sample.wrong & ~at_limit) > failure.budget
+            or far.sum() <= 0.4 * far.size
+        ):
+            continue
+        # Unsigned values are often zero for other reasons, so most of those must be hit.
+        if not sample.golden[wrong].any() and 2 * far.size < np.count_nonzero(at_limit):
+            continue
+        if _passes_without(failure, saturated):
+            return Finding(
+                "wrap",
+                f"The output wraps round where the golden saturates at {low} and {high}. Clamp "
+                "the values before the cast, or use its saturating mode.",
+            )
     return None
+
+
+def _is_saturated(actual: Array, golden: Array, low: int, high: int) -> Array:
+    # Symmetric quantization stops one short of the lowest value.
+    return np.asarray((golden == high) | (golden <= low + (low < 0)))
 
 
 def _integer_ranges(least: float, most: float) -> list[tuple[int, int]]:

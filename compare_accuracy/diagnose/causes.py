@@ -1,6 +1,7 @@
 """Tries each explanation of a failure, the simplest first."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -8,29 +9,36 @@ from ..measure import passes
 from ..report import Finding
 from ..rule import Tolerance
 from ..words import number, round_up, tol_flag
-from . import casts, linear, moves, places, shifts, unmatched
+from .casts import rounded, wrapped
 from .failure import Failure
+from .linear import scale_or_offset
+from .moves import reordered, transposed
+from .places import Places
+from .shifts import Shifts
+from .unmatched import nonfinite
 
 NEAR_FACTOR = 4
 
 
 def causes(failure: Failure) -> tuple[Finding, ...]:
     """At most one explanation, which accounts for the whole failure, and NaN or Inf if seen."""
-    located = places.Places(failure)
-    explanations: list[Callable[[Failure], Finding | None]] = [
-        lambda _: located.unwritten(),
-        linear.scale_or_offset,
-        moves.transposed,
-        shifts.shifted,
-        casts.rounded,
-        casts.wrapped,
-        moves.reordered,
-        lambda _: located.region(),
-        near_miss,
+    places, shifts = Places(failure), Shifts(failure)
+    explanations: list[Callable[[], Finding | None]] = [
+        places.unwritten,
+        partial(scale_or_offset, failure),
+        partial(transposed, failure),
+        shifts.wrapping,
+        partial(rounded, failure),
+        partial(wrapped, failure),
+        partial(reordered, failure),
+        # These three check only part of the tensor, or check it more loosely.
+        shifts.with_new_edge,
+        places.region,
+        partial(near_miss, failure),
     ]
     with np.errstate(all="ignore"):
-        cause = next(filter(None, (explain(failure) for explain in explanations)), None)
-        return tuple(filter(None, (cause, unmatched.nonfinite(failure))))
+        cause = next(filter(None, (explain() for explain in explanations)), None)
+        return tuple(filter(None, (cause, nonfinite(failure))))
 
 
 def near_miss(failure: Failure) -> Finding | None:

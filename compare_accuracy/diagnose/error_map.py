@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..boxes import Box, Shape, row_major_strides
+from ..boxes import Box, Shape, cell_length, row_major_strides
 from ..dtypes import Array
 from ..report import ErrorMap
 from ..stream import CHUNK
 
-_ROWS, _COLUMNS = 96, 128
+_MOST_CELLS = 128  # Along each side.
 _POSITION_BITS = (CHUNK - 1).bit_length()
 
 
@@ -29,9 +29,11 @@ class MapBuilder:
     def __init__(self, shape: Shape) -> None:
         self._row_strides = row_major_strides(shape[:-1])
         self._extent = (math.prod(shape[:-1]), shape[-1])
-        self._size = (min(self._extent[0], _ROWS), min(self._extent[1], _COLUMNS))
-        self._rank = np.full(self._size, -1, np.int32)
-        self._values = np.zeros((3, *self._size), np.float32)
+        height, width = (cell_length(length, _MOST_CELLS) for length in self._extent)
+        self._cell = (height, width)
+        size = (-(-self._extent[0] // height), -(-self._extent[1] // width))
+        self._rank = np.full(size, -1, np.int32)
+        self._values = np.zeros((3, *size), np.float32)
 
     def patch(
         self, box: Box, actual: Array, golden: Array, severity: Array, nonfinite: Array | None
@@ -48,7 +50,7 @@ class MapBuilder:
         rows = np.zeros(1, np.int64)
         for span, stride in zip(box, self._row_strides, strict=False):
             rows = (rows[:, None] + np.arange(span.start, span.stop) * stride).reshape(-1)
-        row_cells, row_starts = _runs(rows * self._size[0] // self._extent[0])
+        row_cells, row_starts = _runs(rows // self._cell[0])
         column_cells, column_starts = self._column_runs(box[-1])
         keys = np.stack([part.max(0) for part in np.split(keys, row_starts[1:])])
         keys = np.maximum.reduceat(keys, column_starts, 1)
@@ -59,9 +61,9 @@ class MapBuilder:
         return Patch(np.ix_(row_cells, column_cells), (keys >> _POSITION_BITS) + 1, values)
 
     def _column_runs(self, span: range) -> tuple[Array, Array]:
-        count, extent = self._size[1], self._extent[1]
-        cells = np.arange(span.start * count // extent, span[-1] * count // extent + 1)
-        return cells, np.maximum(-(-cells * extent // count) - span.start, 0)
+        width = self._cell[1]
+        cells = np.arange(span.start // width, span[-1] // width + 1)
+        return cells, np.maximum(cells * width - span.start, 0)
 
     def add(self, patch: Patch) -> None:
         worse = patch.rank > self._rank[patch.cells]
@@ -71,7 +73,7 @@ class MapBuilder:
 
     def result(self) -> ErrorMap:
         actual, golden, ratio = self._values
-        return ErrorMap(actual, golden, ratio, *self._extent)
+        return ErrorMap(actual, golden, ratio, *self._extent, self._cell)
 
 
 def _runs(cells: Array) -> tuple[Array, Array]:

@@ -73,10 +73,20 @@ def _fit(failure: Failure, actual: Array, golden: Array, is_scale: bool) -> _Fit
     constant = change + is_scale
     if is_scale and not abs(_cosine(actual / noise, lever)) > _MIN_COSINE:
         return None  # A factor near 0 "explains" any output that is much smaller than the golden.
-    if not is_scale and dtype.kind == "int":
+    if dtype.kind == "int" and is_scale:
+        low, high = _factors_within_rounding(np.abs(actual[calm]), np.abs(golden[calm]))
+        if low <= high < math.inf:
+            constant, doubt = math.copysign((low + high) / 2, constant), (high - low) / 2
+    elif dtype.kind == "int":
         constant = round(constant)
     doubt = max(doubt, abs(constant) * min(dtype.epsilon / 2, 1e-4), 1e-15)
     return _Fit(left_over, is_scale, constant, doubt) if math.isfinite(constant + doubt) else None
+
+
+def _factors_within_rounding(actual: Array, golden: Array) -> tuple[float, float]:
+    """Rounding to integers biases least squares, but it also bounds the factor exactly."""
+    low = ((actual - 0.5) / (golden + 0.5)).max()
+    return float(low), float(((actual + 0.5) / np.maximum(golden - 0.5, 0)).min())
 
 
 def _cosine(left: Array, right: Array) -> float:

@@ -75,7 +75,7 @@ class Places:
                     index = index_text([span.start for span in box])
                     return Finding("region", f"Only element {index} is wrong. Check its inputs.")
                 is_tail = all(s.stop == n for s, n in zip(box, self._shape, strict=True))
-                remedy = "valid_shape in the last tile" if is_tail else "that block's offset"
+                remedy = "valid_shape in the last tile" if is_tail else "what writes that block"
                 text = f"Only {place_text(box, self._shape)} are wrong. Check {remedy}."
                 return Finding("region", text)
         return None

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,23 +21,51 @@ _MAX_MISFIT = 0.1
 _MIN_BITS = 16  # Of evidence, before a match of only part of the tensor is believed.
 
 
-def shifted(failure: Failure) -> Finding | None:
-    shape = failure.actual.shape
-    partial = []
-    for axis in reversed(range(len(shape))):
-        if shape[axis] < 2:
-            continue
-        actual, golden = _lines(failure, axis)
-        for lag in _likely_lags(actual, golden, failure.tolerance.atol):
-            if failure.passes_against(Rolled(failure.golden, axis, lag)):
-                nearest = (lag + shape[axis] // 2) % shape[axis] - shape[axis] // 2
-                return _finding(axis, len(shape), nearest, wraps=True)
-            if _has_evidence(failure, actual, golden, lag):
-                partial.append((abs(lag) / shape[axis], axis, lag))
-    for share, axis, lag in sorted(partial):
-        if share <= 0.75 and _overlap_passes(failure, axis, lag):
-            return _finding(axis, len(shape), lag, wraps=False)
-    return None
+class _Shift(NamedTuple):
+    axis: int
+    lag: int
+    actual: Array
+    golden: Array
+    """The lines in which it was seen."""
+
+
+class Shifts:
+    """Both kinds rest on one search for likely distances."""
+
+    def __init__(self, failure: Failure) -> None:
+        self._failure = failure
+        self._shape = failure.actual.shape
+
+    @cached_property
+    def _candidates(self) -> list[_Shift]:
+        candidates = []
+        for axis in reversed(range(len(self._shape))):
+            if self._shape[axis] > 1:
+                actual, golden = _lines(self._failure, axis)
+                lags = _likely_lags(actual, golden, self._failure.tolerance.atol)
+                candidates += [_Shift(axis, lag, actual, golden) for lag in lags]
+        return candidates
+
+    def wrapping(self) -> Finding | None:
+        for axis, lag, *_ in self._candidates:
+            if self._failure.passes_against(Rolled(self._failure.golden, axis, lag)):
+                half = self._shape[axis] // 2
+                nearest = (lag + half) % self._shape[axis] - half
+                return _finding(axis, len(self._shape), nearest, wraps=True)
+        return None
+
+    def with_new_edge(self) -> Finding | None:
+        """The values that come in at the edge cannot be checked, so the rest must convince."""
+        for axis, lag, actual, golden in self._candidates:
+            length = self._shape[axis]
+            overlap = length - abs(lag)
+            if (
+                overlap >= min(length / 2, max(2, length / 4))
+                and _has_evidence(self._failure, actual, golden, lag)
+                and _overlap_passes(self._failure, axis, lag)
+            ):
+                return _finding(axis, len(self._shape), lag, wraps=False)
+        return None
 
 
 def _lines(failure: Failure, axis: int) -> tuple[Array, Array]:

@@ -125,6 +125,7 @@ class _Tracer:
 
     def _with_suspects(self, checkpoint: Checkpoint, node: int) -> tuple[Checkpoint, advice.Lead]:
         suspects, stops = self._flow.walk_back(node)
+        among = set(suspects)
         has_gaps = not self._graph.gaps.isdisjoint(suspects)
         self._is_cut_short |= has_gaps
 
@@ -137,14 +138,15 @@ class _Tracer:
         }
         ops = tuple(dict.fromkeys(self._op(by_order[key]) for key in sorted(by_order)))
         checkpoint = replace(checkpoint, suspect_ops=ops)
-        if _has_nonfinite(checkpoint) and (
-            origin := self._outputs.nonfinite_origin(node, set(suspects))
-        ):
+        if _has_nonfinite(checkpoint) and (origin := self._outputs.nonfinite_origin(node, among)):
             checkpoint = _with_nonfinite_text(checkpoint, origin)
 
         halfway = self._flow.halfway(suspects)
+        on_the_way = (self._checkpoints[p] for p, at in self._nodes.items() if at in among)
+        passes = (other.name for other in on_the_way if other.passed and other.findings)
         return checkpoint, advice.Lead(
             [self._passes[stop] for stop in sorted(stops)],
+            list(passes),
             None if halfway is None else self._op(halfway),
             has_gaps,
         )

@@ -25,6 +25,8 @@ class Ties:
             len(dumps) == 1 or all(saving.is_certain for saving in savings)
         ):
             return [savings[position].node]
+        if len(savings) < len(dumps):
+            return []  # The index was cut short.
         # A dump is written while its frame runs.
         start = max((start for start in frames if start <= dump.timestamp), default=None)
         return list(dict.fromkeys(s.node for s in savings if s.frame_start == start))

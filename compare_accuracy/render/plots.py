@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
+from ..boxes import cell_length
 from ..report import Details, ErrorMap
 from ..rule import FAIL_FACTOR
 from . import sections
 from .page import Page, Span
 
 _BAR = 40
-_ROWS, _COLUMNS = 12, 64
+_ROWS, _COLUMNS = 16, 64
 
 
 def add_details(page: Page, details: Details) -> None:
@@ -40,16 +41,13 @@ def _add_map(page: Page, picture: ErrorMap) -> None:
     # A single column reads better laid on its side.
     is_column = picture.columns == 1
     levels = levels.T if is_column else levels
-    starts = [
-        np.arange(count) * length // count
-        for length, most in zip(levels.shape, (_ROWS, _COLUMNS), strict=True)
-        for count in [min(length, most)]
-    ]
+    sides = zip(levels.shape, (_ROWS, _COLUMNS), strict=True)
+    starts = [np.arange(0, length, cell_length(length, most)) for length, most in sides]
     cells = np.maximum.reduceat(np.maximum.reduceat(levels, starts[0], 0), starts[1], 1)
 
     across = f"rows 0 to {picture.rows - 1}" if is_column else f"columns 0 to {picture.columns - 1}"
     page.say(f"where, {across}:  . within  x over  X over 128x  N NaN/Inf", style="dim", indent=2)
     for start, row in zip(starts[0].tolist(), cells, strict=True):
-        first = "" if is_column else -(-start * picture.rows // len(ratio))
+        first = "" if is_column else start * picture.cell[0]
         label = f"  {first:>{len(str(picture.rows - 1))}} "
         page.add(Span(label, "dim"), Span("".join(".xXN"[level] for level in row)))

@@ -35,13 +35,14 @@ def tally(report: Report) -> str:
     total = counted(len(report.checkpoints), "checkpoint")
     if is_listing(report):
         return f"{total}, {sum(bool(c.golden_file) for c in report.checkpoints)} with a golden."
+    if not report.checkpoints:
+        return "ERROR: nothing was compared."
     statuses = Counter(checkpoint.status for checkpoint in report.checkpoints)
-    parts = [f"{count} {status}" for status, count in statuses.items()]
+    parts = [f"{statuses.pop('pass', 0)} of {total} pass"]
+    parts += [f"{count} {status}" for status, count in statuses.items()]
     notices = len(report.findings) + sum(len(c.findings) for c in report.checkpoints if c.passed)
-    if notices:
-        parts.append(counted(notices, "notice"))
-    counts = f"{total}: {', '.join(parts)}." if statuses else "nothing was compared."
-    return f"{str(report.verdict).upper()}: {counts}"
+    ending = f"; {counted(notices, 'notice')}." if notices else "."
+    return f"{str(report.verdict).upper()}: {', '.join(parts)}{ending}"
 
 
 def headline(report: Report) -> str:
@@ -126,9 +127,9 @@ def pypto_text(checks: tuple[PyptoCheck, ...]) -> str | None:
 
     parts = [f"tensor graph {result(c)}" for c in checks if c.phase == KERNEL_PHASE]
     if passes := [check for check in checks if check.phase != KERNEL_PHASE]:
-        failed = sum(not check.passed for check in passes)
+        passed = sum(check.passed for check in passes)
         last = next((result(c) for c in passes if c.phase.endswith(DECIDING_PASS)), "not checked")
-        parts.append(f"{failed} of {len(passes)} compiler passes FAILED")
+        parts.append(f"{passed} of {len(passes)} compiler passes PASS")
         parts.append(f"{DECIDING_PASS}, the one that decides, {last}")
     return f"{'; '.join(parts)}." if parts else None
 

@@ -33,7 +33,9 @@ def write_report(page: Page, report: Report, *, verbose: bool) -> Page:
 
 def write_remarks(page: Page, report: Report, *, verbose: bool) -> None:
     """All that is said below the table about checkpoints and the run."""
-    shown = [checkpoint for checkpoint in report.checkpoints if _is_shown(checkpoint, verbose)]
+    shown = [
+        checkpoint for checkpoint in report.checkpoints if _is_shown(checkpoint, report, verbose)
+    ]
     if not verbose and len(shown) > _MOST_SECTIONS:
         shown.sort(key=lambda c: (c.name != report.first_failure, c.passed))
     for checkpoint in shown if verbose else shown[:_MOST_SECTIONS]:
@@ -55,11 +57,8 @@ def write_remarks(page: Page, report: Report, *, verbose: bool) -> None:
 def write_ending(page: Page, report: Report) -> None:
     if report.error:
         page.say(report.error, label="Error: ", style="bold red")
-    for place, step in enumerate(report.next_step):
-        if place == 0:
-            page.say(step, label="Next: ", style="bold")
-        else:
-            page.say(step, indent=2)
+    for step in report.next_step:
+        page.say(step, label="- ", style="bold")
 
 
 def write_checkpoint(page: Page, checkpoint: Checkpoint, report: Report, *, verbose: bool) -> None:
@@ -73,7 +72,12 @@ def write_checkpoint(page: Page, checkpoint: Checkpoint, report: Report, *, verb
     if checkpoint.status == "fail" and not checkpoint.findings and not checkpoint.message:
         hint = "" if verbose else " -v shows the worst elements and where they lie."
         page.say(f"No simple cause fits.{hint}", indent=2)
-    if checkpoint.suspect_ops:
+    repeats = (
+        checkpoint.name != report.first_failure and checkpoint.suspect_ops == report.suspect_ops
+    )
+    if checkpoint.suspect_ops and repeats:
+        page.say(f"Suspect ops: the same as for {report.first_failure}.", indent=2)
+    elif checkpoint.suspect_ops:
         _write_suspects(page, sections.suspect_lines(checkpoint.suspect_ops), verbose)
     if verbose and checkpoint.details:
         from .plots import add_details
@@ -81,12 +85,13 @@ def write_checkpoint(page: Page, checkpoint: Checkpoint, report: Report, *, verb
         add_details(page, checkpoint.details)
 
 
-def _is_shown(checkpoint: Checkpoint, verbose: bool) -> bool:
-    if checkpoint.message or (checkpoint.failed and verbose):
+def _is_shown(checkpoint: Checkpoint, report: Report, verbose: bool) -> bool:
+    is_first = checkpoint.name == report.first_failure
+    if checkpoint.message or (checkpoint.failed and verbose) or is_first:
         return True
     if checkpoint.inherited_from is not None:
         return any(finding.kind == "other_stage" for finding in checkpoint.findings)
-    return checkpoint.failed or bool(checkpoint.findings)
+    return bool(checkpoint.findings or checkpoint.suspect_ops)
 
 
 def _write_suspects(page: Page, lines: list[sections.SuspectLine], verbose: bool) -> None:
