@@ -7,6 +7,7 @@ child's peak memory starts from its parent's.
 """
 
 import argparse
+import compileall
 import json
 import os
 import shutil
@@ -133,6 +134,8 @@ def main():
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(groups))
     options = parser.parse_args()
+    # pip does this as it installs, but not for a checkout.
+    compileall.compile_dir(HERE.parent / "compare_accuracy", quiet=1)
     for name in options.groups or groups:
         groups[name](options.repeats)
 

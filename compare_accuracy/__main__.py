@@ -1,13 +1,18 @@
 """Starts the command."""
 
+import gc
 import os
 
 
 def main() -> None:
     # We use the cores ourselves. BLAS would start idle threads of its own as numpy loads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Nothing that the imports create is garbage, so spare the collector from searching it.
+    gc.disable()
     from .cli import run
 
+    gc.freeze()
+    gc.enable()
     run()
 
 

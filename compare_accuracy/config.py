@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .dtypes import BY_LIBRARY_NAME, DTYPES
-from .errors import UnreadableError, UsageError, open_input
+from .errors import UnreadableError, UsageError
+from .inputs import open_input
 from .settings import Override, checked_tolerance
 from .words import listing
 

@@ -5,8 +5,7 @@ mapped file that shrinks kills the process.
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +13,8 @@ import numpy as np
 
 from .boxes import Box, Shape, shape_of, size_of, slices, tiles, with_axis
 from .dtypes import Array, DType
-from .errors import UnreadableError, open_input
+from .errors import UnreadableError
+from .inputs import open_descriptor
 from .tensor import Tensor
 
 _READ_COST = 8192  # Bytes that are cheaper to read and drop than to skip with another call.
@@ -27,10 +27,8 @@ class Source:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    @contextmanager
-    def descriptor(self) -> Iterator[int]:
-        with open_input(self.path) as file:
-            yield file.fileno()
+    def descriptor(self) -> AbstractContextManager[int]:
+        return open_descriptor(self.path)
 
 
 @dataclass

@@ -5,6 +5,7 @@ import math
 import os
 import shlex
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from .boxes import Box, Shape
 from .report import SuspectOp
@@ -48,6 +49,7 @@ def number(value: float, digits: int = 3) -> str:
     return f"{mantissa}e{int(exponent)}" if exponent else mantissa
 
 
+@lru_cache
 def setting(value: float) -> str:
     """A tolerance, as short as it can be written without changing it: 1e-3, 0.05."""
     digits = next(n for n in range(17) if float(f"{value:.{n}e}") == value)

@@ -2,12 +2,14 @@
 
 import csv
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from ..boxes import MAX_RANK, Shape
 from ..dtypes import DType
-from ..errors import UnreadableError, open_input
+from ..errors import UnreadableError
+from ..inputs import open_input
 from ..words import excerpt
 from . import codes
 
@@ -34,12 +36,22 @@ def parse_shape(text: str) -> Shape | None:
 
 
 def read_header(path: Path) -> Header:
-    fields = _read_fields(path)
+    with open_input(path) as file:
+        content = file.read(MAX_BYTES + 1)
+    try:
+        return _parse(content)
+    except UnreadableError as error:
+        raise UnreadableError(f"{path.name} {error}") from None
+
+
+@lru_cache(maxsize=64)  # The saves of a loop are all alike.
+def _parse(content: bytes) -> Header:
+    """An error's message completes "The file ..."."""
+    fields = _fields(content)
 
     def wrong(key: str, expected: str) -> UnreadableError:
         return UnreadableError(
-            f"{path.name} gives the {key} as {excerpt(fields[key])}, which is not {expected}. "
-            + _REMEDY
+            f"gives the {key} as {excerpt(fields[key])}, which is not {expected}. " + _REMEDY
         )
 
     count = _whole_number(fields.get("element_count", ""))
@@ -51,7 +63,7 @@ def read_header(path: Path) -> Header:
         raise wrong("shape", "of the form 8x50")
     if len(shape) > MAX_RANK:
         raise UnreadableError(
-            f"{path.name} gives {len(shape)} axes; the limit is {MAX_RANK}. "
+            f"gives {len(shape)} axes; the limit is {MAX_RANK}. "
             "Reshape the tensor before saving it."
         )
 
@@ -59,18 +71,16 @@ def read_header(path: Path) -> Header:
     dtype = codes.by_name(fields["dtype"]) if code is None else codes.BY_CODE.get(code)
     if dtype is None:
         raise UnreadableError(
-            f"{path.name} gives the dtype as {excerpt(fields['dtype'])}, but the known codes are "
+            f"gives the dtype as {excerpt(fields['dtype'])}, but the known codes are "
             f"0 to {max(codes.BY_CODE)}. Cast the tensor to a known dtype before saving it."
         )
     return Header(dtype, code, shape, count)
 
 
-def _read_fields(path: Path) -> dict[str, str]:
+def _fields(content: bytes) -> dict[str, str]:
     """Tolerates what a spreadsheet or an editor does to the file, but never guesses a value."""
-    with open_input(path) as file:
-        content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
-        raise UnreadableError(f"{path.name} is over the limit of {MAX_BYTES >> 10} KiB. {_REMEDY}")
+        raise UnreadableError(f"is over the limit of {MAX_BYTES >> 10} KiB. {_REMEDY}")
     text = content.decode("utf-8-sig", errors="replace").replace("\0", "\ufffd")
 
     fields: dict[str, str] = {}
@@ -79,11 +89,11 @@ def _read_fields(path: Path) -> dict[str, str]:
         key, *values = [cell.strip() for cell in row if cell.strip()] or [""]
         key, value = key.lower(), ",".join(values)
         if key in _KEYS and fields.setdefault(key, value) != value:
-            raise UnreadableError(f"{path.name} has two different {key} rows. {_REMEDY}")
+            raise UnreadableError(f"has two different {key} rows. {_REMEDY}")
     for key in ("dtype", "shape"):
         if key not in fields:
             raise UnreadableError(
-                f"{path.name} has no {key} row, or is not comma-separated UTF-8 text. {_REMEDY}"
+                f"has no {key} row, or is not comma-separated UTF-8 text. {_REMEDY}"
             )
     return fields
 

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..boxes import Shape
-from ..errors import UnreadableError, open_input
+from ..errors import UnreadableError
+from ..inputs import open_input
 
 KERNEL_PHASE = "tensor_graph"
 

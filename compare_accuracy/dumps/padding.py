@@ -46,15 +46,16 @@ def with_zero_padding(flat: OnDisk, valid: Shape, buffers: list[Shape]) -> list[
     """The buffers whose padding is all zero, in groups that give the same values."""
     groups = [buffers]
     start, step = 0, _FIRST_STEP
-    while start < flat.size and sum(map(len, groups)) > 1:
+    while start < flat.size and any(len(group) > 1 for group in groups):
         stop = min(start + step, flat.size)
         nonzero = start + np.flatnonzero(_bits(flat.read((range(start, stop),))))
         if nonzero.size:
             groups = [part for group in groups for part in _split(group, valid, nonzero)]
         start, step = stop, min(2 * step, _LARGEST_STEP)
-    if start < flat.size and groups and not _padding_is_zero(flat, valid, groups[0][0]):
-        return []
-    return groups
+    if start >= flat.size:
+        return groups
+    # Each is known to give values of its own, so only its padding is left to look at.
+    return [group for group in groups if _padding_is_zero(flat, valid, group[0])]
 
 
 def _split(buffers: list[Shape], valid: Shape, nonzero: Array) -> list[list[Shape]]:

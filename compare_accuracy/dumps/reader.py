@@ -7,7 +7,8 @@ import os
 from ..boxes import Shape, row_major_strides
 from ..disk import OnDisk, Source
 from ..dtypes import DType
-from ..errors import UnreadableError, open_input
+from ..errors import UnreadableError
+from ..inputs import open_descriptor
 from ..words import listing, shape_text, shell_glob
 from . import codes, padding
 from .checkpoints import Dump
@@ -42,8 +43,8 @@ def open_dump(
 
     There is just one, unless the dump is padded and nothing shows how.
     """
-    with open_input(dump.data) as file:
-        byte_count = os.fstat(file.fileno()).st_size
+    with open_descriptor(dump.data) as descriptor:
+        byte_count = os.fstat(descriptor).st_size
     valid = stored_shape(header.shape, dtype)
     flat = OnDisk(Source(dump.data), 0, dtype, (byte_count // dtype.stored.itemsize,), (1,))
     _check_size(dump, header, dtype, byte_count)

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..errors import UnreadableError, open_input
+from ..errors import UnreadableError
+from ..inputs import open_input
 from ..nonfinite import count_nonfinite
 from ..report import PyptoCheck
 from .index import KERNEL_PHASE, read_columns

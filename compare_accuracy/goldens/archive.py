@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import IO, BinaryIO, NamedTuple
 
 from ..disk import Source
-from ..errors import UnreadableError, open_input
+from ..errors import UnreadableError
+from ..inputs import open_input
 
 MAX_EXPANDED_BYTES = 16 << 30
 _BLOCK = 1 << 20

@@ -7,7 +7,8 @@ from pathlib import Path
 from ..boxes import Shape, row_major_strides
 from ..disk import OnDisk, Source
 from ..dtypes import DType
-from ..errors import UnreadableError, open_input
+from ..errors import UnreadableError
+from ..inputs import open_input
 from ..tensor import Tensor
 from ..words import shape_text
 from .npy import open_npy

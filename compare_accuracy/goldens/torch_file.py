@@ -1,5 +1,6 @@
 """Opens a file from `torch.save`, in the zip format or the old one, without torch."""
 
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,22 +23,39 @@ def is_legacy(head: bytes) -> bool:
 def open_torch_file(path: Path, file: BinaryIO, size: int, dump_size: int) -> Tensor:
     try:
         archive = Archive(path, file, size) if file.read(4) == ZIP_MAGIC else None
-        pickle = read_pickle(archive.read("data.pkl", MAX_BYTES + 1)) if archive else _legacy(file)
-        try:
-            saved = only_tensor(pickle)
-        except NeedsTorchError as special:
-            if not names_only_torch(pickle):
-                raise
+        if archive:
+            data = archive.read("data.pkl", MAX_BYTES + 1)
+            pickle, saved = (_remembered if len(data) < 1024 else _read)(data)
+        else:
+            pickle, saved = _with_tensor(_legacy(file))
+        if isinstance(saved, NeedsTorchError):
             if archive and archive.expanded_size() > max(size, MAX_EXPANDED_BYTES):
-                raise PickleError(f"expands to over {MAX_EXPANDED_BYTES >> 30} GiB") from special
+                raise PickleError(f"expands to over {MAX_EXPANDED_BYTES >> 30} GiB")
             from .torch_fallback import load_with_torch
 
-            return load_with_torch(path, str(special), dump_size)
+            return load_with_torch(path, str(saved), dump_size)
         if archive:
             return _in_archive(path, archive, saved)
         return _tensor(Source(path), _legacy_start(file, size, pickle, saved), saved)
     except PickleError as error:
         raise UnreadableError(f"{path.name} {error}. {_REMEDY}") from error
+
+
+def _with_tensor(pickle: Pickle) -> tuple[Pickle, SavedTensor | NeedsTorchError]:
+    try:
+        return pickle, only_tensor(pickle)
+    except NeedsTorchError as special:
+        if not names_only_torch(pickle):
+            raise
+        return pickle, special
+
+
+def _read(data: bytes) -> tuple[Pickle, SavedTensor | NeedsTorchError]:
+    return _with_tensor(read_pickle(data))
+
+
+# Goldens of one dtype and shape have the same pickle.
+_remembered = lru_cache(maxsize=64)(_read)
 
 
 def _tensor(source: Source, start: int, saved: SavedTensor, big_endian: bool = False) -> OnDisk:

@@ -4,7 +4,8 @@ import ast
 import warnings
 from pathlib import Path
 
-from ..errors import UnreadableError, open_input
+from ..errors import UnreadableError
+from ..inputs import open_input
 from .kernels import kernels_in
 from .lengths import unbounded_views
 from .rebinding import rebound_outputs

@@ -1,5 +1,7 @@
 """Lays the table of checkpoints out as text, without ever cutting a name or a number."""
 
+import itertools
+
 from ..report import Checkpoint, Report
 from . import sections
 from .page import Page, Span, aligned, column_widths
@@ -12,39 +14,38 @@ STATUS_STYLES = {
     "unreadable": "yellow",
 }
 _TOLERANCE = "rtol,atol"
+_FLUSH_LEFT = ("dtype", "shape", "golden", _TOLERANCE)
+_INDENT = 3
 
 
 def add_table(page: Page, report: Report) -> None:
-    columns = sections.columns(report)
-    names = [[Span("  checkpoint", "dim")]]
+    """As the page gets narrower: smaller gaps, tolerances in the legend, two lines a row."""
+    is_listing, columns = sections.is_listing(report), sections.columns(report)
+    heads = [[Span("  checkpoint", "dim"), Span("" if is_listing else "status", "dim")]]
     for checkpoint in report.checkpoints:
         is_first = checkpoint.name == report.first_failure
-        names.append([page.span(f"{' >'[is_first]} {checkpoint.name}", "bold" * is_first)])
-    if not sections.is_listing(report):
-        for row, status in zip(names, [None, *report.checkpoints], strict=True):
-            row.append(Span("status", "dim") if status is None else _status(status))
+        name = page.span(f"{' >'[is_first]} {checkpoint.name}", "bold" * is_first)
+        heads.append([name, Span("") if is_listing else _status(checkpoint)])
+    head_widths = column_widths(heads)
 
-    fewer = {heading: cells for heading, cells in columns.items() if heading != _TOLERANCE}
-    name_widths = column_widths(names)
-    for shown in (columns, fewer):
-        figures = [[Span(heading, "dim") for heading in shown]]
-        figures += [list(map(Span, row)) for row in zip(*shown.values(), strict=True)]
-        widths = column_widths(figures)
-        left = 3 if _TOLERANCE in shown else 2
-        room = page.width - sum(name_widths) - sum(widths)
-        if (gap := min(2, room // (len(name_widths) + len(widths) - 1))) > 0:
-            for name, row in zip(names, figures, strict=True):
-                page.add(*aligned(name + row, name_widths + widths, len(name) + left, gap))
+    widths = {key: max(len(key), *map(len, cells)) for key, cells in columns.items()}
+    fewer = {key: width for key, width in widths.items() if key != _TOLERANCE}
+    layouts = itertools.product((head_widths[0], _INDENT), (widths, fewer), (2, 1))
+    for name_width, shown, gap in layouts:
+        if name_width + head_widths[1] + sum(shown.values()) + gap * (len(shown) + 1) <= page.width:
             break
-    else:
-        # Two lines for each checkpoint: its name, and below it the rest.
-        gap = 2 if sum(widths) + sum(name_widths[1:]) + 2 * len(widths) + 4 <= page.width else 1
-        for name, row in zip(names, figures, strict=True):
-            rest = aligned(name[1:] + row, name_widths[1:] + widths, len(name) + 1, gap)
-            page.add(name[0])
-            page.add(Span("    "), *rest)
 
-    if not sections.is_listing(report):
+    fields = (f"{{:{'<' if key in _FLUSH_LEFT else '>'}{width}}}" for key, width in shown.items())
+    template = "".join(" " * gap + field for field in fields)
+    rows = [list(shown), *zip(*(columns[key] for key in shown), strict=True)]
+    for place, ((name, status), row) in enumerate(zip(heads, rows, strict=True)):
+        if name_width < head_widths[0]:
+            page.add(name)
+            name = Span("")
+        head = aligned([name, status], [name_width, head_widths[1]], 2, gap * (not is_listing))
+        page.add(*head, Span(template.format(*row), "" if place else "dim"))
+
+    if not is_listing:
         _add_legend(page, report, with_tolerances=shown is fewer)
 
 
