@@ -1,0 +1,41 @@
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from compare_accuracy import stream
+from support import FIXTURES, Work
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch, tmp_path):
+    for name in ("TILE_FWK_OUTPUT_DIR", "ASCEND_WORK_PATH", "COLUMNS", "NO_COLOR", "FORCE_COLOR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def work(tmp_path):
+    return Work(tmp_path / "work")
+
+
+@pytest.fixture
+def recorded(tmp_path):
+    """Copies a real run, such as "0.2.0/two_loops"."""
+    return lambda name: shutil.copytree(FIXTURES / f"pypto-{name}", tmp_path / "recorded")
+
+
+@pytest.fixture
+def tiny_chunks(monkeypatch):
+    """Puts many chunk and slab borders into small tensors."""
+    monkeypatch.setattr(stream, "CHUNK", 8)
+    monkeypatch.setattr(stream, "SLAB", 32)

@@ -1,0 +1,239 @@
+import csv
+import shutil
+
+import pytest
+import torch
+
+from compare_accuracy import compare_run
+from compare_accuracy.dumps import verify
+from compare_accuracy.dumps.expressions import evaluate
+from support import FIXTURES, call, kinds
+
+RELEASES = pytest.mark.parametrize("release", ["0.2.0", "9.1.0"])
+RMSNORM = "9.1.0/rmsnorm_divisor"
+
+
+def report_of(run, **options):
+    return compare_run(FIXTURES / f"pypto-{run}", **options)
+
+
+def in_verify(folder, pattern):
+    (path,) = folder.glob(f"output/*/verify*/{pattern}")
+    return path
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def suspects(report):
+    return [(op.opcode, op.line) for op in report.suspect_ops]
+
+
+@RELEASES
+def test_walk_crosses_loops_in_order_and_leaves_out_bookkeeping(release):
+    report = report_of(f"{release}/two_loops")
+    assert suspects(report) == [
+        ("VIEW", 21),
+        ("MUL", 22),
+        ("ADDS", 22),
+        ("ASSEMBLE", None),
+        ("SQRT", 26),
+    ]
+    assert report.suspect_ops[1].source == "square = v * v + 2.0"
+    assert "after kernel.py:22" in report.next_step[1]
+
+
+@RELEASES
+def test_pass_on_another_branch_is_not_the_last_good_one(release):
+    report = report_of(f"{release}/swiglu_two_faults")
+    assert "1_gate" not in report.next_step[0]
+    assert "3_act" in report.next_step[-1]
+    assert {op.line for op in report["3_act"].suspect_ops} == {29}
+
+
+def test_pass_with_a_notice_clears_nothing():
+    report = report_of(RMSNORM, tol={"1_square": (0, 1e6)})
+    assert kinds(report["1_square"]) == ["loose_tolerance"]
+    assert len(suspects(report)) > len(suspects(report_of(RMSNORM)))
+    assert "1_square has a notice" in report.next_step[0]
+
+
+def test_clean_pass_in_between_makes_a_later_failure_independent(recorded):
+    folder = recorded("0.2.0/attention_stage")
+    path = folder / "golden_data/golden_4_out.pt"
+    torch.save(-torch.load(path), path)
+    report = compare_run(folder)
+    assert (report["4_out"].status, report["4_out"].inherited_from) == ("fail", None)
+
+
+def test_failing_input_is_said_to_be_one(recorded):
+    folder = recorded("0.2.0/two_loops")
+    path = folder / "golden_data/golden_1_input.pt"
+    torch.save(-torch.load(path), path)
+    report = compare_run(folder)
+    assert (report.suspect_ops, report["2_out"].inherited_from) == ((), "1_input")
+    assert "same input" in report.next_step[1]
+
+
+def test_dump_is_tied_to_its_own_iteration(recorded):
+    """Under one name, the state fails from step 1 on. Only the last dump follows 1_decayed_2."""
+    folder = recorded("0.2.0/carried_state")
+    edit(in_verify(folder, "*/entry_0.html"), "2_state_{S}", "2_state")
+    for path in folder.glob("output/*/tensor/2_state_*"):
+        path.rename(path.with_name(f"2_state_{path.name.rpartition('_')[2]}"))
+    shutil.copy(
+        folder / "golden_data/golden_2_state_3.pt", folder / "golden_data/golden_2_state.pt"
+    )
+    assert compare_run(folder, iteration="last")["2_state"].inherited_from == "1_decayed_2"
+    assert compare_run(folder, iteration="first")["1_decayed_2"].inherited_from == "2_state"
+
+
+def test_lines_inside_pypto_are_not_shown_as_the_users(recorded):
+    folder = recorded("0.2.0/composite_ops")
+    (folder / "golden_data/golden_1_joined.pt").unlink()
+    report = compare_run(folder)
+    assert {("EXP", None), ("DIV", None), ("MULS", 24)} <= set(suspects(report))
+
+
+@RELEASES
+def test_other_stage_names_the_neighbour(release):
+    text = report_of(f"{release}/attention_stage")["2_scores"].findings[-1].text
+    assert "later output of MULS at kernel.py:31" in text
+
+
+@RELEASES
+def test_first_op_with_nan_is_named(release):
+    report = report_of(f"{release}/rsqrt_nan")
+    assert (
+        "NaN first appears in the output of SQRT at kernel.py:27"
+        in report["2_std"].findings[0].text
+    )
+    assert "computed from 2_std" in report["3_out"].findings[0].text
+
+
+def test_masters_column_name_is_understood(recorded):
+    folder = recorded(RMSNORM)
+    edit(in_verify(folder, "*metainfo.csv"), "INPUT_FILENAMES", "INPUT:FILENAMES")
+    assert suspects(compare_run(folder)) == [("ROWSUM_SINGLE", 30), ("MULS", 31)]
+
+
+class TestSourceText:
+    def test_is_found_for_a_run_from_another_machine(self, recorded):
+        folder = recorded(RMSNORM)
+        edit(in_verify(folder, "*/entry_0.html"), "/* kernel.py", "/* /home/a/pypto/ops/kernel.py")
+        op = compare_run(folder).suspect_ops[-1]
+        assert op.file == "/home/a/pypto/ops/kernel.py"
+        assert op.source == "mean_square = total * (1.0 / 128)"
+
+    def test_is_left_out_once_the_lines_have_moved(self, recorded):
+        kernel = recorded(RMSNORM) / "kernel.py"
+        kernel.write_text("import os\n" + kernel.read_text())
+        report = compare_run(kernel.parent)
+        assert [(op.line, op.source) for op in report.suspect_ops] == [(30, None), (31, None)]
+        assert "changed since the run" in report.notes[0]
+
+
+class TestLessToGoOn:
+    @pytest.mark.parametrize("content", [None, b"", b"\xff\x00,\n1"])
+    def test_without_an_index_the_verdict_stands(self, recorded, content):
+        index = in_verify(folder := recorded(RMSNORM), "*metainfo.csv")
+        index.unlink() if content is None else index.write_bytes(content)
+        report = compare_run(folder)
+        assert (report.first_failure, report.suspect_ops) == ("2_mean_square", ())
+        (note,) = report.notes
+        assert "pass_verify_save_tensor" in note
+
+    def test_without_a_listing_there_are_opcodes_but_no_lines(self, recorded):
+        in_verify(folder := recorded(RMSNORM), "*/entry_0.html").unlink()
+        report = compare_run(folder)
+        assert suspects(report) == [("ROWSUM_SINGLE", None), ("MULS", None)]
+        assert report["3_normed"].inherited_from == "2_mean_square"
+
+    def test_without_op_files_there_are_still_lines(self, recorded):
+        folder = recorded("9.1.0/rsqrt_nan")
+        for path in in_verify(folder, "tensor_graph").glob("*.data"):
+            path.unlink()
+        report = compare_run(folder)
+        assert ("SQRT", 27) in suspects(report)
+        assert "first appears" not in report["2_std"].findings[0].text
+        assert "output files are missing" in report.notes[0]
+
+    def test_unknown_cond_is_settled_by_the_timestamps(self, recorded):
+        folder = recorded("0.2.0/nested_loops")
+        edit(in_verify(folder, "*/entry_0.html"), "RUNTIME_Eq", "RUNTIME_Unheard")
+        report, expected = compare_run(folder), report_of("0.2.0/nested_loops")
+        assert (suspects(report), report.next_step) == (suspects(expected), expected.next_step)
+
+
+def test_passing_run_does_not_read_the_index(monkeypatch):
+    monkeypatch.setattr(verify, "read_index", lambda path: pytest.fail("the index was read"))
+    assert report_of("0.2.0/fp8_inputs_ok").passed
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("(RUNTIME_Eq(i, 0)*RUNTIME_Eq(j, 5))", [1]),
+        ("[((i-1)%4), ((i-7)/2), RUNTIME_Min(j, 3)]", [-1, -3, 3]),
+        ("(j<3)", [0]),
+        ("RUNTIME_Eq(k, 0)", None),
+        ("(j/i)", None),
+        ("__import__('os')", None),
+    ],
+)
+def test_listing_expressions_are_evaluated_as_in_c(text, expected):
+    assert evaluate(text, {"i": 0, "j": 5}) == expected
+
+
+class TestPyptosOwnVerdict:
+    @RELEASES
+    def test_failure_after_the_last_checkpoint_counts_only_under_strict(self, recorded, release):
+        folder = recorded(f"{release}/fault_after_last_checkpoint")
+        outcome = call("-w", folder, "--json", "-")
+        assert (outcome.code, call("-w", folder, "--strict").code) == (0, 1)
+        assert [(c["phase"], c["passed"]) for c in outcome.json["pypto"]] == [
+            ("tensor_graph", False)
+        ]
+
+    @RELEASES
+    def test_is_shown_before_there_are_checkpoints(self, recorded, release):
+        folder = recorded(f"{release}/view_offset")
+        shutil.rmtree(*folder.glob("output/*/tensor"))
+        outcome = call("-w", folder)
+        assert outcome.code == 2
+        assert "tensor graph FAILED" in outcome.words
+        assert "Add checkpoints" in outcome.words
+
+    @RELEASES
+    def test_pass_of_nan_is_not_believed(self, release):
+        assert "PASS, which proves nothing" in " ".join(
+            str(report_of(f"{release}/rsqrt_nan")).split()
+        )
+
+    @pytest.mark.parametrize(
+        ("failing", "notices", "words"),
+        [
+            ("Pass_0", [], "That leaves the device"),
+            ("Pass_", ["pypto_failed"], "look at the compiler's passes"),
+        ],
+    )
+    def test_only_the_last_pass_decides(self, recorded, failing, notices, words):
+        folder = recorded("0.2.0/rmsnorm_all_passes")
+        for pattern in ("output/*/tensor/[23]_*", "output/*/tensor/10_*", "golden_data/*n_[23]_*"):
+            for path in folder.glob(pattern):
+                path.unlink()
+        (folder / "golden_data/golden_10_out.pt").unlink()
+        path = in_verify(folder, "*brief.csv")
+        rows = list(csv.DictReader(path.read_text().splitlines()))
+        for row in rows:
+            row["verifyResult"] = "FAILED" if row["passName"].startswith(failing) else "PASS"
+        with path.open("w", newline="") as file:
+            writer = csv.DictWriter(file, rows[0])
+            writer.writeheader()
+            writer.writerows(rows)
+        report = compare_run(folder)
+        assert not all(check.passed for check in report.pypto)
+        assert kinds(report) == notices
+        assert words in report.next_step[-1]
