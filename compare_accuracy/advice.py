@@ -76,7 +76,8 @@ def when_failing(report: Report, first: Checkpoint, lead: Lead | None) -> tuple[
     if lead and lead.weak_passes:
         weak = f"The pass of {listing(lead.weak_passes)} has a notice, so it clears nothing."
         before = f"{before} {weak}" if passes else weak
-    steps = [f"First failure: {first.name}. {before}"]
+    causes = f" ({listing(finding.kind for finding in first.findings)})" * bool(first.findings)
+    steps = [f"First failure: {first.name}{causes}. {before}"]
 
     lines = list(dict.fromkeys(location(op) for op in first.suspect_ops if op.line))
     start = listing(passes) or "the kernel's inputs"

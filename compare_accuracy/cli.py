@@ -21,12 +21,12 @@ _NAME = "compare-accuracy"
 _INTERRUPTED = 130
 _EXAMPLES = """\b
 Examples:
-  compare-accuracy                             the newest run under ./output
-  compare-accuracy -w work -g golden_dir -v    with the worst elements and a map
-  compare-accuracy --list                      what was saved
-  compare-accuracy --tol '*_int8=0,1'          let quantized values be off by 1
-  compare-accuracy --strict --junit out.xml    as a gate in CI
-  compare-accuracy --lint kernel.py            check the source before any run
+  compare-accuracy                           the newest run under ./output
+  compare-accuracy -w work -g golden_dir -v  with worst elements and a map
+  compare-accuracy --list                    what was saved
+  compare-accuracy --tol '*_int8=0,1'        let these be off by 1
+  compare-accuracy --strict --junit out.xml  as a gate in CI
+  compare-accuracy --lint kernel.py          check the source before a run
 
 \b
 Exit codes:

@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support import FIXTURES, Work
 
 from compare_accuracy import stream
-from support import FIXTURES, Work
 
 settings.register_profile(
     "seeded",

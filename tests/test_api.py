@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from support import kinds, randn
 
 import compare_accuracy
 from compare_accuracy import (
@@ -12,7 +13,6 @@ from compare_accuracy import (
     load_checkpoint,
     save_golden,
 )
-from support import kinds, randn
 
 X = randn(4, 6)
 

@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 import torch
+from support import kinds, randn
 
 from compare_accuracy import compare_tensors
-from support import kinds, randn
 
 G, NOISE = randn(56, 80), randn(56, 80, seed=1)
 CUBE = randn(6, 10, 12)

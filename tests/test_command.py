@@ -8,11 +8,11 @@ import sys
 
 import pytest
 import torch
+from support import call, randn, start
 
 from compare_accuracy import __version__, cli
 from compare_accuracy.render import console
 from compare_accuracy.render.page import width_of
-from support import call, randn, start
 
 X = randn(4, 6)
 
@@ -123,7 +123,7 @@ class TestText:
         lines = work.pair(X, X).pair(-X, X, "2_y").pair(-X, X, "3_z").call().out.splitlines()
         assert [line.split()[1] for line in lines if line.startswith("> 2")] == ["2_y"]
         assert lines[-2:] == [
-            "- First failure: 2_y. Last pass before it: 1_x.",
+            "- First failure: 2_y (scale). Last pass before it: 1_x.",
             "- Put the next checkpoints between 1_x and 2_y.",
         ]
 

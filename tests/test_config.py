@@ -1,5 +1,4 @@
 import pytest
-
 from support import randn
 
 X = randn(4, 6)

@@ -4,9 +4,9 @@ import random
 
 import numpy as np
 import pytest
+from support import randn
 
 from compare_accuracy import compare_run
-from support import randn
 
 X = randn(4, 6)
 
@@ -49,3 +49,4 @@ def test_damaged_verify_folder_leaves_the_verdict(recorded, run, pattern):
         report = compare_run(folder)
         assert [checkpoint.status for checkpoint in report.checkpoints] == expected
         assert report.first_failure in str(report)
+        assert "report this" not in " ".join(report.notes)

@@ -2,9 +2,9 @@ import os
 import shutil
 
 import pytest
+from support import RUN, call, kinds, randn
 
 from compare_accuracy import compare_run
-from support import RUN, call, kinds, randn
 
 X = randn(4, 6)
 OLDER, NEWER = "output_20260201_120000_000000_5_host", "output_20260401_120000_000000_9_host"

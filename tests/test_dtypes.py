@@ -3,9 +3,9 @@ import csv
 import numpy as np
 import pytest
 import torch
+from support import CODES, FIXTURES
 
 from compare_accuracy import load_checkpoint
-from support import CODES, FIXTURES
 
 BYTES = torch.arange(256).to(torch.uint8)
 E2M1 = [0, 0.5, 1, 1.5, 2, 3, 4, 6]

@@ -5,9 +5,9 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import Work, kinds, randn
 
 from compare_accuracy import compare_run, load_checkpoint
-from support import Work, kinds, randn
 
 X = randn(4, 6)
 

@@ -10,7 +10,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from support import CODES, Work, bytes_of, randn
 
 X = randn(4, 6)

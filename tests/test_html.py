@@ -9,7 +9,6 @@ import subprocess
 
 import pytest
 import torch
-
 from support import call, randn
 
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser")

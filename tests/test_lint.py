@@ -1,7 +1,6 @@
 import textwrap
 
 import pytest
-
 from support import FIXTURES, call
 
 HEAD = "import pypto\n\n@pypto.frontend.jit(debug=1)\ndef kernel(x, lengths, out):\n"

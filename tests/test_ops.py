@@ -3,11 +3,11 @@ import shutil
 
 import pytest
 import torch
+from support import FIXTURES, call, kinds
 
 from compare_accuracy import compare_run
 from compare_accuracy.dumps import verify
 from compare_accuracy.dumps.expressions import evaluate
-from support import FIXTURES, call, kinds
 
 RELEASES = pytest.mark.parametrize("release", ["0.2.0", "9.1.0"])
 RMSNORM = "9.1.0/rmsnorm_divisor"

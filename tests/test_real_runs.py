@@ -1,9 +1,9 @@
 import json
 
 import pytest
+from support import FIXTURES, kinds
 
 from compare_accuracy import compare_run
-from support import FIXTURES, kinds
 
 RUNS = sorted(path.parent for path in FIXTURES.glob("*/*/expected.json"))
 

@@ -7,7 +7,6 @@ from xml.etree import ElementTree
 import pytest
 import torch
 from markdown_it import MarkdownIt
-
 from support import randn
 
 X = randn(4, 6)

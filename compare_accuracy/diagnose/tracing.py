@@ -26,11 +26,12 @@ def with_failures_traced(report: Report, run: Run, pairing: Pairing) -> Report:
     checkpoints, leads = list(report.checkpoints), {}
     try:
         tracer = _Tracer(checkpoints, run, pairing)
+        leads, notes = tracer.trace(), tracer.notes()
     except UnreadableError as error:
         notes = [f"No op can be named, as {str(error).rstrip('.')}. For that, {_HOW}."]
-    else:
-        leads = tracer.trace()
-        notes = tracer.notes()
+    except Exception as error:  # Whatever a new PyPTO release writes, the verdict must stand.
+        checkpoints, leads = list(report.checkpoints), {}
+        notes = [f"No op can be named, as tracing met {error!r}. Please report this."]
 
     checkpoints = _with_nonfinite_history(checkpoints)
     first = next(c for c in checkpoints if c.failed and c.inherited_from is None)

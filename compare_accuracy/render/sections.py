@@ -8,10 +8,7 @@ from ..dumps.verdicts import DECIDING_PASS
 from ..report import RATIO_EDGES, Checkpoint, Details, PyptoCheck, Report, SuspectOp
 from ..words import counted, index_text, listing, location, number, setting, shape_text
 
-LEGEND = (
-    "warn: elements over the tolerance, of which the budget may pass; fail: over 128 times it; "
-    "rate: share of elements over it."
-)
+LEGEND = "warn: over the tolerance; fail: over 128 times it; rate: share that is wrong"
 BIN_LABELS = (
     *(f"<= {edge:g}" for edge in RATIO_EDGES),
     f"> {RATIO_EDGES[-1]:g}",
