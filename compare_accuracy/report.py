@@ -25,6 +25,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class SuspectOp:
+    """An op that can have caused a failure. File and line are None if the run has none."""
+
     opcode: str
     file: str | None = None
     line: int | None = None
@@ -130,7 +132,7 @@ class Checkpoint:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """All that the command prints. True only if the verdict is a pass."""
+    """All that the command prints. True only if it passed; `report[name]` is a checkpoint."""
 
     run: str | None = None
     golden_dir: str | None = None
@@ -161,6 +163,8 @@ class Report:
             if checkpoint.name == name:
                 return checkpoint
         raise KeyError(name)
+
+    __iter__ = None  # Or Python would iterate by asking for the names 0, 1, 2...
 
     def __str__(self) -> str:
         from .render.text import plain_text

@@ -43,6 +43,7 @@ class _Part(NamedTuple):
 def details_of(failure: Failure) -> Details:
     shape: Shape = failure.actual.shape
     picture = MapBuilder(shape)
+    worst: list[Element] = []
 
     def visit(box: Box, actual: Array, golden: Array) -> _Part:
         errors = errors_of(actual, golden, failure.tolerance)
@@ -50,10 +51,12 @@ def details_of(failure: Failure) -> Details:
         beyond = [int(np.count_nonzero(errors.ratio > e)) if peak > e else 0 for e in RATIO_EDGES]
         actual, golden, severity = actual.reshape(-1), golden.reshape(-1), errors.severity()
         patch = picture.patch(box, actual, golden, severity, errors.nonfinite)
-        worst = _take_worst(box, actual, golden, severity)
-        return _Part(worst, _moments(actual), _moments(golden), beyond, patch)
+        # Threads may see an older `worst`, which only makes them offer more.
+        floor = worst[-1].ratio if len(worst) == _WORST_COUNT else 1
+        could_rank = peak >= floor or errors.nonfinite is not None
+        offered = _take_worst(box, actual, golden, severity, floor) if could_rank else []
+        return _Part(offered, _moments(actual), _moments(golden), beyond, patch)
 
-    worst: list[Element] = []
     sides, beyond = [_Moments(), _Moments()], np.zeros(len(RATIO_EDGES), np.int64)
     for part in scan(failure.actual, failure.golden, visit):
         worst = sorted(worst + part.worst, key=lambda e: (-e.ratio, e.at))[:_WORST_COUNT]
@@ -67,12 +70,14 @@ def details_of(failure: Failure) -> Details:
     return Details(tuple(worst), actual, golden, (*bins.tolist(), nonfinite), picture.result())
 
 
-def _take_worst(box: Box, actual: Array, golden: Array, severity: Array) -> list[Element]:
+def _take_worst(
+    box: Box, actual: Array, golden: Array, severity: Array, floor: float
+) -> list[Element]:
     """Overwrites their severity: a few argmax passes are far cheaper than a partition."""
     worst = []
     for _ in range(_WORST_COUNT):
         at = int(severity.argmax())
-        if severity[at] <= 1:
+        if severity[at] <= 1 or severity[at] < floor:
             break
         worst.append(
             Element(index_at(box, at), actual.item(at), golden.item(at), severity.item(at))
@@ -85,7 +90,7 @@ def _moments(values: Array) -> _Moments:
     low, high, nan, inf = values.min().item(), values.max().item(), 0, 0
     if not math.isfinite(low) or not math.isfinite(high):
         nan, inf = nonfinite_in(values)
-        rest = values[np.isfinite(values)]
+        rest = values.compress(np.isfinite(values))
         return (_moments(rest) if rest.size else _Moments())._replace(nan=nan, inf=inf)
     if values.dtype != np.float32 or not 1e-15 < max(-low, high) < 1e15:
         values = values.astype(np.float64)

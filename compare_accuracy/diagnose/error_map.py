@@ -32,6 +32,7 @@ class MapBuilder:
         height, width = (cell_length(length, _MOST_CELLS) for length in self._extent)
         self._cell = (height, width)
         size = (-(-self._extent[0] // height), -(-self._extent[1] // width))
+        self._positions = np.arange(min(CHUNK, math.prod(shape)), dtype=np.int32)
         self._rank = np.full(size, -1, np.int32)
         self._values = np.zeros((3, *size), np.float32)
 
@@ -40,11 +41,11 @@ class MapBuilder:
     ) -> Patch:
         # A float's bits sort like the float. With its position in the low ones, a maximum also
         # says where it lies. Subtracting 1 keeps a ratio of exactly 1 below any that fails.
-        keys = severity.astype(np.float32).view(np.int32) - 1
+        keys = severity.astype(np.float32, copy=False).view(np.int32) - 1
         if nonfinite is not None:
             keys += nonfinite * np.int32(1 << _POSITION_BITS)
         keys &= -1 << _POSITION_BITS
-        keys |= np.arange(keys.size, dtype=np.int32)
+        keys |= self._positions[: keys.size]
         keys = keys.reshape(-1, len(box[-1]))
 
         rows = np.zeros(1, np.int64)

@@ -1,5 +1,8 @@
 """Where in a tensor something is, as a count for each index of each axis."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from ..boxes import Box, Shape
@@ -8,13 +11,31 @@ from ..dtypes import Array
 _MAX_LENGTH = 1 << 20  # A longer axis keeps only its first and last index, to bound the memory.
 
 
-def marginals_of(mask: Array) -> list[Array]:
-    """One chunk's part. Each sum works on what the one before has left."""
-    rest, sums = mask.view(np.uint8), []
-    for _ in range(mask.ndim - 1):
-        sums.append(rest.reshape(len(rest), -1).sum(1, dtype=np.uint32))
-        rest = rest.sum(0, dtype=np.uint32)
-    return [*sums, rest]
+class Part(NamedTuple):
+    """One chunk's share, kept small, as many wait to be added."""
+
+    total: int = 0
+    spans: Box = ()
+    counts: Sequence[Array | int] = ()
+    """For each axis, the count at each index of its span."""
+
+
+def part_of(box: Box, mask: Array) -> Part:
+    total = int(np.count_nonzero(mask))
+    if total in (0, mask.size):
+        return Part(total, box, [total // len(span) for span in box]) if total else Part()
+
+    # Each sum works on what the one before has left.
+    rest, spans, counts = mask.view(np.uint8), [], []
+    for span in box:
+        small = np.min_scalar_type(mask.size // len(span))
+        sums = rest.reshape(len(span), -1).sum(1, dtype=small) if len(span) > 1 else np.r_[total]
+        rest = rest.sum(0, dtype=np.uint32) if len(span) > 1 else rest[0]
+        present = sums > 0
+        start, stop = int(present.argmax()), len(span) - int(present[::-1].argmax())
+        spans.append(span[start:stop])
+        counts.append(sums[start:stop])
+    return Part(total, tuple(spans), counts)
 
 
 class Marginals:
@@ -23,16 +44,13 @@ class Marginals:
         self.counts = [np.zeros(n, np.int64) if n <= _MAX_LENGTH else None for n in shape]
         self._starts, self._stops = list(shape), [0] * len(shape)
 
-    def add(self, box: Box, sums: list[Array]) -> None:
-        if not (total := int(sums[0].sum())):
-            return
-        self.total += total
-        for axis, (span, part, counts) in enumerate(zip(box, sums, self.counts, strict=True)):
-            if counts is not None:
-                counts[span.start : span.stop] += part
-            present = part > 0
-            self._starts[axis] = min(self._starts[axis], span.start + int(present.argmax()))
-            self._stops[axis] = max(self._stops[axis], span.stop - int(present[::-1].argmax()))
+    def add(self, part: Part) -> None:
+        self.total += part.total
+        for axis, (span, sums) in enumerate(zip(part.spans, part.counts, strict=True)):
+            if (counts := self.counts[axis]) is not None:
+                counts[span.start : span.stop] += sums
+            self._starts[axis] = min(self._starts[axis], span.start)
+            self._stops[axis] = max(self._stops[axis], span.stop)
 
     @property
     def bounds(self) -> Box:

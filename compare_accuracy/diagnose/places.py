@@ -13,7 +13,7 @@ from ..stream import scan
 from ..tensor import Cropped, zeros_like
 from ..words import axis_noun, index_text, listing, place_text, span_text
 from .failure import Failure
-from .marginals import Marginals, marginals_of
+from .marginals import Marginals, Part, part_of
 
 _MAX_SHARE = 0.75
 _MAX_CHANCE = 1e-4  # That errors scattered at random would keep as close together.
@@ -32,14 +32,14 @@ class Places:
         """Of the wrong elements, and of those that the kernel wrote."""
         failure = self._failure
 
-        def visit(box: Box, actual: Array, golden: Array) -> tuple[Box, list[Array], list[Array]]:
+        def visit(box: Box, actual: Array, golden: Array) -> tuple[Part, Part]:
             wrong = errors_of(actual, golden, failure.tolerance).severity() > 1
-            return box, marginals_of(wrong.reshape(actual.shape)), marginals_of(actual != 0)
+            return part_of(box, wrong.reshape(actual.shape)), part_of(box, actual != 0)
 
         wrong, written = Marginals(self._shape), Marginals(self._shape)
-        for box, wrong_sums, written_sums in scan(failure.actual, failure.golden, visit):
-            wrong.add(box, wrong_sums)
-            written.add(box, written_sums)
+        for wrong_part, written_part in scan(failure.actual, failure.golden, visit):
+            wrong.add(wrong_part)
+            written.add(written_part)
         return wrong, written
 
     def unwritten(self) -> Finding | None:

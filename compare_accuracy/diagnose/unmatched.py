@@ -8,7 +8,7 @@ from ..report import Finding
 from ..stream import scan
 from ..words import index_text, listing, place_text
 from .failure import Failure
-from .marginals import Marginals, marginals_of
+from .marginals import Marginals, Part, part_of
 
 IN_OUTPUT = "The output has"
 """How the text starts if the kernel made any of them, so that they can be traced."""
@@ -18,17 +18,17 @@ def nonfinite(failure: Failure) -> Finding | None:
     if not failure.tally.nonfinite_count:
         return None
 
-    def visit(box: Box, actual: Array, golden: Array) -> tuple[Box, list[Array], list[int]]:
+    def visit(box: Box, actual: Array, golden: Array) -> tuple[Part, list[int]]:
         nan = np.isnan(actual) & ~np.isnan(golden)
         inf = np.isinf(actual) & (actual != golden)
         lost = np.isfinite(actual) & ~np.isfinite(golden)
         counts = [int(np.count_nonzero(mask)) for mask in (nan, inf, lost)]
-        return box, marginals_of(nan | inf | lost), counts
+        return part_of(box, nan | inf | lost), counts
 
     shape = failure.actual.shape
     found, totals = Marginals(shape), np.zeros(3, np.int64)
-    for box, sums, counts in scan(failure.actual, failure.golden, visit):
-        found.add(box, sums)
+    for part, counts in scan(failure.actual, failure.golden, visit):
+        found.add(part)
         totals += counts
     nan, inf, lost = totals.tolist()
 
