@@ -9,8 +9,10 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Nothing that the imports create is garbage, so spare the collector from searching it.
     gc.disable()
-    from .cli import run
-
+    try:
+        from .cli import run
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
     gc.freeze()
     gc.enable()
     run()

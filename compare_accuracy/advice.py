@@ -81,8 +81,10 @@ def when_failing(report: Report, first: Checkpoint, lead: Lead | None) -> tuple[
 
     lines = list(dict.fromkeys(location(op) for op in first.suspect_ops if op.line))
     start = listing(passes) or "the kernel's inputs"
-    if first.status == "mismatch" or any(f.kind.startswith("other_") for f in first.findings):
-        steps.append("Make both sides save the same value, then compare again.")
+    if any(finding.kind.startswith("other_") for finding in first.findings):
+        steps.append("First check that both sides save the same block, at the same stage.")
+    if first.status == "mismatch" and not first.findings:
+        steps.append("Make both sides save the same dtype and shape, then compare again.")
     elif lead and not first.suspect_ops:
         steps.append("No op computes it: check that both sides are given the same input.")
     elif lead and lead.halfway:

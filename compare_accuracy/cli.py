@@ -9,9 +9,9 @@ import click
 
 from .compare import compare_run
 from .dumps.header import parse_shape
-from .errors import CompareError, UsageError
+from .errors import UsageError
 from .render import console, files
-from .render.text import write_report
+from .render.text import write_ending, write_report
 from .report import Report
 from .version import __version__
 
@@ -145,21 +145,15 @@ def _compare(options: dict[str, Any]) -> Report:
 
 
 def _lint(options: dict[str, Any]) -> int:
-    from .lint import lint_file
+    from .lint import lint
 
-    if not options["sources"] or _targets(options):
-        return _refuse("--lint takes Python files and writes no report: --lint kernel.py", options)
-    codes = set()
-    for source in options["sources"]:
-        try:
-            lines = [f"{source}:{line}: {message}" for line, message in lint_file(source)]
-        except CompareError as error:
-            codes.add(_refuse(str(error), {}))
-            continue
-        if lines:
-            codes.add(1)
-            console.show_lines(lines, sys.stdout)
-    return min(codes, default=0)
+    if not options["sources"]:
+        return _refuse("--lint needs files to check, as in --lint kernel.py", options)
+    report = files.write_reports(lint(options["sources"]), _targets(options))
+    aside = files.STDOUT in _targets(options).values()
+    console.show_lines([f.text for f in report.findings], sys.stderr if aside else sys.stdout)
+    console.show(partial(write_ending, report=report), sys.stderr)
+    return report.exit_code
 
 
 def _refuse(message: str, options: dict[str, Any]) -> int:

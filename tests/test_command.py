@@ -181,6 +181,10 @@ class TestProcess:
         assert b"Error" not in process.communicate()[1]
         assert process.returncode == 0
 
+    def test_report_that_standard_output_cannot_take_is_an_error(self, work):
+        with open("/dev/full", "wb") as full:
+            assert start("-w", work.pair(X, X).path, "--json", "-", stdout=full).wait() == 2
+
     def test_passing_run_imports_nothing_slow(self, work):
         arguments = ["-X", "importtime", "-m", "compare_accuracy", "-w", work.pair(X, X).path]
         done = subprocess.run([sys.executable, *arguments], capture_output=True, check=True)

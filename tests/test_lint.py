@@ -102,6 +102,13 @@ def test_recorded_kernels_raise_no_alarm(tmp_path):
         assert lint(tmp_path, source) == ([], [])
 
 
+def test_findings_go_into_the_reports(tmp_path):
+    (tmp_path / "k.py").write_text(HEAD + "    out = x + 1\n")
+    report = call("--lint", "k.py", "--json", "-").json
+    assert (report["verdict"], report["findings"][0]["text"][:7]) == ("fail", "k.py:5:")
+    assert "<failure" in call("--lint", "k.py", "--junit", "-").out
+
+
 def test_source_is_never_run(tmp_path):
     lint(tmp_path, "open('ran', 'w')\n")
     assert not (tmp_path / "ran").exists()

@@ -43,8 +43,10 @@ class Places:
         return wrong, written
 
     def unwritten(self) -> Finding | None:
-        sample, size = self._failure.sample, self._failure.actual.size
-        if np.count_nonzero(sample.actual[sample.wrong]) > self._failure.budget or size < 2:
+        failure, sample = self._failure, self._failure.sample
+        if failure.actual.size < 2 or not failure.tally.warn_count:
+            return None
+        if np.count_nonzero(sample.actual[sample.wrong]) > failure.budget:
             return None
         _, written = self._survey
         if written.total == 0:

@@ -1,11 +1,13 @@
-"""Reads a source file and checks each kernel in it."""
+"""Reads source files and checks each kernel in them."""
 
 import ast
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import UnreadableError
 from ..inputs import open_input
+from ..report import Finding, Report
 from .kernels import kernels_in
 from .lengths import unbounded_views
 from .rebinding import rebound_outputs
@@ -13,7 +15,21 @@ from .rebinding import rebound_outputs
 MAX_BYTES = 8 << 20
 
 
-def lint_file(path: str) -> list[tuple[int, str]]:
+def lint(paths: Iterable[str]) -> Report:
+    findings, errors = [], []
+    for path in paths:
+        try:
+            findings += [Finding("lint", f"{path}:{n}: {text}") for n, text in _problems(path)]
+        except UnreadableError as error:
+            errors.append(str(error))
+    return Report(
+        verdict="fail" if findings else "error" if errors else "pass",
+        findings=tuple(findings),
+        error=" ".join(errors) or None,
+    )
+
+
+def _problems(path: str) -> list[tuple[int, str]]:
     """Each problem's line and message, in order."""
     if Path(path).is_dir():
         raise UnreadableError(f"{path} is a folder. Give its Python files, as in {path}/*.py")

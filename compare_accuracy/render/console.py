@@ -24,8 +24,8 @@ def show(write: Callable[[Page], object], stream: TextIO | None) -> None:
     write(page)
     wants_colour = stream.isatty() or os.environ.get("FORCE_COLOR")
     text = _styled(page, stream) if wants_colour and not os.environ.get("NO_COLOR") else page.text()
-    with tolerating_closed(stream):
-        stream.write(text)
+    with suppress(OSError):  # The exit code and the log still tell.
+        write_bytes(text.encode(stream.encoding or "utf-8"), stream)
 
 
 def show_lines(lines: list[str], stream: TextIO | None) -> None:
@@ -33,15 +33,16 @@ def show_lines(lines: list[str], stream: TextIO | None) -> None:
     show(lambda page: page.lines.extend([page.span(line)] for line in lines), stream)
 
 
-@contextmanager
-def tolerating_closed(stream: TextIO) -> Iterator[None]:
-    """A reader that has gone, such as `head`, must not change the exit code."""
+def write_bytes(content: bytes, stream: TextIO) -> None:
+    """A reader that has gone, such as `head`, is no error."""
     try:
-        yield
-        stream.flush()
-    except OSError:
-        # Python flushes once more as it exits.
+        stream.buffer.write(content)
+        stream.buffer.flush()
+    except OSError as error:
+        # Python flushes once more as it exits, and would change the exit code.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise
 
 
 def _width(stream: TextIO) -> int:

@@ -14,7 +14,7 @@ from ..dumps.runs import work_dir_of
 from ..errors import UsageError
 from ..goldens.folder import is_golden_file
 from ..report import Report
-from .console import tolerating_closed
+from .console import write_bytes
 from .page import Page
 from .text import PLAIN_WIDTH, write_report
 
@@ -50,15 +50,16 @@ def write_reports(report: Report, targets: Mapping[str, str]) -> Report:
 
 def _write(path: str, content: bytes) -> str | None:
     """What went wrong, if anything."""
-    if path == STDOUT:
-        with tolerating_closed(sys.stdout):
-            sys.stdout.buffer.write(content)
-        return None
     try:
-        if _is_input(Path(os.path.realpath(path))):
+        if path == STDOUT and sys.stdout is None:
+            return "cannot be written, as standard output is closed. Give a path."
+        if path == STDOUT:
+            write_bytes(content, sys.stdout)
+        elif _is_input(Path(os.path.realpath(path))):
             return "would overwrite an input. Give another path."
-        with replacing(Path(path)) as file:
-            file.write(content)
+        else:
+            with replacing(Path(path)) as file:
+                file.write(content)
     except OSError as error:
         return (
             f"cannot be written: {error.strerror}. Give a path in a folder that you may write to."

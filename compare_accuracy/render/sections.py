@@ -32,8 +32,12 @@ def tally(report: Report) -> str:
     total = counted(len(report.checkpoints), "checkpoint")
     if is_listing(report):
         return f"{total}, {sum(bool(c.golden_file) for c in report.checkpoints)} with a golden."
-    if not report.checkpoints:
+    if not report.checkpoints and report.verdict == "error":
         return "ERROR: nothing was compared."
+    if not report.checkpoints:
+        return (
+            f"{str(report.verdict).upper()}: --lint has {counted(len(report.findings), 'finding')}."
+        )
     statuses = Counter(checkpoint.status for checkpoint in report.checkpoints)
     parts = [f"{statuses.pop('pass', 0)} of {total} pass"]
     parts += [f"{count} {status}" for status, count in statuses.items()]

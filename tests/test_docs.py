@@ -1,0 +1,97 @@
+"""Runs the examples of the README and the docs."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, call, randn
+
+from compare_accuracy import cli
+from compare_accuracy.dtypes import DTYPES
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(*languages):
+    return [
+        pytest.param(code, id=f"{page.name}:{number}")
+        for page in PAGES
+        for number, (language, code) in enumerate(
+            re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+        )
+        if language in languages
+    ]
+
+
+@pytest.fixture
+def project(work, monkeypatch):
+    """A user's folder, whose run passes only if the quantized checkpoint may be off by 1."""
+    quantized = (randn(8, 8) * 20).char()
+    work.pair(quantized + 1, quantized, "1_int8").pair(randn(8, 8), randn(8, 8), "2_out")
+    (work.path / "kernel.py").write_text("@pypto.jit\ndef kernel(x, out):\n    out[:] = x\n")
+    monkeypatch.chdir(work.path)
+    return work
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_python_example_runs(project, code):
+    script = project.path / "test_example.py"
+    script.write_text(code)
+    if "import pypto" in code:  # It needs PyPTO to run, but must at least be a sound kernel.
+        assert call("--lint", script) == (0, "", "")
+    elif "def test_" in code:
+        command = [sys.executable, "-m", "pytest", script]
+        assert subprocess.run(command, capture_output=True).returncode == 0
+        project.golden(-randn(8, 8), "2_out")
+        assert b"First failure: 2_out" in subprocess.run(command, capture_output=True).stdout
+    else:
+        exec(compile(code, script, "exec"), {})
+
+
+@pytest.mark.parametrize("code", blocks("toml"))
+def test_settings_example_takes_effect(project, code):
+    assert call().code == 1
+    (project.path / "compare-accuracy.toml").write_text(code)
+    assert call().code == 0
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        line
+        for block in blocks("sh", "yaml")
+        for line in re.findall(r"^(?: *- (?:run: )?)?(compare-accuracy .*)", block.values[0], re.M)
+    ],
+)
+def test_command_example_works(project, line):
+    (project.path / "compare-accuracy.toml").write_text('[checkpoint."*_int8"]\natol = 1')
+    _, *arguments = shlex.split(line.replace("$GITHUB_STEP_SUMMARY", "summary.md"), comments=True)
+    assert call(*arguments).code == 0
+    for name in (argument for argument in arguments if "." in argument):
+        assert (project.path / name).exists()
+
+
+def test_readme_shows_what_its_command_prints(recorded, monkeypatch):
+    (run,) = re.findall(r"-w fixtures/pypto-(\S+)", (ROOT / "README.md").read_text("utf-8"))
+    monkeypatch.setenv("COLUMNS", "100")
+    table_onward = call("-w", recorded(run)).out.split("\n\n", 1)[1]
+    assert table_onward in (ROOT / "README.md").read_text("utf-8")
+
+
+def test_every_flag_and_dtype_is_documented():
+    flags = {flag for parameter in cli.command.params for flag in parameter.opts if "-" in flag}
+    assert flags <= set(re.findall(r"-[\w-]+", (ROOT / "docs/command.md").read_text("utf-8")))
+    formats = (ROOT / "docs/formats.md").read_text("utf-8")
+    assert [name for name in DTYPES if f"`{name}`" not in formats] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
