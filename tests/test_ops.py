@@ -113,6 +113,14 @@ def test_first_op_with_nan_is_named(release):
     assert "computed from 2_std" in report["3_out"].findings[0].text
 
 
+def test_nan_is_traced_also_in_the_fallout_of_a_finite_failure(recorded):
+    path = recorded("9.1.0/rsqrt_nan") / "golden_data/golden_1_variance.pt"
+    torch.save(torch.load(path) + 1, path)
+    fallout = compare_run(path.parent.parent)["2_std"]
+    assert fallout.inherited_from == "1_variance"
+    assert "output of SQRT at kernel.py:27" in fallout.findings[0].text
+
+
 def test_masters_column_name_is_understood(recorded):
     folder = recorded(RMSNORM)
     edit(in_verify(folder, "*metainfo.csv"), "INPUT_FILENAMES", "INPUT:FILENAMES")
@@ -150,6 +158,10 @@ class TestLessToGoOn:
         report = compare_run(folder)
         assert suspects(report) == [("ROWSUM_SINGLE", None), ("MULS", None)]
         assert report["3_normed"].inherited_from == "2_mean_square"
+
+    def test_without_a_listing_no_failure_is_called_independent(self, recorded):
+        in_verify(folder := recorded("0.2.0/carried_state"), "*/entry_0.html").unlink()
+        assert "independent" not in str(compare_run(folder))
 
     def test_without_op_files_there_are_still_lines(self, recorded):
         folder = recorded("9.1.0/rsqrt_nan")

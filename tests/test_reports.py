@@ -146,5 +146,10 @@ def test_report_never_replaces_an_input(work, part):
     assert path.read_bytes() == before
 
 
+def test_report_replaces_an_earlier_one_whatever_its_name(work, tmp_path):
+    (tmp_path / "verify").mkdir()
+    assert [work.pair(X, X).call("--csv", "verify/verify_all.csv").code for _ in "12"] == [0, 0]
+
+
 def test_two_reports_cannot_share_a_path(work):
     assert "both go to" in work.pair(X, X).call("--json", "r", "--csv", "./r").words

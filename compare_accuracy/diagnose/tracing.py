@@ -77,14 +77,22 @@ class _Tracer:
                 root_name = checkpoints[root].name
                 checkpoints[place] = replace(checkpoints[place], inherited_from=root_name)
 
-        leads = {}
+        leads: dict[str, advice.Lead] = {}
         roots_first = sorted(failing, key=lambda p: checkpoints[p].inherited_from is not None)
         for place in roots_first[:_MAX_TRACED]:
             checkpoint, node = checkpoints[place], failing[place]
             if stage := self._outputs.other_stage(checkpoint, node, self._pairing.settings):
                 checkpoint = replace(checkpoint, findings=(*checkpoint.findings, stage))
             if checkpoint.inherited_from is None:
-                checkpoint, leads[checkpoint.name] = self._with_suspects(checkpoint, node)
+                ops, lead = self._suspects(node)
+                # Past a gap it may be fallout, and suspects of its own would say that it is not.
+                if not (leads and lead.has_gaps):
+                    checkpoint, leads[checkpoint.name] = replace(checkpoint, suspect_ops=ops), lead
+            root = checkpoints[upstream.get(node, place)]
+            if _has_nonfinite(checkpoint) and (node not in upstream or not _has_nonfinite(root)):
+                suspects, _ = self._flow.walk_back(node)
+                if origin := self._outputs.nonfinite_origin(node, set(suspects)):
+                    checkpoint = _with_nonfinite_text(checkpoint, origin)
             checkpoints[place] = checkpoint
         return leads
 
@@ -103,9 +111,9 @@ class _Tracer:
             lacks.append(f"no op could be tied to {listing(untied, 3)}")
         if self._outputs.some_missing:
             lacks.append("some ops' output files are missing")
-        notes = [f"Op-level answers are limited: {'; '.join(lacks)}. For more, {_HOW}."] * bool(
-            lacks
-        )
+        notes = []
+        if lacks:
+            notes.append(f"Op-level answers are limited: {'; '.join(lacks)}. For more, {_HOW}.")
         if changed := listing(self._sources.changed):
             notes.append(f"The text of {changed} is not shown, as it has changed since the run.")
         return notes
@@ -124,7 +132,7 @@ class _Tracer:
         same = partial(has_values_of, values, verify=self._pairing.verify)
         return ties.by_values(dumps[position], nodes, same)
 
-    def _with_suspects(self, checkpoint: Checkpoint, node: int) -> tuple[Checkpoint, advice.Lead]:
+    def _suspects(self, node: int) -> tuple[tuple[SuspectOp, ...], advice.Lead]:
         suspects, stops = self._flow.walk_back(node)
         among = set(suspects)
         has_gaps = not self._graph.gaps.isdisjoint(suspects)
@@ -138,14 +146,11 @@ class _Tracer:
             if (op := self._graph.ops[suspect])
         }
         ops = tuple(dict.fromkeys(self._op(by_order[key]) for key in sorted(by_order)))
-        checkpoint = replace(checkpoint, suspect_ops=ops)
-        if _has_nonfinite(checkpoint) and (origin := self._outputs.nonfinite_origin(node, among)):
-            checkpoint = _with_nonfinite_text(checkpoint, origin)
 
         halfway = self._flow.halfway(suspects)
         on_the_way = (self._checkpoints[p] for p, at in self._nodes.items() if at in among)
         passes = (other.name for other in on_the_way if other.passed and other.findings)
-        return checkpoint, advice.Lead(
+        return ops, advice.Lead(
             [self._passes[stop] for stop in sorted(stops)],
             list(passes),
             None if halfway is None else self._op(halfway),

@@ -100,6 +100,12 @@ def no_checkpoints_message(run: Path) -> str:
     return message
 
 
+def is_in_a_run(file: Path) -> bool:
+    """Whether it lies among the dumps or the op index that PyPTO wrote."""
+    folders = (f for f in file.parents[:2] if re.fullmatch(r"tensor|verify(_[0-9]+)*", f.name))
+    return file.suffix in (".data", ".csv", ".html") and any(_is_run(f.parent) for f in folders)
+
+
 def _environment_roots() -> list[Path]:
     roots = (("TILE_FWK_OUTPUT_DIR", ""), ("ASCEND_WORK_PATH", "pypto"))
     return [Path(value, below) for name, below in roots if (value := os.environ.get(name))]

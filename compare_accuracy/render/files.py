@@ -8,9 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from ..atomic import replacing
-from ..config import FILE_NAME
-from ..dumps.checkpoints import dump_at
-from ..dumps.runs import work_dir_of
+from ..dumps.runs import is_in_a_run, work_dir_of
 from ..errors import UsageError
 from ..goldens.folder import is_golden_file
 from ..report import Report
@@ -68,13 +66,8 @@ def _write(path: str, content: bytes) -> str | None:
 
 
 def _is_input(path: Path) -> bool:
-    in_verify = any(folder.name.startswith("verify") for folder in path.parents[:2])
-    return path.is_file() and (
-        is_golden_file(path.name)
-        or path.suffix in (".py", Path(FILE_NAME).suffix)
-        or (path.parent.name == "tensor" and dump_at(path) is not None)
-        or (in_verify and (path.name.startswith("verify_") or path.parent.name == "tensor_graph"))
-    )
+    is_source = path.suffix in (".py", ".toml")
+    return path.is_file() and (is_source or is_golden_file(path.name) or is_in_a_run(path))
 
 
 def write_log(
