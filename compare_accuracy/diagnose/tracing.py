@@ -88,8 +88,8 @@ class _Tracer:
                 # Past a gap it may be fallout, and suspects of its own would say that it is not.
                 if not (leads and lead.has_gaps):
                     checkpoint, leads[checkpoint.name] = replace(checkpoint, suspect_ops=ops), lead
-            root = checkpoints[upstream.get(node, place)]
-            if _has_nonfinite(checkpoint) and (node not in upstream or not _has_nonfinite(root)):
+            is_fallout = node in upstream and _has_nonfinite(checkpoints[upstream[node]])
+            if _has_nonfinite(checkpoint) and not is_fallout:
                 suspects, _ = self._flow.walk_back(node)
                 if origin := self._outputs.nonfinite_origin(node, set(suspects)):
                     checkpoint = _with_nonfinite_text(checkpoint, origin)
