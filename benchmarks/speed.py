@@ -96,15 +96,20 @@ def layouts(repeats):
 
 
 def failures(repeats):
-    with workload("fp32-plain") as plain:
-        for name in FAULTS:
-            with workload(f"fp32-{name}") as folder:
-                found = [finding["kind"] for finding in only_checkpoint(folder)["findings"]]
-                if found != [name] * (name != "unrelated"):
-                    sys.exit(f"{name} was explained as {found}")
-                html = ours(folder, "-v", "--html", folder / "report.html")
-                commands = {"passing": ours(plain), "failing": ours(folder), "with -v --html": html}
-                race(f"Fault: {name}", commands, repeats, failing=("failing", "with -v --html"))
+    for dtype in ("fp32", "bf16"):
+        with workload(f"{dtype}-plain") as plain:
+            for name in FAULTS:
+                with workload(f"{dtype}-{name}") as folder:
+                    against_passing(f"Fault: {name}, {dtype}", name, plain, folder, repeats)
+
+
+def against_passing(title, name, plain, folder, repeats):
+    found = [finding["kind"] for finding in only_checkpoint(folder)["findings"]]
+    if found != [name] * (name != "unrelated"):
+        sys.exit(f"{name} was explained as {found}")
+    html = ours(folder, "-v", "--html", folder / "report.html")
+    commands = {"passing": ours(plain), "failing": ours(folder), "with -v --html": html}
+    race(title, commands, repeats, failing=("failing", "with -v --html"))
 
 
 def huge(repeats):

@@ -36,7 +36,7 @@ def cycling(folder, count, shape):
         save(folder, f"{number}_x", *noisy_pair(shape, CYCLE[number % 3]))
 
 
-def weight(folder, variant):
+def weight(folder, dtype, variant):
     actual, golden = noisy_pair(WEIGHT, torch.float32)
     match variant:
         case "transposed":
@@ -58,10 +58,11 @@ def weight(folder, variant):
         case "nonfinite":
             actual[torch.rand(WEIGHT) < 0.3] = torch.nan
         case "near_miss":
-            actual += (torch.rand(WEIGHT) - 0.5) * 4 * (golden.abs() * 1e-3 + 1e-4)
+            rtol, atol = (5e-3, 5e-2) if dtype is torch.bfloat16 else (1e-3, 1e-4)
+            actual += (torch.rand(WEIGHT) - 0.5) * 4 * (golden.abs() * rtol + atol)
         case "unrelated":
             actual = torch.randn(WEIGHT)
-    save(folder, "1_x", actual, golden)
+    save(folder, "1_x", actual.to(dtype), golden.to(dtype))
 
 
 def huge(folder, power):
@@ -104,7 +105,9 @@ def write(name, folder):
         case ["huge", power]:
             huge(folder, int(power))
         case ["fp32", variant]:
-            weight(folder, variant)
+            weight(folder, torch.float32, variant)
+        case ["bf16", variant]:
+            weight(folder, torch.bfloat16, variant)
         case ["index"]:
             long_index(folder)
 
