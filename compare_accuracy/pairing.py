@@ -1,10 +1,11 @@
 """Pairs each checkpoint of a run with its golden, opens both and has them judged."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from .boxes import Shape
 from .dtypes import DType
 from .dumps.checkpoints import Dump, choose, list_checkpoints, natural_key
 from .dumps.header import Header, read_header
@@ -128,9 +129,9 @@ class Pairing:
                 )
         return self._with_other_iteration(checkpoint, golden) if checkpoint.failed else checkpoint
 
-    def _readings(self, dump: Dump, header: Header, dtype: DType) -> dict[tuple[int, ...], Tensor]:
+    def _readings(self, dump: Dump, header: Header, dtype: DType) -> Mapping[Shape, Tensor]:
         raw_shape = self.settings.raw_shape_for(dump.name)
-        return dict(open_dump(dump, header, dtype, self.verify, raw_shape))
+        return open_dump(dump, header, dtype, self.verify, raw_shape)
 
     def _with_other_iteration(self, checkpoint: Checkpoint, golden: Tensor) -> Checkpoint:
         for position, dump in enumerate(self.dumps[checkpoint.name]):

@@ -1,6 +1,5 @@
 """What the caller asks of a comparison, checked, and the tolerance that each checkpoint gets."""
 
-import math
 import numbers
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -68,7 +67,7 @@ def matches(name: str, glob: str) -> bool:
 
 def checked_tolerance(label: str, value: Any) -> float:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not is_number or not 0 <= value <= 1e308 or math.isnan(value):
+    if not is_number or not 0 <= value <= 1e308:  # NaN is in no range.
         raise UsageError(f"{label}={value!r} is not a tolerance. Give a finite number, 0 or more.")
     return abs(float(value))
 

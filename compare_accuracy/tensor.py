@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .boxes import Box, Shape, inside, shape_of, slices, whole
+from .boxes import Box, Shape, inside, shape_of, slices, whole, with_axis
 from .dtypes import Array, DType
 
 
@@ -92,7 +92,7 @@ class Rolled(Tensor):
         start = (box[axis].start + self._distance) % length
         stop = start + len(box[axis])
         spans = filter(None, (range(start, min(stop, length)), range(stop - length)))
-        parts = [self._base.read((*box[:axis], span, *box[axis + 1 :])) for span in spans]
+        parts = [self._base.read(with_axis(box, axis, span)) for span in spans]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
 
 

@@ -10,14 +10,12 @@ from ..report import Finding
 from ..rule import Tolerance
 from ..words import number, round_up, tol_flag
 from .casts import rounded, wrapped
-from .failure import Failure
+from .failure import NEAR_FACTOR, Failure
 from .linear import scale_or_offset
 from .moves import reordered, transposed
 from .places import Places
 from .shifts import Shifts
 from .unmatched import nonfinite
-
-NEAR_FACTOR = 4
 
 
 def causes(failure: Failure) -> tuple[Finding, ...]:

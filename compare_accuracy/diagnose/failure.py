@@ -10,7 +10,10 @@ from ..dtypes import Array
 from ..elementwise import errors_of
 from ..measure import Repair, Tally, passes
 from ..rule import Tolerance, warn_budget
-from ..tensor import Cropped, Tensor
+from ..tensor import Tensor
+
+NEAR_FACTOR = 4
+"""Errors this small, in units of the tolerance, may be noise that just crossed it."""
 
 _WINDOW = 2048
 _WINDOW_COUNT = 16
@@ -74,7 +77,7 @@ def passes_here_first(
     """Like `passes`, but a look around one element spares most wrong guesses a long read."""
     if actual.size > _WINDOW * _WINDOW_COUNT:
         box = around(index, row_major_tile(actual.shape, _WINDOW), actual.shape)
-        errors = errors_of(Cropped(actual, box).values(), Cropped(golden, box).values(), tolerance)
+        errors = errors_of(actual.values(box), golden.values(box), tolerance)
         if np.count_nonzero(errors.severity() > 1) > warn_budget(actual.size, tolerance):
             return False
     return passes(actual, golden, tolerance)

@@ -12,12 +12,11 @@ from ..report import Finding
 from ..stream import scan
 from ..tensor import Cropped, zeros_like
 from ..words import axis_noun, index_text, listing, place_text, span_text
-from .failure import Failure
+from .failure import NEAR_FACTOR, Failure
 from .marginals import Marginals, Part, part_of
 
 _MAX_SHARE = 0.75
 _MAX_CHANCE = 1e-4  # That errors scattered at random would keep as close together.
-_NEAR = 4  # Errors this small, in units of the tolerance, may be noise that just crossed it.
 
 
 class Places:
@@ -139,7 +138,7 @@ class Places:
         """The box, widened along each axis on which it may be narrow just by luck."""
         wrong, _ = self._survey
         box = tuple(wrong.with_step(axis, span) for axis, span in enumerate(box))
-        is_gross = self._failure.tally.worst_ratio > _NEAR
+        is_gross = self._failure.tally.worst_ratio > NEAR_FACTOR
         if count > size_of(box) / 2 and (is_gross or count >= 8):
             return box
         if not is_gross and count < size_of(box) / 4:

@@ -5,6 +5,7 @@ from typing import Any
 import jinja2
 
 from ..report import Report
+from ..rule import FAIL_FACTOR
 from ..version import __version__
 from . import chart, heatmaps, sections
 from .page import printable
@@ -32,6 +33,7 @@ def render(report: Report) -> bytes:
     page = environment.get_template("report.html.jinja").render(
         report=report,
         version=__version__,
+        fail_factor=FAIL_FACTOR,
         words=sections,
         geometry=chart,
         colours=heatmaps,

@@ -46,7 +46,8 @@ def _add_map(page: Page, picture: ErrorMap) -> None:
     cells = np.maximum.reduceat(np.maximum.reduceat(levels, starts[0], 0), starts[1], 1)
 
     across = f"rows 0 to {picture.rows - 1}" if is_column else f"columns 0 to {picture.columns - 1}"
-    page.say(f"where, {across}:  . within  x over  X over 128x  N NaN/Inf", style="dim", indent=2)
+    legend = f". within  x over  X over {FAIL_FACTOR}x  N NaN/Inf"
+    page.say(f"where, {across}:  {legend}", style="dim", indent=2)
     for start, row in zip(starts[0].tolist(), cells, strict=True):
         first = "" if is_column else start * picture.cell[0]
         label = f"  {first:>{len(str(picture.rows - 1))}} "

@@ -6,9 +6,10 @@ from typing import NamedTuple
 from ..dumps.index import KERNEL_PHASE
 from ..dumps.verdicts import DECIDING_PASS
 from ..report import RATIO_EDGES, Checkpoint, Details, PyptoCheck, Report, SuspectOp
+from ..rule import FAIL_FACTOR
 from ..words import counted, index_text, listing, location, number, setting, shape_text
 
-LEGEND = "warn: over the tolerance; fail: over 128 times it; rate: share that is wrong"
+LEGEND = f"warn: over the tolerance; fail: over {FAIL_FACTOR} times it; rate: share that is wrong"
 BIN_LABELS = (
     *(f"<= {edge:g}" for edge in RATIO_EDGES),
     f"> {RATIO_EDGES[-1]:g}",
