@@ -22,14 +22,13 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from .api import assert_run_matches, compare_tensors, load_checkpoint, save_golden
-    from .compare import compare_run
+    from .api import assert_run_matches, compare_run, compare_tensors, load_checkpoint, save_golden
     from .report import Checkpoint, Finding, Report, SuspectOp
 else:
     # Imported on first use, so that the command can set numpy up before it is loaded.
     def __getattr__(name: str) -> object:
         if name in __all__:
-            for module in ("report", "compare", "api"):
+            for module in ("report", "api"):
                 if value := getattr(import_module(f".{module}", __name__), name, None):
                     return value
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

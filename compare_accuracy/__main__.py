@@ -10,7 +10,7 @@ def main() -> None:
     # Nothing that the imports create is garbage, so spare the collector from searching it.
     gc.disable()
     try:
-        from .cli import run
+        from .command.cli import run
     except KeyboardInterrupt:
         raise SystemExit(130) from None
     gc.freeze()

@@ -1,29 +1,75 @@
 """The Python API's functions for tests and notebooks."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from .arrays import as_tensor, is_torch_tensor, plain_cpu_tensor
-from .atomic import replacing
-from .boxes import whole
-from .compare import compare_run
-from .dtypes import Array
-from .dumps.checkpoints import Dump, Iteration, choose, dump_at, list_checkpoints
+from .base.atomic import replacing
+from .base.words import joined
+from .dumps.checkpoints import Dump, dump_at, list_checkpoints
 from .dumps.header import read_header
 from .dumps.reader import ambiguity_message, open_dump, possible_dtypes
-from .dumps.runs import PathLike, find_run
+from .dumps.runs import PathLike, find_run, work_dir_of
 from .dumps.verify import VerifyFolder
 from .errors import CompareError, UnreadableError, UsageError
-from .goldens.folder import golden_file_name
-from .judge import judge
+from .files.folder import golden_file_name
+from .jobs.checkpoints import check_run
+from .judging.judge import judge
+from .judging.pairing import from_bytes
+from .judging.pairs import Label, Pair
+from .options.config import read_config
+from .options.settings import (
+    Iteration,
+    Settings,
+    checked_iteration,
+    checked_raw_shapes,
+    checked_shape,
+    flag_overrides,
+)
 from .report import Checkpoint, Report
-from .settings import Settings, checked_iteration, checked_shape, flag_overrides
-from .tensor import comparable
-from .words import listing
+from .tensors.arrays import as_tensor, is_torch_tensor, plain_cpu_tensor
+from .tensors.boxes import whole
+from .tensors.dtypes import Array
+from .tensors.tensor import comparable
+
+
+def compare_run(
+    work_dir: PathLike | None = None,
+    golden_dir: PathLike | None = None,
+    *,
+    run: PathLike | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    tol: Mapping[str, tuple[float, float]] | None = None,
+    iteration: int | Literal["first", "last"] = "last",
+    raw_shape: Mapping[str, Sequence[int]] | None = None,
+    strict: bool | None = None,
+    config: PathLike | None = None,
+    details: bool = False,
+    list_only: bool = False,
+) -> Report:
+    """Compare a run's checkpoints with their goldens, as the command does. Writes nothing.
+
+    The arguments are the command's flags: `run` is -o, `details` is -v and `list_only` is -l;
+    `tol` and `raw_shape` map globs to values. A wrong argument or config file raises UsageError.
+    Trouble with the run itself, such as there being none, gives the verdict "error".
+    """
+    team = read_config(None if config is None else Path(config), work_dir_of(work_dir))
+    settings = Settings(
+        overrides=(*team.overrides, *flag_overrides(rtol, atol, tol)),
+        raw_shapes=checked_raw_shapes(raw_shape),
+        iteration=checked_iteration(iteration),
+        strict=team.strict if strict is None else strict,
+        details=details,
+    )
+    goldens = team.golden_dir if golden_dir is None else Path(golden_dir)
+    try:
+        return check_run(find_run(work_dir, run), goldens, settings, list_only=list_only)
+    except CompareError as error:
+        return Report(verdict="error", error=str(error))
 
 
 def compare_tensors(
@@ -37,16 +83,11 @@ def compare_tensors(
 ) -> Checkpoint:
     """Apply the rule to two numpy arrays or torch tensors, and explain a failure."""
     ours, theirs = as_tensor(actual), as_tensor(golden)
-    tolerance, source = Settings(flag_overrides(rtol, atol, None)).tolerance_for(name, ours.dtype)
-    checkpoint = Checkpoint(
-        name=name,
-        dtype=ours.dtype.name,
-        shape=ours.shape,
-        rtol=tolerance.rtol,
-        atol=tolerance.atol,
-        tolerance_source=source,
+    allowance = Settings(flag_overrides(rtol, atol, None)).allowance_for(name, ours.dtype)
+    pair = Pair(
+        Label(name, ours.dtype.name, ours.shape), ours, from_bytes(theirs, ours.dtype), allowance
     )
-    return judge(checkpoint, ours, theirs, details=details)
+    return judge(pair, details=details).row
 
 
 def assert_run_matches(
@@ -111,9 +152,11 @@ def _find_dump(
     found = find_run(work_dir, run)
     by_name = list_checkpoints(found.path)
     if wanted not in by_name:
-        known = f"Choose from {listing(by_name, 12)}." if by_name else "It has none at all."
+        known = f"Choose from {joined(by_name, 12)}." if by_name else "It has none at all."
         raise CompareError(f"{found.path} has no checkpoint {wanted!r}. {known}")
-    return by_name[wanted][choose(by_name[wanted], iteration)]
+    return by_name[wanted][
+        Settings(iteration=iteration).position_among(len(by_name[wanted]), wanted)
+    ]
 
 
 def save_golden(name: str, tensor: Any, directory: PathLike = "golden_data") -> Path:

@@ -1,12 +1,13 @@
 """The result of a comparison, as data."""
 
+import os
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
     import pandas
 
-    from .dtypes import Array
+    from .tensors.dtypes import Array
 
 Status: TypeAlias = Literal["pass", "fail", "mismatch", "missing", "unreadable"]
 Verdict: TypeAlias = Literal["pass", "fail", "error"]
@@ -34,6 +35,15 @@ class SuspectOp:
     """The line's text, if the file was found."""
 
 
+def location(op: SuspectOp) -> str:
+    """kernel.py:31"""
+    return f"{os.path.basename(op.file or '')}:{op.line}"
+
+
+def op_text(op: SuspectOp) -> str:
+    return f"{op.opcode} at {location(op)}" if op.line else op.opcode
+
+
 @dataclass(frozen=True)
 class PyptoCheck:
     """PyPTO's own verdict on the final outputs, after one phase of compilation."""
@@ -42,6 +52,8 @@ class PyptoCheck:
     passed: bool
     finite: bool | None = None
     """Whether the outputs are free of NaN and infinities, if that is known."""
+    role: Literal["kernel", "pass", "deciding_pass"] = "pass"
+    """A compiler pass may fail and be put right by a later one, so only the last decides."""
 
 
 class Element(NamedTuple):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import FIXTURES, Work
 
-from compare_accuracy import stream
+from compare_accuracy.tensors import stream
 
 settings.register_profile(
     "seeded",

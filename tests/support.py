@@ -11,7 +11,8 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from compare_accuracy import cli, compare_run
+from compare_accuracy import compare_run
+from compare_accuracy.command import cli
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"

@@ -1,3 +1,6 @@
+import ast
+import inspect
+
 import numpy as np
 import pytest
 import torch
@@ -19,7 +22,9 @@ X = randn(4, 6)
 
 def test_every_public_name_exists_and_is_documented():
     for name in set(compare_accuracy.__all__) - {"__version__"}:
-        assert getattr(compare_accuracy, name).__doc__
+        # A dataclass without a docstring is given its signature as one, so read the source.
+        (definition,) = ast.parse(inspect.getsource(getattr(compare_accuracy, name))).body
+        assert ast.get_docstring(definition), name
 
 
 def test_report_prints_as_the_command_does_and_writes_nothing(work):

@@ -10,8 +10,8 @@ import pytest
 import torch
 from support import call, randn, start
 
-from compare_accuracy import __version__, cli
-from compare_accuracy.render import console
+from compare_accuracy import __version__
+from compare_accuracy.command import cli, console
 from compare_accuracy.render.page import width_of
 
 X = randn(4, 6)
@@ -190,7 +190,7 @@ class TestProcess:
         done = subprocess.run([sys.executable, *arguments], capture_output=True, check=True)
         modules = {line.split("|")[-1].strip() for line in done.stderr.decode().splitlines()}
         assert "numpy" in modules
-        assert not modules & {"torch", "pandas", "jinja2", "rich", "compare_accuracy.diagnose.flow"}
+        assert not modules & {"torch", "pandas", "jinja2", "rich", "compare_accuracy.suspects.flow"}
 
     @pytest.mark.parametrize("is_terminal", [True, False])
     def test_progress_bar_is_for_terminals_only(self, work, monkeypatch, capsys, is_terminal):

@@ -8,8 +8,8 @@ import sys
 import pytest
 from support import ROOT, call, randn
 
-from compare_accuracy import cli
-from compare_accuracy.dtypes import DTYPES
+from compare_accuracy.command import cli
+from compare_accuracy.tensors.dtypes import DTYPES
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

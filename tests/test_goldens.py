@@ -175,7 +175,7 @@ class TestLimits:
         assert words in work.only().message
 
     def test_compressed_member(self, work, monkeypatch):
-        monkeypatch.setattr("compare_accuracy.goldens.archive.MAX_EXPANDED_BYTES", 1000)
+        monkeypatch.setattr("compare_accuracy.files.archive.MAX_EXPANDED_BYTES", 1000)
         rezip(work.pair(randn(50, 50), randn(50, 50)).pt, compression=zipfile.ZIP_DEFLATED)
         assert "would expand to 10000 bytes" in work.only().message
 

@@ -113,6 +113,14 @@ def test_first_op_with_nan_is_named(release):
     assert "computed from 2_std" in report["3_out"].findings[0].text
 
 
+def test_overflow_that_turns_into_nan_names_both_ops(recorded):
+    folder = recorded("0.2.0/softmax_overflow")
+    for path in folder.glob("output/*/tensor/[23]_*"):
+        path.unlink()
+    text = compare_run(folder)["4_softmax"].findings[-1].text
+    assert "Inf first appears in the output of EXP at kernel.py:34, and NaN in DIV at" in text
+
+
 def test_nan_is_traced_also_in_the_fallout_of_a_finite_failure(recorded):
     path = recorded("9.1.0/rsqrt_nan") / "golden_data/golden_1_variance.pt"
     torch.save(torch.load(path) + 1, path)

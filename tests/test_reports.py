@@ -2,12 +2,13 @@ import csv
 import io
 import json
 import os
+import re
 from xml.etree import ElementTree
 
 import pytest
 import torch
 from markdown_it import MarkdownIt
-from support import randn
+from support import FIXTURES, ROOT, call, randn
 
 X = randn(4, 6)
 FORMATS = ["json", "junit", "csv", "markdown", "html"]
@@ -45,6 +46,34 @@ def test_json_keeps_its_promised_keys(work):
     assert report["checkpoints"][1]["max_rel_diff"] == pytest.approx(2 / 7)
     assert report["checkpoints"][1]["findings"][0].keys() == {"kind", "text"}
     assert "2_y" in outcome.err
+
+
+def test_json_has_exactly_the_documented_keys(recorded):
+    sections = (ROOT / "docs/reports.md").read_text("utf-8").split("| Key")[1:]
+    of_report, of_row, *_ = (
+        {
+            key
+            for cell in re.findall(r"^\| (`.*?`) \|", text, re.M)
+            for key in cell[1:-1].split("`, `")
+        }
+        for text in sections
+    )
+    report = call("-w", recorded("9.1.0/rmsnorm_divisor"), "-v", "--json", "-").json
+    assert (set(report), set(report["checkpoints"][1])) == (of_report, of_row)
+
+
+def test_json_still_holds_all_that_the_first_release_wrote(recorded):
+    def holds(new, old):
+        if isinstance(old, dict):
+            return all(key in new and holds(new[key], old[key]) for key in old)
+        if isinstance(old, list) and old:
+            return holds(new[0], old[0])
+        return old is None or type(new) is type(old)
+
+    released = json.loads((FIXTURES / "schema-1.json").read_text("utf-8"))
+    report = call("-w", recorded("9.1.0/rmsnorm_divisor"), "-v", "--json", "-").json
+    assert holds(report, released)
+    assert holds(report["checkpoints"][1], released["checkpoints"][1])
 
 
 def test_json_has_null_for_what_is_not_finite(work):

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from support import kinds, randn
 
-from compare_accuracy import compare_tensors, stream
+from compare_accuracy import compare_tensors
+from compare_accuracy.tensors import stream
 
 NAN, INF = math.nan, math.inf
 TOLERANCES = st.sampled_from([0, 1e-30, 1e-6, 1e-4, 1e-3, 2**-7, 0.05, 0.5, 1, 3, 1e20])

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable
 
-from ..boxes import Box, Index
+from ..tensors.boxes import Box, Index
 
 _MAX_CELLS = 64
 

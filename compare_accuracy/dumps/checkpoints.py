@@ -3,11 +3,10 @@
 import os
 import re
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from ..errors import CompareError, UnreadableError
-
-Iteration: TypeAlias = int | Literal["first", "last"]
+from ..base.names import natural_key
+from ..errors import CompareError
 
 _FILE_NAME = re.compile(r"(.*?)(?:_(\d+))?\.(?:data|csv)", re.ASCII | re.DOTALL)
 
@@ -47,24 +46,3 @@ def list_checkpoints(run: Path) -> dict[str, list[Dump]]:
     for dump in sorted(filter(None, (dump_at(folder / file) for file in files))):
         by_name.setdefault(dump.name, []).append(dump)
     return {name: by_name[name] for name in sorted(by_name, key=natural_key)}
-
-
-def natural_key(name: str) -> tuple[int, list[str | int], str]:
-    """2_a before 10_a; then names whose number is further in; then those with none."""
-    parts = re.split(r"([0-9]+)", name)
-    rank = 2 if len(parts) == 1 else 1 if parts[0] else 0
-    return rank, [int(part) if i % 2 else part for i, part in enumerate(parts)], name
-
-
-def choose(dumps: list[Dump], iteration: Iteration) -> int:
-    """The position of the dump to compare."""
-    if len(dumps) == 1 or iteration == "first":
-        return 0
-    if iteration == "last":
-        return len(dumps) - 1
-    if iteration >= len(dumps):
-        raise UnreadableError(
-            f"{dumps[0].name} has {len(dumps)} dumps, so there is no iteration {iteration}. "
-            f"Give --iteration 0 to {len(dumps) - 1}."
-        )
-    return iteration

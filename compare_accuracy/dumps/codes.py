@@ -1,6 +1,6 @@
 """PyPTO's codes and names for dtypes."""
 
-from ..dtypes import DTYPES, DType
+from ..tensors.dtypes import DTYPES, DType
 
 # In the order of their codes. FP8 is numbered as in the releases after 0.2.0.
 _NAMES = {

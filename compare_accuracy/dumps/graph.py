@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..boxes import Box
 from ..errors import UnreadableError
+from ..tensors.boxes import Box
 from . import listing
 from .buffers import Buffer
 from .expressions import evaluate
@@ -24,7 +24,7 @@ _LOOP_VALUE = re.compile(r"(\w+)=(-?\d{1,19})")
 _UNLISTED = Function()
 
 
-class Saving(NamedTuple):
+class ExecutedSave(NamedTuple):
     """A save that the run reached, and whose `cond` was not known to be false."""
 
     node: int
@@ -46,7 +46,7 @@ class Graph:
 
         self.parents: list[list[int]] = []
         self.ops: list[OpRow | None] = []
-        self.savings: dict[str, list[Saving]] = {}
+        self.executed_saves: dict[str, list[ExecutedSave]] = {}
         """By name, in the order of the run. Under "" are those whose name is not known."""
         self.gaps: set[int] = set()
         """Nodes whose origin the run does not record."""
@@ -84,8 +84,8 @@ class Graph:
         assembled: dict[str, Buffer] = {}
         values: dict[str, int | Buffer] = {}
         last_writers = {row.tensor: row for row in rows}
-        savings = _savings_by_tensor(function, rows[0].loop)
-        start = min(row.timestamp for row in rows) if savings else 0
+        executed_saves = _executed_saves_by_tensor(function, rows[0].loop)
+        start = min(row.timestamp for row in rows) if executed_saves else 0
 
         def value_of(file: str) -> int | Buffer:
             if file in values:
@@ -115,17 +115,19 @@ class Graph:
             values[row.file] = value
             if slots:
                 self._slots.update(dict.fromkeys(slots, self._buffer(_whole(value))))
-            if row.tensor in savings and last_writers[row.tensor] is row:
-                self._add_savings(savings[row.tensor], value, start)
+            if row.tensor in executed_saves and last_writers[row.tensor] is row:
+                self._add_executed_saves(executed_saves[row.tensor], value, start)
 
-    def _add_savings(
-        self, savings: list[tuple[str, Save, bool]], value: int | Buffer, start: int
+    def _add_executed_saves(
+        self, executed_saves: list[tuple[str, Save, bool]], value: int | Buffer, start: int
     ) -> None:
         node = _whole(value)
         if isinstance(value, Buffer) and value.is_assembled:
             value.reset(node)  # From here on, its blocks are read through the checkpoint.
-        for name, save, is_certain in savings:
-            self.savings.setdefault(name, []).append(Saving(node, save, is_certain, start))
+        for name, save, is_certain in executed_saves:
+            self.executed_saves.setdefault(name, []).append(
+                ExecutedSave(node, save, is_certain, start)
+            )
 
 
 def _whole(value: int | Buffer) -> int:
@@ -158,9 +160,11 @@ def _frames(rows: list[OpRow]) -> Iterator[list[OpRow]]:
         yield list(frame.values())
 
 
-def _savings_by_tensor(function: Function, loop: str) -> dict[str, list[tuple[str, Save, bool]]]:
+def _executed_saves_by_tensor(
+    function: Function, loop: str
+) -> dict[str, list[tuple[str, Save, bool]]]:
     values = {name: int(value) for name, value in _LOOP_VALUE.findall(loop)}
-    savings: dict[str, list[tuple[str, Save, bool]]] = {}
+    executed_saves: dict[str, list[tuple[str, Save, bool]]] = {}
     for save in function.saves.values():
         if (holds := evaluate(save.condition, values)) == [0]:
             continue
@@ -170,5 +174,5 @@ def _savings_by_tensor(function: Function, loop: str) -> dict[str, list[tuple[st
             name = ""
         else:
             name += "".join(f"{value}{text}" for value, text in zip(scalars, rest, strict=True))
-        savings.setdefault(save.tensor, []).append((name, save, holds is not None))
-    return savings
+        executed_saves.setdefault(save.tensor, []).append((name, save, holds is not None))
+    return executed_saves

@@ -6,11 +6,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ..boxes import MAX_RANK, Shape
-from ..dtypes import DType
+from ..base.inputs import open_input
+from ..base.words import excerpt
 from ..errors import UnreadableError
-from ..inputs import open_input
-from ..words import excerpt
+from ..tensors.boxes import MAX_RANK, Shape
+from ..tensors.dtypes import DType
 from . import codes
 
 MAX_BYTES = 64 << 10

@@ -10,9 +10,9 @@ from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from ..boxes import Shape
+from ..base.inputs import open_input
 from ..errors import UnreadableError
-from ..inputs import open_input
+from ..tensors.boxes import Shape
 
 KERNEL_PHASE = "tensor_graph"
 
@@ -68,12 +68,12 @@ def numbers(text: str) -> Shape:
     return tuple(map(int, re.findall(r"-?[0-9]{1,19}", text)))
 
 
-def read_index(path: Path) -> list[OpRow]:
-    """The ops of the user's kernel, in the order in which they ran."""
+def read_index(path: Path, phase: str = KERNEL_PHASE) -> list[OpRow]:
+    """The ops of one phase, in the order in which they ran."""
     return [
         OpRow(sys.intern(row[1]), row[2], row[3], *map(sys.intern, row[4:]))
         for row in read_columns(path, _COLUMNS, required=("phase", "opcode", "tile", "valid"))
-        if row[0] == KERNEL_PHASE and row[1]
+        if row[0] == phase and row[1]
     ]
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from ..inputs import open_input
+from ..base.inputs import open_input
 from .index import numbers
 
 FILE_NAME = "entry_0.html"

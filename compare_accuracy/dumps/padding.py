@@ -11,9 +11,18 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..boxes import Box, Shape, inside, row_major_strides, row_major_tile, shape_of, tiles, whole
-from ..disk import OnDisk
-from ..dtypes import Array
+from ..tensors.boxes import (
+    Box,
+    Shape,
+    inside,
+    row_major_strides,
+    row_major_tile,
+    shape_of,
+    tiles,
+    whole,
+)
+from ..tensors.disk import OnDisk
+from ..tensors.dtypes import Array
 
 _FIRST_STEP, _LARGEST_STEP = 1 << 10, 1 << 18
 

@@ -4,12 +4,12 @@ import itertools
 import math
 import os
 
-from ..boxes import Shape, row_major_strides
-from ..disk import OnDisk, Source
-from ..dtypes import DType
+from ..base.inputs import open_descriptor
+from ..base.words import joined, shape_text, shell_glob
 from ..errors import UnreadableError
-from ..inputs import open_descriptor
-from ..words import listing, shape_text, shell_glob
+from ..tensors.boxes import Shape, row_major_strides
+from ..tensors.disk import DataFile, OnDisk
+from ..tensors.dtypes import DType
 from . import codes, padding
 from .checkpoints import Dump
 from .header import Header
@@ -46,7 +46,7 @@ def open_dump(
     with open_descriptor(dump.data) as descriptor:
         byte_count = os.fstat(descriptor).st_size
     valid = stored_shape(header.shape, dtype)
-    flat = OnDisk(Source(dump.data), 0, dtype, (byte_count // dtype.stored.itemsize,), (1,))
+    flat = OnDisk(DataFile(dump.data), 0, dtype, (byte_count // dtype.stored.itemsize,), (1,))
     _check_size(dump, header, dtype, byte_count)
 
     if flat.size == math.prod(valid) or 0 in valid:
@@ -64,7 +64,7 @@ def open_dump(
 def ambiguity_message(dump: Dump, buffers: list[Shape]) -> str:
     return (
         f"{dump.data.name} is padded, and its buffer could be "
-        f"{listing(map(shape_text, buffers), conjunction='or')}. {_raw_shape_remedy(dump)}"
+        f"{joined(map(shape_text, buffers), conjunction='or')}. {_raw_shape_remedy(dump)}"
     )
 
 
@@ -102,7 +102,7 @@ def _check_size(dump: Dump, header: Header, dtype: DType, byte_count: int) -> No
 
 
 def _checked_raw_shape(dump: Dump, header: Header, flat: OnDisk, raw_shape: Shape) -> Shape:
-    if not _fits(raw_shape, header, flat):
+    if not _can_be_buffer(raw_shape, header, flat):
         raise UnreadableError(
             f"--raw-shape {shape_text(raw_shape)} does not fit {dump.data.name}, whose buffer has "
             f"{header.element_count or flat.size} elements and holds {shape_text(header.shape)}. "
@@ -111,7 +111,7 @@ def _checked_raw_shape(dump: Dump, header: Header, flat: OnDisk, raw_shape: Shap
     return raw_shape
 
 
-def _fits(buffer: Shape, header: Header, flat: OnDisk) -> bool:
+def _can_be_buffer(buffer: Shape, header: Header, flat: OnDisk) -> bool:
     return (
         len(buffer) == len(header.shape)
         and all(outer >= inner for outer, inner in zip(buffer, header.shape, strict=True))
@@ -131,7 +131,9 @@ def _infer_buffers(dump: Dump, header: Header, flat: OnDisk, verify: VerifyFolde
 
     groups: list[list[Shape]] = []
     if len(shapes) < _MAX_BUFFERS:
-        by_layout = {layout(shape): shape for shape in shapes if _fits(shape, header, flat)}
+        by_layout = {
+            layout(shape): shape for shape in shapes if _can_be_buffer(shape, header, flat)
+        }
         stored = {stored_shape(shape, dtype): shape for shape in by_layout.values()}
         if len(stored) == 1:
             return list(stored.values())
@@ -139,7 +141,11 @@ def _infer_buffers(dump: Dump, header: Header, flat: OnDisk, verify: VerifyFolde
         groups = [[stored[shape] for shape in group] for group in found]
 
     if len(groups) != 1:
-        indexed = {layout(t): t for t in verify.tile_shapes(header.shape) if _fits(t, header, flat)}
+        indexed = {
+            layout(t): t
+            for t in verify.tile_shapes(header.shape)
+            if _can_be_buffer(t, header, flat)
+        }
         named = [group for group in groups if any(layout(shape) in indexed for shape in group)]
         groups = named or groups or [[tile] for tile in indexed.values()]
     if not 0 < len(groups) <= _MAX_READINGS:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
+from ..base.words import joined
 from ..errors import CompareError
 from ..report import Finding
-from ..words import listing
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -76,7 +76,7 @@ def _named_run(wanted: str, work_dir: PathLike | None, home: Path) -> Run:
         if wanted and (run := _as_run(root / wanted)):
             return Run(run, home)
     known = [run.name for run in reversed(_runs_in(home / "output") or _runs_in(given))]
-    hint = f"The runs here are {listing(known, 3)}." if known else "Give a run's name or path."
+    hint = f"The runs here are {joined(known, 3)}." if known else "Give a run's name or path."
     raise CompareError(f"No run {wanted!r} was found in {home / 'output'}. {hint}")
 
 
@@ -88,7 +88,7 @@ def sibling_notes(run: Path) -> list[str]:
         for other in (_runs_in(_parent(run)) if process else ())
         if other.name != _name(run) and _process(other) == process and _has_checkpoints(other)
     ]
-    note = f"The same process also left checkpoints in {listing(others, 20)}: choose with -o."
+    note = f"The same process also left checkpoints in {joined(others, 20)}: choose with -o."
     return [note] if others else []
 
 

@@ -5,11 +5,12 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
+from ..base.inputs import open_input
 from ..errors import UnreadableError
-from ..inputs import open_input
-from ..nonfinite import count_nonfinite
 from ..report import PyptoCheck
+from ..tensors.nonfinite import count_nonfinite
 from .index import KERNEL_PHASE, read_columns
 from .verify import VerifyFolder
 
@@ -45,7 +46,7 @@ def read_checks(verify: VerifyFolder) -> tuple[PyptoCheck, ...]:
 def deciding_failure(checks: tuple[PyptoCheck, ...]) -> PyptoCheck | None:
     """A pass may fail on the way and be put right by a later one: only the last one counts."""
     for check in checks:
-        if not check.passed and check.phase.endswith((KERNEL_PHASE, DECIDING_PASS)):
+        if not check.passed and check.role != "pass":
             return check
     return None
 
@@ -76,5 +77,12 @@ def _by_phase(checks: Iterator[PyptoCheck]) -> tuple[PyptoCheck, ...]:
         so_far = phases.get(check.phase, check)
         known = {so_far.finite, check.finite}
         finite = False if False in known else None if None in known else True
-        phases[check.phase] = PyptoCheck(check.phase, so_far.passed and check.passed, finite)
+        passed = so_far.passed and check.passed
+        phases[check.phase] = PyptoCheck(check.phase, passed, finite, _role(check.phase))
     return tuple(phases.values())
+
+
+def _role(phase: str) -> Literal["kernel", "pass", "deciding_pass"]:
+    if phase == KERNEL_PHASE:
+        return "kernel"
+    return "deciding_pass" if phase.endswith(DECIDING_PASS) else "pass"

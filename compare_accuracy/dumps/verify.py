@@ -5,9 +5,9 @@ import os
 from functools import cached_property
 from pathlib import Path
 
-from ..boxes import MAX_RANK, Shape, row_major_strides
-from ..disk import OnDisk, Source
 from ..errors import UnreadableError
+from ..tensors.boxes import MAX_RANK, Shape, row_major_strides
+from ..tensors.disk import DataFile, OnDisk
 from . import codes
 from .index import KERNEL_PHASE, OpRow, numbers, read_index
 
@@ -71,5 +71,5 @@ class VerifyFolder:
         for shape in map(numbers, shapes):
             size = math.prod(shape) * dtype.stored.itemsize
             if 0 < len(shape) <= MAX_RANK and min(shape) > 0 and size == os.path.getsize(path):
-                return OnDisk(Source(path), 0, dtype, shape, row_major_strides(shape))
+                return OnDisk(DataFile(path), 0, dtype, shape, row_major_strides(shape))
         return None

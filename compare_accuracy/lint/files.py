@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
+from ..base.inputs import open_input
 from ..errors import UnreadableError
-from ..inputs import open_input
 from ..report import Finding, Report
 from .kernels import kernels_in
 from .lengths import unbounded_views

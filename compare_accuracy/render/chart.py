@@ -36,7 +36,7 @@ def chart_of(report: Report) -> Chart:
             checkpoint.name if len(checkpoint.name) <= room else checkpoint.name[: room - 1] + "…"
         )
         y = _y(math.inf if checkpoint.nonfinite_count else ratio)
-        points.append(Point(round(x, 1), y, checkpoint, name * is_named))
+        points.append(Point(round(x, 1), y, checkpoint, name if is_named else ""))
     signs = {_LOWEST: "≤ ", _HIGHEST: "≥ "}
     ticks = [(_y(10.0**n), f"{signs.get(n, '')}{10.0**n:g}") for n in range(_LOWEST, _HIGHEST + 1)]
     return Chart(points, ticks, _y(1))

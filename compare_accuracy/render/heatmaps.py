@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dtypes import Array
 from ..report import ErrorMap
-from ..rule import FAIL_FACTOR
+from ..tensors.dtypes import Array
+from ..tensors.tolerance import FAIL_FACTOR
 
 VALUE_COLOURS = ("#2166ac", "#92c5de", "#f7f7f7", "#fdb863", "#b35806")
 ERROR_COLOURS = ("#fec44f", "#fe9929", "#d95f0e", "#a63603")

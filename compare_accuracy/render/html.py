@@ -5,7 +5,7 @@ from typing import Any
 import jinja2
 
 from ..report import Report
-from ..rule import FAIL_FACTOR
+from ..tensors.tolerance import FAIL_FACTOR
 from ..version import __version__
 from . import chart, heatmaps, sections
 from .page import printable

@@ -1,14 +1,38 @@
 """The report as strict JSON."""
 
-import dataclasses
 import json
 import math
 from typing import Any
 
-from ..report import RATIO_EDGES, Details, Report
+from ..report import (
+    RATIO_EDGES,
+    Checkpoint,
+    Details,
+    Element,
+    Finding,
+    PyptoCheck,
+    Report,
+    Statistics,
+    SuspectOp,
+)
 from ..version import __version__
 
 SCHEMA = 1
+
+# Each key is a promise to users, so a new field joins the schema only by being listed here.
+_KEYS: dict[type, str] = {
+    Report: """run golden_dir verdict first_failure error findings suspect_ops pypto notes warnings
+        next_step checkpoints""",
+    Checkpoint: """name status dtype shape rtol atol tolerance_source warn_count fail_count
+        nonfinite_count warn_budget mismatch_rate max_abs_diff max_rel_diff max_error_ratio cosine
+        inherited_from message findings suspect_ops dump_file golden_file dump_count iteration
+        details""",
+    Finding: "kind text",
+    SuspectOp: "opcode file line source",
+    PyptoCheck: "phase passed finite",
+    Element: "at actual golden ratio",
+    Statistics: "min max mean std nan_count inf_count",
+}
 
 
 def render(report: Report) -> bytes:
@@ -25,15 +49,11 @@ def _plain(value: Any) -> Any:
         return value
     if isinstance(value, Details):
         return {
-            "worst": [_named(element) for element in value.worst],
-            "actual": _named(value.actual),
-            "golden": _named(value.golden),
+            "worst": _plain(value.worst),
+            "actual": _plain(value.actual),
+            "golden": _plain(value.golden),
             "histogram": {"edges": RATIO_EDGES, "counts": value.histogram[:-1]},
         }
-    if dataclasses.is_dataclass(value):
-        return {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    if keys := _KEYS.get(type(value)):
+        return {key: _plain(getattr(value, key)) for key in keys.split()}
     return [_plain(item) for item in value]
-
-
-def _named(fields: Any) -> dict[str, Any]:
-    return {name: _plain(value) for name, value in fields._asdict().items()}

@@ -24,7 +24,7 @@ def render(report: Report) -> bytes:
     suite = SubElement(root, "testsuite", name=_SUITE)
     columns = sections.columns(report)
     for place, checkpoint in enumerate(report.checkpoints):
-        figures = ", ".join(f"{heading} {cells[place]}" for heading, cells in columns.items())
+        figures = ", ".join(f"{column.heading} {column.cells[place]}" for column in columns)
         page = Page(PLAIN_WIDTH)
         write_checkpoint(page, checkpoint, report, verbose=True)
         status = checkpoint.status if report.verdict else None

@@ -5,8 +5,8 @@ Users' text goes only into code spans and blocks: nothing else stops links and @
 
 import re
 
+from ..base.words import counted
 from ..report import Report
-from ..words import counted
 from . import sections
 from .page import Page, printable
 from .text import write_ending, write_remarks
@@ -22,7 +22,7 @@ def render(report: Report) -> bytes:
     for text in sections.tolerance_sources(report)[:12]:
         remarks.say(text)
     parts = [
-        f"### compare-accuracy {sections.tally(report)}",
+        f"### compare-accuracy {sections.summary(report)}",
         report.run and f"Run: {_code(report.run)}",
         _block(ending),
         _table(report),
@@ -40,7 +40,10 @@ def _table(report: Report) -> str:
         checkpoint = checkpoints[place]
         return checkpoint.name != report.first_failure, checkpoint.passed, not checkpoint.findings
 
-    rows = [["checkpoint", "status", *columns], ["---"] * 4 + ["--:"] * (len(columns) - 2)]
+    rows = [
+        ["checkpoint", "status", *(column.heading for column in columns)],
+        ["---"] * 4 + ["--:"] * (len(columns) - 2),
+    ]
     for place in sorted(sorted(range(len(checkpoints)), key=urgency)[:_MOST_ROWS]):
         checkpoint = checkpoints[place]
         status: str = checkpoint.status or "-"
@@ -48,7 +51,7 @@ def _table(report: Report) -> str:
             status = f"**{status}, first**"
         elif checkpoint.inherited_from is not None:
             status += ", inherited"
-        figures = (cells[place].replace("<", "&lt;") for cells in columns.values())
+        figures = (column.cells[place].replace("<", "&lt;") for column in columns)
         rows.append([_code(checkpoint.name).replace("|", "\\|"), status, *figures])
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     if (hidden := len(checkpoints) - _MOST_ROWS) > 0:

@@ -39,7 +39,7 @@ def aligned(row: Sequence[Span], widths: Sequence[int], left: int, gap: int = 2)
     """The first `left` cells are flush left, the others flush right."""
     line: Line = []
     for place, (cell, width) in enumerate(zip(row, widths, strict=True)):
-        fill, before = " " * (width - width_of(cell.text)), " " * gap * bool(place)
+        fill, before = " " * (width - width_of(cell.text)), " " * gap if place else ""
         text = before + (cell.text + fill if place < left else fill + cell.text)
         line.append(Span(text, cell.style))
     return line
@@ -67,7 +67,7 @@ class Page:
         for space, word in _WORD.findall(self.span(text).text):
             if current and used + width_of(current + space + word) > self.width:
                 self.add(head, Span(current, "" if label else style))
-                head = Span(" " * (indent + 2 * bool(label)))
+                head = Span(" " * (indent + 2 if label else indent))
                 used, current = len(head.text), word
             else:
                 current += space + word

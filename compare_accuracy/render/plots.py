@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ..boxes import cell_length
 from ..report import Details, ErrorMap
-from ..rule import FAIL_FACTOR
+from ..tensors.boxes import cell_length
+from ..tensors.tolerance import FAIL_FACTOR
 from . import sections
 from .page import Page, Span
 

@@ -1,13 +1,12 @@
 """The words and figures that all formats for people share."""
 
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Literal, NamedTuple, TypeAlias
 
-from ..dumps.index import KERNEL_PHASE
-from ..dumps.verdicts import DECIDING_PASS
-from ..report import RATIO_EDGES, Checkpoint, Details, PyptoCheck, Report, SuspectOp
-from ..rule import FAIL_FACTOR
-from ..words import counted, index_text, listing, location, number, setting, shape_text
+from ..base.words import counted, index_text, joined, number, setting, shape_text
+from ..report import RATIO_EDGES, Checkpoint, Details, PyptoCheck, Report, SuspectOp, location
+from ..tensors.tolerance import FAIL_FACTOR
 
 LEGEND = f"warn: over the tolerance; fail: over {FAIL_FACTOR} times it; rate: share that is wrong"
 BIN_LABELS = (
@@ -17,21 +16,34 @@ BIN_LABELS = (
 )
 
 
+Role: TypeAlias = Literal["word", "tolerance", "figure"]
+
+
+class Column(NamedTuple):
+    heading: str
+    cells: list[str]
+    role: Role
+
+    @property
+    def width(self) -> int:
+        return max(len(self.heading), *map(len, self.cells))
+
+
 class SuspectLine(NamedTuple):
     place: str
     opcodes: str
     source: str
 
 
-def is_listing(report: Report) -> bool:
+def is_list_only(report: Report) -> bool:
     """Whether it is from --list. Its verdict is "error" if a report could not be written."""
     return report.verdict is None or any(c.status is None for c in report.checkpoints)
 
 
-def tally(report: Report) -> str:
+def summary(report: Report) -> str:
     """The verdict and the counts, without any of the user's text."""
     total = counted(len(report.checkpoints), "checkpoint")
-    if is_listing(report):
+    if is_list_only(report):
         return f"{total}, {sum(bool(c.golden_file) for c in report.checkpoints)} with a golden."
     if not report.checkpoints and report.verdict == "error":
         return "ERROR: nothing was compared."
@@ -49,33 +61,37 @@ def tally(report: Report) -> str:
 
 def headline(report: Report) -> str:
     if report.first_failure is not None:
-        return f"{tally(report)} First failure: {report.first_failure}."
-    return f"ERROR: {report.error}" if report.error else tally(report)
+        return f"{summary(report)} First failure: {report.first_failure}."
+    return f"ERROR: {report.error}" if report.error else summary(report)
 
 
-def columns(report: Report) -> dict[str, list[str]]:
+def columns(report: Report) -> list[Column]:
     """The table, without the names and statuses."""
-    checkpoints = report.checkpoints
-    table = {
-        "dtype": [c.dtype or "-" for c in checkpoints],
-        "shape": ["-" if c.shape is None else shape_text(c.shape) for c in checkpoints],
-    }
-    if is_listing(report):
-        table["dumps"] = [str(c.dump_count) for c in checkpoints]
-        table["golden"] = ["found" if c.golden_file else "missing" for c in checkpoints]
-        return table
-    table["rtol,atol"] = list(map(tolerance_text, checkpoints))
-    if any((c.dump_count or 0) > 1 for c in checkpoints):
-        table["iter"] = [_iteration(c) for c in checkpoints]
-    table["warn/budget"] = [
-        "-" if c.warn_count is None else f"{c.warn_count}/{c.warn_budget}" for c in checkpoints
+    rows = report.checkpoints
+
+    def column(heading: str, cell: Callable[[Checkpoint], str], role: Role = "figure") -> Column:
+        return Column(heading, list(map(cell, rows)), role)
+
+    table = [
+        column("dtype", lambda c: c.dtype or "-", "word"),
+        column("shape", lambda c: "-" if c.shape is None else shape_text(c.shape), "word"),
     ]
-    table["fail"] = [_count(c.fail_count) for c in checkpoints]
-    if any(c.nonfinite_count for c in checkpoints):
-        table["nan/inf"] = [_count(c.nonfinite_count) for c in checkpoints]
-    table["rate"] = [_percentage(c.mismatch_rate) for c in checkpoints]
-    table["max abs"] = [figure(c.max_abs_diff) for c in checkpoints]
-    table["max rel"] = [figure(c.max_rel_diff) for c in checkpoints]
+    if is_list_only(report):
+        return [
+            *table,
+            column("dumps", lambda c: str(c.dump_count)),
+            column("golden", lambda c: "found" if c.golden_file else "missing", "word"),
+        ]
+    table.append(column("rtol,atol", tolerance_text, "tolerance"))
+    if any((c.dump_count or 0) > 1 for c in rows):
+        table.append(column("iter", _iteration))
+    table.append(column("warn/budget", _warnings))
+    table.append(column("fail", lambda c: _count(c.fail_count)))
+    if any(c.nonfinite_count for c in rows):
+        table.append(column("nan/inf", lambda c: _count(c.nonfinite_count)))
+    table.append(column("rate", lambda c: _percentage(c.mismatch_rate)))
+    table.append(column("max abs", lambda c: figure(c.max_abs_diff)))
+    table.append(column("max rel", lambda c: figure(c.max_rel_diff)))
     return table
 
 
@@ -91,7 +107,7 @@ def tolerance_sources(report: Report) -> list[str]:
         if c.tolerance_source:
             groups.setdefault((tolerance_text(c), c.tolerance_source), []).append(c.name)
     return [
-        f"Tolerance {values} from {source}: {listing(names, 4)}."
+        f"Tolerance {values} from {source}: {joined(names, 4)}."
         for (values, source), names in groups.items()
     ]
 
@@ -109,7 +125,10 @@ def suspect_lines(ops: tuple[SuspectOp, ...]) -> list[SuspectLine]:
     key: object = None
     for place, op in enumerate(ops):
         # Ops without a line keep their place in the order, a run of them together.
-        key = (op.file, op.line) if op.line else key if isinstance(key, int) else place
+        if op.line:
+            key = (op.file, op.line)
+        elif not isinstance(key, int):
+            key = place
         groups.setdefault(key, []).append(op)
     return [
         SuspectLine(
@@ -127,12 +146,14 @@ def pypto_text(checks: tuple[PyptoCheck, ...]) -> str | None:
             return "PASS, which proves nothing, as an output holds NaN or Inf"
         return "PASS" if check.passed else "FAILED"
 
-    parts = [f"tensor graph {result(c)}" for c in checks if c.phase == KERNEL_PHASE]
-    if passes := [check for check in checks if check.phase != KERNEL_PHASE]:
+    parts = [f"tensor graph {result(c)}" for c in checks if c.role == "kernel"]
+    if passes := [check for check in checks if check.role != "kernel"]:
         passed = sum(check.passed for check in passes)
-        last = next((result(c) for c in passes if c.phase.endswith(DECIDING_PASS)), "not checked")
         parts.append(f"{passed} of {len(passes)} compiler passes PASS")
-        parts.append(f"{DECIDING_PASS}, the one that decides, {last}")
+        deciding = [check for check in passes if check.role == "deciding_pass"]
+        parts += [f"{check.phase}, the one that decides, {result(check)}" for check in deciding]
+        if not deciding:
+            parts.append("the one that decides was not checked")
     return f"{'; '.join(parts)}." if parts else None
 
 
@@ -161,6 +182,10 @@ def figure(value: float | None, digits: int = 3) -> str:
 
 def _count(count: int | None) -> str:
     return "-" if count is None else str(count)
+
+
+def _warnings(row: Checkpoint) -> str:
+    return "-" if row.warn_count is None else f"{row.warn_count}/{row.warn_budget}"
 
 
 def _iteration(checkpoint: Checkpoint) -> str:

@@ -13,39 +13,40 @@ STATUS_STYLES = {
     "missing": "yellow",
     "unreadable": "yellow",
 }
-_TOLERANCE = "rtol,atol"
-_FLUSH_LEFT = ("dtype", "shape", "golden", _TOLERANCE)
 _INDENT = 3
 
 
 def add_table(page: Page, report: Report) -> None:
     """As the page gets narrower: smaller gaps, tolerances in the legend, two lines a row."""
-    is_listing, columns = sections.is_listing(report), sections.columns(report)
-    heads = [[Span("  checkpoint", "dim"), Span("" if is_listing else "status", "dim")]]
+    is_list_only, columns = sections.is_list_only(report), sections.columns(report)
+    heads = [[Span("  checkpoint", "dim"), Span("" if is_list_only else "status", "dim")]]
     for checkpoint in report.checkpoints:
         is_first = checkpoint.name == report.first_failure
-        name = page.span(f"{' >'[is_first]} {checkpoint.name}", "bold" * is_first)
-        heads.append([name, Span("") if is_listing else _status(checkpoint)])
+        name = (
+            page.span(f"> {checkpoint.name}", "bold")
+            if is_first
+            else page.span(f"  {checkpoint.name}")
+        )
+        heads.append([name, Span("") if is_list_only else _status(checkpoint)])
     head_widths = column_widths(heads)
 
-    widths = {key: max(len(key), *map(len, cells)) for key, cells in columns.items()}
-    fewer = {key: width for key, width in widths.items() if key != _TOLERANCE}
-    layouts = itertools.product((head_widths[0], _INDENT), (widths, fewer), (2, 1))
+    fewer = [column for column in columns if column.role != "tolerance"]
+    layouts = itertools.product((head_widths[0], _INDENT), (columns, fewer), (2, 1))
     for name_width, shown, gap in layouts:
-        if name_width + head_widths[1] + sum(shown.values()) + gap * (len(shown) + 1) <= page.width:
+        if name_width + head_widths[1] + gap + sum(c.width + gap for c in shown) <= page.width:
             break
 
-    fields = (f"{{:{'<' if key in _FLUSH_LEFT else '>'}{width}}}" for key, width in shown.items())
+    fields = (f"{{:{'>' if c.role == 'figure' else '<'}{c.width}}}" for c in shown)
     template = "".join(" " * gap + field for field in fields)
-    rows = [list(shown), *zip(*(columns[key] for key in shown), strict=True)]
+    rows = zip(*([column.heading, *column.cells] for column in shown), strict=True)
     for place, ((name, status), row) in enumerate(zip(heads, rows, strict=True)):
         if name_width < head_widths[0]:
             page.add(name)
             name = Span("")
-        head = aligned([name, status], [name_width, head_widths[1]], 2, gap * (not is_listing))
+        head = aligned([name, status], [name_width, head_widths[1]], 2, 0 if is_list_only else gap)
         page.add(*head, Span(template.format(*row), "" if place else "dim"))
 
-    if not is_listing:
+    if not is_list_only:
         _add_legend(page, report, with_tolerances=shown is fewer)
 
 
@@ -78,6 +79,6 @@ def _add_legend(page: Page, report: Report, *, with_tolerances: bool) -> None:
         if with_tolerances and c.rtol is not None and not c.tolerance_source
     }
     if defaults:
-        page.say(f"{_TOLERANCE}: {'; '.join(defaults)}", style="dim")
+        page.say(f"rtol,atol: {'; '.join(defaults)}", style="dim")
     for text in sections.tolerance_sources(report):
         page.say(text)

@@ -4,8 +4,8 @@ import re
 
 import pandas
 
-from ..report import Checkpoint, Report
-from ..words import op_text, shape_text
+from ..base.words import shape_text
+from ..report import Checkpoint, Report, op_text
 from .page import printable
 
 _COLUMNS = {

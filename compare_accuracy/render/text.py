@@ -1,7 +1,7 @@
 """The report as text, for the terminal and the log."""
 
+from ..base.words import counted
 from ..report import Checkpoint, Report
-from ..words import counted
 from . import sections
 from .page import Page, Span, aligned, column_widths, width_of
 from .table import STATUS_STYLES, add_table
@@ -26,7 +26,7 @@ def write_report(page: Page, report: Report, *, verbose: bool) -> Page:
     write_remarks(page, report, verbose=verbose)
     page.gap()
     if report.checkpoints:
-        page.say(sections.tally(report), style=_VERDICT_STYLES[report.verdict])
+        page.say(sections.summary(report), style=_VERDICT_STYLES[report.verdict])
     write_ending(page, report)
     return page
 

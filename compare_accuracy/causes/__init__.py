@@ -1,0 +1,1 @@
+"""Explains a failure from its values. Loaded only for a failure."""

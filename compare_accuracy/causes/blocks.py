@@ -1,0 +1,188 @@
+"""Causes that are a matter of where: an unwritten block, or a wrong region."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from ..base.words import axis_noun, capitalized, index_text, joined, place_text, span_text
+from ..measuring.elementwise import errors_of, zero_unless
+from ..report import Finding
+from ..tensors.boxes import Box, shape_of, size_of, whole, with_axis
+from ..tensors.dtypes import Array
+from ..tensors.stream import scan
+from ..tensors.tensor import Cropped, zeros_like
+from .failure import NEAR_FACTOR, Failure
+from .marginals import Marginals, Part, part_of
+
+_MAX_SHARE = 0.75  # Of the tensor. A larger "region" would say nothing of where to look.
+_MAX_STRAYS = 0.25  # Errors outside a block, as a share of those that it accounts for.
+_MIN_ERRORS_PER_STRIPE = 4  # Where there are several: fewer are zeros dropped here and there.
+_MAX_STRIPES_TO_MASK = 16  # Each one costs time in every chunk of the proof.
+_CORE_GAIN = 1.5  # A box without its strays is tried first if it is this much smaller.
+_DENSE, _SPARSE = 0.5, 0.25  # Shares of a box's elements that are wrong.
+_MIN_SLIGHT_ERRORS = 8  # Fewer errors that barely cross the tolerance can meet by chance.
+_MAX_CHANCE = 1e-4  # That errors scattered at random would keep as close together.
+
+
+class WrongBlocks:
+    """Both causes rest on one pass over the tensors, made only if either is possible."""
+
+    def __init__(self, failure: Failure) -> None:
+        self._failure = failure
+        self._shape = failure.actual.shape
+
+    @cached_property
+    def _survey(self) -> tuple[Marginals, Marginals]:
+        """Of the wrong elements, and of those that the kernel wrote."""
+        failure = self._failure
+
+        def visit(box: Box, actual: Array, golden: Array) -> tuple[Part, Part]:
+            wrong = errors_of(actual, golden, failure.tolerance).severity() > 1
+            return part_of(box, wrong.reshape(actual.shape)), part_of(box, actual != 0)
+
+        wrong, written = Marginals(self._shape), Marginals(self._shape)
+        for wrong_part, written_part in scan(failure.actual, failure.golden, visit):
+            wrong.add(wrong_part)
+            written.add(written_part)
+        return wrong, written
+
+    def unwritten(self) -> Finding | None:
+        failure, sample = self._failure, self._failure.sample
+        if failure.actual.size < 2 or not failure.measured.warn_count:
+            return None
+        if np.count_nonzero(sample.actual[sample.wrong]) > failure.budget:
+            return None
+        _, written = self._survey
+        if written.total == 0:
+            return Finding(
+                "unwritten",
+                "The output is all zero: nothing was written to it. Check that the result is "
+                "stored (out[:] = ..., not out = ...) and that the loop runs.",
+            )
+        for axis in range(len(self._shape)):
+            if stripes := self._empty_stripes(axis):
+                return self._unwritten_finding(axis, stripes)
+        for box in self._boxes():
+            if size_of(box) > 1 and self._is_zero(box) and self._passes_outside([box]):
+                return Finding(
+                    "unwritten",
+                    f"{capitalized(place_text(box, self._shape))} are all zero, as if they were "
+                    "never written. Check the loop counts, the offsets and valid_shape.",
+                )
+        return None
+
+    def region(self) -> Finding | None:
+        measured, size = self._failure.measured, self._failure.actual.size
+        if not 0 < measured.warn_count <= _MAX_SHARE * size + self._failure.budget:
+            return None
+        for box in self._boxes():
+            if size_of(box) <= _MAX_SHARE * size and self._passes_outside([box]):
+                if size_of(box) == 1:
+                    index = index_text([span.start for span in box])
+                    return Finding("region", f"Only element {index} is wrong. Check its inputs.")
+                is_tail = all(s.stop == n for s, n in zip(box, self._shape, strict=True))
+                remedy = "valid_shape in the last tile" if is_tail else "what writes that block"
+                text = f"Only {place_text(box, self._shape)} are wrong. Check {remedy}."
+                return Finding("region", text)
+        return None
+
+    def _empty_stripes(self, axis: int) -> list[range]:
+        """The runs of all-zero slices along an axis, if they account for the failure."""
+        wrong, written = (marginals.counts[axis] for marginals in self._survey)
+        if wrong is None or written is None:
+            return []
+        edges = np.flatnonzero(np.diff(np.r_[False, written == 0, False]))
+        running = np.r_[0, wrong.cumsum()]
+        errors = running[edges[1::2]] - running[edges[::2]]
+        inside, runs = int(errors.sum()), edges.reshape(-1, 2)[errors > 0]
+        outside = int(running[-1]) - inside
+        least = 2 if len(runs) == 1 else _MIN_ERRORS_PER_STRIPE * len(runs)
+        if inside < least or outside > inside * _MAX_STRAYS:
+            return []
+        stripes = [range(start, stop) for start, stop in runs.tolist()]
+        if outside > self._failure.budget or (outside and len(stripes) > _MAX_STRIPES_TO_MASK):
+            return []
+        boxes = [with_axis(whole(self._shape), axis, stripe) for stripe in stripes]
+        return stripes if outside == 0 or self._passes_outside(boxes) else []
+
+    def _unwritten_finding(self, axis: int, stripes: list[range]) -> Finding:
+        shape, first = self._shape, stripes[0]
+        noun = axis_noun(axis, len(shape))
+        spans = joined((f"[{span_text(stripe)}]" for stripe in stripes), 3)
+        place = f"{noun}s {spans}" if noun else f"slices {spans} of axis {axis}"
+        block = 1 << len(first).bit_length()
+        if first.stop < shape[axis]:
+            what = "they were never written. Check the loop's range and the offsets"
+        elif first.start % block == 0:
+            what = f"the last, partial block of {block} was never written. Check the loop count"
+        else:
+            what = "the end was never written. Check the loop count and valid_shape"
+        return Finding("unwritten", f"{capitalized(place)} are all zero, as if {what}.")
+
+    def _boxes(self) -> list[Box]:
+        """Boxes that hold the errors too closely for chance, the better one first."""
+        wrong, _ = self._survey
+        if not wrong.total:
+            return []
+        bounds = wrong.bounds
+        candidates = [(bounds, wrong.total)]
+        if self._failure.budget:
+            core = tuple(map(wrong.core, range(len(self._shape))))
+            strays = sum(
+                wrong.total - int(counts[span.start : span.stop].sum())
+                for span, counts in zip(core, wrong.counts, strict=True)
+                if counts is not None
+            )
+            if 0 < strays < wrong.total * _MAX_STRAYS:
+                place = 0 if _CORE_GAIN * size_of(core) < size_of(bounds) else 1
+                candidates.insert(place, (core, wrong.total - strays))
+        boxes = (self._beyond_chance(box, count) for box, count in candidates)
+        return [box for box in boxes if box]
+
+    def _beyond_chance(self, box: Box, count: int) -> Box | None:
+        """The box, widened along each axis on which it may be narrow just by luck."""
+        wrong, _ = self._survey
+        box = tuple(wrong.with_step(axis, span) for axis, span in enumerate(box))
+        is_gross = self._failure.measured.worst_ratio > NEAR_FACTOR
+        if count > size_of(box) * _DENSE and (is_gross or count >= _MIN_SLIGHT_ERRORS):
+            return box
+        if not is_gross and count < size_of(box) * _SPARSE:
+            return None
+
+        def is_narrow(width: int, length: int) -> bool:
+            return math.log(count) + (count - 1) * math.log(width / length) < math.log(_MAX_CHANCE)
+
+        narrow = list(map(is_narrow, shape_of(box), self._shape))
+        spans = zip(narrow, box, whole(self._shape), strict=True)
+        return tuple(span if cut else full for cut, span, full in spans) if any(narrow) else None
+
+    def _is_zero(self, box: Box) -> bool:
+        if any(span.step > 1 for span in box):
+            return False
+        part = Cropped(self._failure.actual, box)
+        return not any(scan(part, zeros_like(part), lambda _, values, zeros: bool(values.any())))
+
+    def _passes_outside(self, boxes: list[Box]) -> bool:
+        wrong, _ = self._survey
+        if all(_covers(span, inner) for span, inner in zip(boxes[0], wrong.bounds, strict=True)):
+            return True
+
+        def repair(chunk: Box, actual: Array, golden: Array) -> tuple[Array, Array]:
+            outside = np.ones(actual.shape, bool)
+            for box in boxes:
+                outside[tuple(map(_part_in, box, chunk))] = False
+            return zero_unless(actual, outside), zero_unless(golden, outside)
+
+        return self._failure.passes_with(repair)
+
+
+def _covers(span: range, inner: range) -> bool:
+    return span.start <= inner.start and inner.stop <= span.stop and span.step == 1
+
+
+def _part_in(span: range, chunk: range) -> slice:
+    start = span.start - chunk.start
+    return slice(
+        start if start >= 0 else start % span.step, max(0, span.stop - chunk.start), span.step
+    )

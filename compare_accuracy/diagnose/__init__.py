@@ -1,1 +1,0 @@
-"""Explains results: causes, suspect ops and the next step. Never changes a status."""

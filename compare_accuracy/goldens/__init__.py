@@ -1,1 +1,0 @@
-"""All that we know of golden files: .pt, .bin and .npy."""

@@ -1,0 +1,1 @@
+"""One module for each job: sources in, a Report out."""

@@ -1,0 +1,1 @@
+"""Pairs the tensors of two sources, and gives each pair its status."""

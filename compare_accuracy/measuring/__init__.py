@@ -1,0 +1,1 @@
+"""The rule, and the hot loop that applies it."""

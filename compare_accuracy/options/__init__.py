@@ -1,0 +1,1 @@
+"""What the caller asks for, checked: the flags and the settings file."""

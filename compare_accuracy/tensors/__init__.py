@@ -1,0 +1,1 @@
+"""dtypes, boxes, tensors on disk, and the walk over two of them."""
