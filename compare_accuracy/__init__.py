@@ -15,6 +15,7 @@ __all__ = [
     "UsageError",
     "__version__",
     "assert_run_matches",
+    "compare_files",
     "compare_run",
     "compare_tensors",
     "load_checkpoint",
@@ -22,7 +23,14 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from .api import assert_run_matches, compare_run, compare_tensors, load_checkpoint, save_golden
+    from .api import (
+        assert_run_matches,
+        compare_files,
+        compare_run,
+        compare_tensors,
+        load_checkpoint,
+        save_golden,
+    )
     from .report import Checkpoint, Finding, Report, SuspectOp
 else:
     # Imported on first use, so that the command can set numpy up before it is loaded.

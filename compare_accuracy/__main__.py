@@ -2,6 +2,9 @@
 
 import gc
 import os
+import sys
+import warnings
+from contextlib import suppress
 
 
 def main() -> None:
@@ -9,13 +12,21 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Nothing that the imports create is garbage, so spare the collector from searching it.
     gc.disable()
+    warnings.simplefilter(
+        "ignore"
+    )  # Those of numpy, torch or a user's source are not ours to show.
     try:
         from .command.cli import run
+
+        gc.freeze()
+        gc.enable()
+        run()
     except KeyboardInterrupt:
-        raise SystemExit(130) from None
-    gc.freeze()
-    gc.enable()
-    run()
+        sys.exit(130)
+    except Exception as error:  # A traceback would exit 1, which reads as a verdict.
+        with suppress(OSError):
+            os.write(2, f"Error: compare-accuracy could not go on: {error!r}.\n".encode())
+        sys.exit(2)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,23 +17,22 @@ from .dumps.runs import PathLike, find_run, work_dir_of
 from .dumps.verify import VerifyFolder
 from .errors import CompareError, UnreadableError, UsageError
 from .files.folder import golden_file_name
-from .jobs.checkpoints import check_run
+from .jobs.checkpoints import RunCheck
 from .judging.judge import judge
-from .judging.pairing import from_bytes
-from .judging.pairs import Label, Pair
-from .options.config import read_config
+from .judging.pairing import Pairer
+from .options.config import Config, read_config
 from .options.settings import (
     Iteration,
     Settings,
+    checked_dtype,
     checked_iteration,
-    checked_raw_shapes,
     checked_shape,
-    flag_overrides,
 )
 from .report import Checkpoint, Report
 from .tensors.arrays import as_tensor, is_torch_tensor, plain_cpu_tensor
 from .tensors.boxes import whole
 from .tensors.dtypes import Array
+from .tensors.sources import NamedEntries, Ready
 from .tensors.tensor import comparable
 
 
@@ -50,6 +50,10 @@ def compare_run(
     config: PathLike | None = None,
     details: bool = False,
     list_only: bool = False,
+    verify_dir: PathLike | None = None,
+    align: bool | None = None,
+    ignore: Sequence[str] = (),
+    ulp: int | None = None,
 ) -> Report:
     """Compare a run's checkpoints with their goldens, as the command does. Writes nothing.
 
@@ -58,18 +62,72 @@ def compare_run(
     Trouble with the run itself, such as there being none, gives the verdict "error".
     """
     team = read_config(None if config is None else Path(config), work_dir_of(work_dir))
-    settings = Settings(
-        overrides=(*team.overrides, *flag_overrides(rtol, atol, tol)),
-        raw_shapes=checked_raw_shapes(raw_shape),
-        iteration=checked_iteration(iteration),
-        strict=team.strict if strict is None else strict,
+    settings = team.settings(
+        rtol=rtol,
+        atol=atol,
+        tol=tol,
+        ulp=ulp,
+        iteration=iteration,
+        raw_shape=raw_shape,
+        align=align,
+        ignore=ignore,
+        strict=strict,
         details=details,
     )
     goldens = team.golden_dir if golden_dir is None else Path(golden_dir)
     try:
-        return check_run(find_run(work_dir, run), goldens, settings, list_only=list_only)
+        moved = None if verify_dir is None else Path(verify_dir)
+        check = RunCheck(find_run(work_dir, run), goldens, moved, settings)
+        return check.list_checkpoints() if list_only else check.compare()
     except CompareError as error:
         return Report(verdict="error", error=str(error))
+
+
+def compare_files(
+    actual: PathLike,
+    golden: PathLike,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    tol: Mapping[str, tuple[float, float]] | None = None,
+    ulp: int | None = None,
+    align: bool | None = None,
+    ignore: Sequence[str] = (),
+    dtype: str | None = None,
+    shape: Sequence[int] | None = None,
+    iteration: int | Literal["first", "last"] = "last",
+    raw_shape: Mapping[str, Sequence[int]] | None = None,
+    strict: bool | None = None,
+    config: PathLike | None = None,
+    details: bool = False,
+) -> Report:
+    """Compare two files, folders or runs, as `compare-accuracy diff` does. Writes nothing.
+
+    `dtype` and `shape` are those of raw .bin files. The rest is as for `compare_run`.
+    """
+    from .jobs.diff import diff
+    from .jobs.sides import RawType
+
+    settings = read_config(None if config is None else Path(config), Path()).settings(
+        rtol=rtol,
+        atol=atol,
+        tol=tol,
+        ulp=ulp,
+        iteration=iteration,
+        raw_shape=raw_shape,
+        align=align,
+        ignore=ignore,
+        strict=strict,
+        details=details,
+    )
+    raw = RawType(
+        None if dtype is None else checked_dtype(dtype),
+        None if shape is None else checked_shape(shape, "shape"),
+    )
+    try:
+        return diff(Path(actual), Path(golden), settings, raw)
+    except CompareError as error:
+        return Report(verdict="error", error=str(error), job="diff")
 
 
 def compare_tensors(
@@ -80,14 +138,14 @@ def compare_tensors(
     rtol: float | None = None,
     atol: float | None = None,
     details: bool = False,
+    align: bool = False,
+    ulp: int | None = None,
 ) -> Checkpoint:
     """Apply the rule to two numpy arrays or torch tensors, and explain a failure."""
-    ours, theirs = as_tensor(actual), as_tensor(golden)
-    allowance = Settings(flag_overrides(rtol, atol, None)).allowance_for(name, ours.dtype)
-    pair = Pair(
-        Label(name, ours.dtype.name, ours.shape), ours, from_bytes(theirs, ours.dtype), allowance
-    )
-    return judge(pair, details=details).row
+    settings = Config().settings(rtol=rtol, atol=atol, align=align, ulp=ulp)
+    ours, theirs = (NamedEntries("", {name: Ready(as_tensor(side))}) for side in (actual, golden))
+    row = judge(Pairer(ours, theirs, settings).pair(name), details=details).row
+    return replace(row, dump_file=None, golden_file=None, dump_count=None, iteration=None)
 
 
 def assert_run_matches(

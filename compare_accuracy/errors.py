@@ -11,3 +11,7 @@ class UsageError(CompareError, ValueError):
 
 class UnreadableError(CompareError):
     """A file cannot be read as what it should be."""
+
+
+class ForeignDtypeError(UnreadableError):
+    """A file holds a tensor of a dtype that no dump can have."""

@@ -1,6 +1,7 @@
 """The result of a comparison, as data."""
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
@@ -25,6 +26,15 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class SourceLine:
+    """A line of the user's code."""
+
+    file: str
+    line: int
+    source: str | None = None
+
+
+@dataclass(frozen=True)
 class SuspectOp:
     """An op that can have caused a failure. File and line are None if the run has none."""
 
@@ -33,15 +43,45 @@ class SuspectOp:
     line: int | None = None
     source: str | None = None
     """The line's text, if the file was found."""
+    composite: str | None = None
+    """The function that expands to it and others, such as pypto.softmax."""
+    between: tuple[SourceLine, ...] = ()
+    """For an op without a line: the lines before and after it, as far as they are known."""
+    offset: tuple[int, ...] | None = None
+    valid_shape: tuple[int, ...] | None = None
+    """Both of a view or a store, in its execution nearest to the failure."""
+    related: tuple[SourceLine, ...] = ()
+    """The lines that compute its scalar arguments, and that call its helper."""
+    evidence: str | None = None
+    """What points at it, if more does than its place in the data flow."""
 
 
-def location(op: SuspectOp) -> str:
+@dataclass(frozen=True)
+class Counterpart:
+    """A line of a traced kernel, and what it corresponds to in the reference."""
+
+    file: str
+    line: int
+    source: str | None
+    name: str | None
+    """Of the variable that it computes."""
+    opcode: str
+    executions: int
+    agreeing: int
+    relation: Literal["agrees", "proportional", "differs", "inherited", "unmatched", "untestable"]
+    remark: str | None = None
+    reference: SourceLine | None = None
+    reference_op: str | None = None
+
+
+def location(op: SuspectOp | SourceLine | Counterpart) -> str:
     """kernel.py:31"""
     return f"{os.path.basename(op.file or '')}:{op.line}"
 
 
 def op_text(op: SuspectOp) -> str:
-    return f"{op.opcode} at {location(op)}" if op.line else op.opcode
+    name = op.composite or op.opcode
+    return f"{name} at {location(op)}" if op.line else name
 
 
 @dataclass(frozen=True)
@@ -99,7 +139,7 @@ class Details:
     error_map: ErrorMap | None = field(compare=False, repr=False)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Checkpoint:
     """One comparison. A figure that was not measured is None. True only if it passed."""
 
@@ -127,7 +167,9 @@ class Checkpoint:
     golden_file: str | None = None
     dump_count: int | None = None
     iteration: int | None = None
-    details: Details | None = field(default=None, repr=False)
+    details: Details | None = None
+    relative_l2: float | None = None
+    max_ulp: int | None = None
 
     @property
     def passed(self) -> bool:
@@ -141,10 +183,19 @@ class Checkpoint:
     def __bool__(self) -> bool:
         return self.passed
 
+    def __repr__(self) -> str:
+        found = "".join(f", {finding.kind}" for finding in self.findings)
+        return f"<Checkpoint {self.name!r}: {self.status}{found}, max_abs_diff={self.max_abs_diff}>"
 
-@dataclass(frozen=True, kw_only=True)
+    def _repr_html_(self) -> str:
+        from .render.html import fragment
+
+        return fragment(Report(verdict=None, checkpoints=(self,), job="diff"), has_verdict=False)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Report:
-    """All that the command prints. True only if it passed; `report[name]` is a checkpoint."""
+    """All that the command prints. True only if it passed; `report[name]` is a row of it."""
 
     run: str | None = None
     golden_dir: str | None = None
@@ -158,6 +209,14 @@ class Report:
     warnings: tuple[str, ...] = ()
     next_step: tuple[str, ...] = ()
     checkpoints: tuple[Checkpoint, ...] = ()
+    outputs: tuple[Checkpoint, ...] = ()
+    """The tensors that the kernel wrote, under its arguments' names."""
+    counterparts: tuple[Counterpart, ...] = ()
+    job: Literal["checkpoints", "trace", "diff", "lint"] = "checkpoints"
+    certainty: Literal["proven", "likely", "possible"] | None = None
+    """Of a trace, about its first suspect."""
+    source_files: Mapping[str, Sequence[str]] = field(default_factory=dict, compare=False)
+    """Of a trace: the lines of the files that its counterparts lie in."""
 
     @property
     def passed(self) -> bool:
@@ -171,7 +230,7 @@ class Report:
         return self.passed
 
     def __getitem__(self, name: str) -> Checkpoint:
-        for checkpoint in self.checkpoints:
+        for checkpoint in rows_of(self):
             if checkpoint.name == name:
                 return checkpoint
         raise KeyError(name)
@@ -183,12 +242,33 @@ class Report:
 
         return plain_text(self)
 
+    def __repr__(self) -> str:
+        rows = rows_of(self)
+        counts = f"{sum(row.passed for row in rows)} of {len(rows)} pass"
+        first = "" if self.first_failure is None else f", first failure {self.first_failure!r}"
+        return f"<Report: {self.verdict}, {counts}{first}>"
+
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        """Notebooks show the table."""
+        """IPython in a terminal shows the table."""
         printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        from .render.html import fragment
+
+        return fragment(self)
 
     def to_frame(self) -> "pandas.DataFrame":
         """One row for each checkpoint, with the columns of the CSV report."""
         from .render.tabular import data_frame
 
         return data_frame(self)
+
+
+def rows_of(report: Report) -> tuple[Checkpoint, ...]:
+    return report.checkpoints + report.outputs
+
+
+def first_row(report: Report) -> Checkpoint | None:
+    """The first failure. A checkpoint and an output may have the same name."""
+    named = (row for row in rows_of(report) if row.name == report.first_failure)
+    return next((row for row in named if row.failed), None)

@@ -202,6 +202,8 @@ class TestProcess:
         assert ("Comparing 1 of 1" in capsys.readouterr().err) == is_terminal
 
     def test_ctrl_c_exits_130_and_leaves_no_stale_pass(self, work, tmp_path, monkeypatch):
-        monkeypatch.setattr(cli, "compare_run", lambda *a, **k: signal.raise_signal(signal.SIGINT))
+        monkeypatch.setattr(
+            cli.api, "compare_run", lambda *a, **k: signal.raise_signal(signal.SIGINT)
+        )
         assert work.call("--json", "r.json").code == 130
         assert json.loads((tmp_path / "r.json").read_text())["verdict"] == "error"

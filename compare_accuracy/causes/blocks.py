@@ -1,17 +1,20 @@
 """Causes that are a matter of where: an unwritten block, or a wrong region."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from ..base.words import axis_noun, capitalized, index_text, joined, place_text, span_text
 from ..measuring.elementwise import errors_of, zero_unless
+from ..measuring.measure import measure
 from ..report import Finding
 from ..tensors.boxes import Box, shape_of, size_of, whole, with_axis
 from ..tensors.dtypes import Array
 from ..tensors.stream import scan
 from ..tensors.tensor import Cropped, zeros_like
+from .facts import Zeros
 from .failure import NEAR_FACTOR, Failure
 from .marginals import Marginals, Part, part_of
 
@@ -22,6 +25,8 @@ _MAX_STRIPES_TO_MASK = 16  # Each one costs time in every chunk of the proof.
 _CORE_GAIN = 1.5  # A box without its strays is tried first if it is this much smaller.
 _DENSE, _SPARSE = 0.5, 0.25  # Shares of a box's elements that are wrong.
 _MIN_SLIGHT_ERRORS = 8  # Fewer errors that barely cross the tolerance can meet by chance.
+_MASK_VALUE = -1e3
+_LEAST_TILE = 4
 _MAX_CHANCE = 1e-4  # That errors scattered at random would keep as close together.
 
 
@@ -53,26 +58,28 @@ class WrongBlocks:
             return None
         if np.count_nonzero(sample.actual[sample.wrong]) > failure.budget:
             return None
+        if _is_mask_value(failure):
+            return None
         _, written = self._survey
         if written.total == 0:
-            return Finding(
-                "unwritten",
-                "The output is all zero: nothing was written to it. Check that the result is "
-                "stored (out[:] = ..., not out = ...) and that the loop runs.",
+            return _zeros(
+                "The output is all zero",
+                "nothing was written to it. Check that the result is stored (out[:] = ..., not "
+                "out = ...) and that the loop runs",
             )
         for axis in range(len(self._shape)):
             if stripes := self._empty_stripes(axis):
                 return self._unwritten_finding(axis, stripes)
         for box in self._boxes():
             if size_of(box) > 1 and self._is_zero(box) and self._passes_outside([box]):
-                return Finding(
-                    "unwritten",
-                    f"{capitalized(place_text(box, self._shape))} are all zero, as if they were "
-                    "never written. Check the loop counts, the offsets and valid_shape.",
+                return _zeros(
+                    f"{capitalized(place_text(box, self._shape))} are all zero",
+                    "they were never written. Check the loop counts, the offsets and valid_shape",
                 )
         return None
 
-    def region(self) -> Finding | None:
+    def region(self, explain: Callable[[Failure], Finding | None]) -> Finding | None:
+        """`explain` looks for a cause again, inside the region."""
         measured, size = self._failure.measured, self._failure.actual.size
         if not 0 < measured.warn_count <= _MAX_SHARE * size + self._failure.budget:
             return None
@@ -81,11 +88,23 @@ class WrongBlocks:
                 if size_of(box) == 1:
                     index = index_text([span.start for span in box])
                     return Finding("region", f"Only element {index} is wrong. Check its inputs.")
-                is_tail = all(s.stop == n for s, n in zip(box, self._shape, strict=True))
-                remedy = "valid_shape in the last tile" if is_tail else "what writes that block"
-                text = f"Only {place_text(box, self._shape)} are wrong. Check {remedy}."
-                return Finding("region", text)
+                place = f"Only {place_text(box, self._shape)} are wrong."
+                if inner := self._cause_inside(box, explain):
+                    return Finding("region", f"{place} Within them: {inner.text}")
+                if all(map(_can_end_in_a_partial_tile, box, self._shape)):
+                    return Finding("region", f"{place} Check valid_shape in the last tile.")
+                return Finding("region", f"{place} Check what reads and writes that block.")
         return None
+
+    def _cause_inside(
+        self, box: Box, explain: Callable[[Failure], Finding | None]
+    ) -> Finding | None:
+        if any(span.step > 1 for span in box):
+            return None
+        outer = self._failure
+        actual, golden = Cropped(outer.actual, box), Cropped(outer.golden, box)
+        measured = measure(actual, golden, outer.tolerance)
+        return explain(Failure(outer.name, actual, golden, outer.tolerance, measured))
 
     def _empty_stripes(self, axis: int) -> list[range]:
         """The runs of all-zero slices along an axis, if they account for the failure."""
@@ -111,14 +130,13 @@ class WrongBlocks:
         noun = axis_noun(axis, len(shape))
         spans = joined((f"[{span_text(stripe)}]" for stripe in stripes), 3)
         place = f"{noun}s {spans}" if noun else f"slices {spans} of axis {axis}"
-        block = 1 << len(first).bit_length()
         if first.stop < shape[axis]:
             what = "they were never written. Check the loop's range and the offsets"
-        elif first.start % block == 0:
-            what = f"the last, partial block of {block} was never written. Check the loop count"
+        elif _can_end_in_a_partial_tile(first, shape[axis]):
+            what = "the last, partial tile was never written. Check the loop count"
         else:
             what = "the end was never written. Check the loop count and valid_shape"
-        return Finding("unwritten", f"{capitalized(place)} are all zero, as if {what}.")
+        return _zeros(f"{capitalized(place)} are all zero", what)
 
     def _boxes(self) -> list[Box]:
         """Boxes that hold the errors too closely for chance, the better one first."""
@@ -175,6 +193,25 @@ class WrongBlocks:
             return zero_unless(actual, outside), zero_unless(golden, outside)
 
         return self._failure.passes_with(repair)
+
+
+def _zeros(fact: str, guess: str) -> Zeros:
+    computed = f"{fact}. Check for a factor of zero, a mask, an underflow or a cast to integers."
+    return Zeros("unwritten", f"{fact}, as if {guess}.", computed)
+
+
+def _is_mask_value(failure: Failure) -> bool:
+    """Whether the golden has one very low value wherever the sides differ."""
+    differing = failure.sample.golden[failure.sample.wrong]
+    return differing.size > 0 and differing.min() == differing.max() <= _MASK_VALUE
+
+
+def _can_end_in_a_partial_tile(span: range, length: int) -> bool:
+    """Whether the span is the whole axis, or what a larger tile leaves at its end."""
+    if span.stop < length or span.step > 1:
+        return False
+    tile = max(_LEAST_TILE, 1 << len(span).bit_length())
+    return span.start % tile == 0
 
 
 def _covers(span: range, inner: range) -> bool:

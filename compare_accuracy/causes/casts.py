@@ -1,19 +1,17 @@
 """Causes that lie in a cast: rounding the wrong way, and wrapping instead of saturating."""
 
 from collections.abc import Callable, Iterator
-from functools import cache, partial
-from typing import NamedTuple, TypeAlias
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ..measuring.elementwise import zero_unless
 from ..report import Finding
 from ..tensors.boxes import Box
-from ..tensors.dtypes import DTYPES, Array, DType, finite_values
+from ..tensors.dtypes import DTYPES, Array, DType
+from ..tensors.rounding import Step, steps_of
 from .failure import Failure, Sample
-
-Step: TypeAlias = Callable[[Array], Array | float]
-"""From a magnitude, the distance to the next larger value on some grid."""
 
 _MIN_EVIDENCE = 8  # Fewer errors can all point one way by chance.
 
@@ -70,22 +68,12 @@ def _grids(dtype: DType, sample: Sample) -> Iterator[Step]:
     if (values == np.round(values)).all():
         yield lambda magnitude: 1
     if dtype.kind == "float" and dtype.bits <= 16:
-        yield _steps_of(dtype)
+        yield steps_of(dtype)
     elif dtype.kind == "float":
         for coarser in (DTYPES["bf16"], DTYPES["fp16"]):
-            if not (values % _steps_of(coarser)(np.abs(values))).any():
-                yield _steps_of(coarser)
+            if not (values % steps_of(coarser)(np.abs(values))).any():
+                yield steps_of(coarser)
         yield lambda magnitude: np.spacing(magnitude.astype(dtype.stored))
-
-
-@cache
-def _steps_of(dtype: DType) -> Step:
-    """A float's step depends only on its exponent, so a small table has them all."""
-    values = finite_values(dtype).astype("f8")
-    powers = np.r_[0, 2.0 ** np.arange(-126, 129)]
-    places = np.minimum(np.searchsorted(values, powers, "right"), values.size - 1)
-    table = (values[places] - values[places - 1]).astype("f4")
-    return lambda size: table.take(size.astype("f4", copy=False).view("u4") >> 23, mode="wrap")
 
 
 def wrapped(failure: Failure) -> Finding | None:

@@ -10,41 +10,61 @@ from ..base.words import number, round_up, tol_flag
 from ..measuring.measure import passes
 from ..report import Finding
 from ..tensors.tolerance import Tolerance
+from .axes import AlongAxes
 from .blocks import WrongBlocks
 from .casts import rounded, wrapped
 from .failure import NEAR_FACTOR, Failure
+from .layouts import layout
 from .linear import scale_or_offset
 from .moves import reordered, transposed
+from .noise import noise
 from .shifts import Shifts
 from .unmatched import nonfinite
 
 
 class Explanation(NamedTuple):
-    findings: tuple[Finding, ...]
+    cause: Finding | None
+    """It accounts for the whole failure."""
+    nonfinite: Finding | None
     makes_nonfinite: bool
     """Whether the actual side has NaN or Inf that the golden lacks."""
 
 
 def explain(failure: Failure) -> Explanation:
-    """At most one explanation, which accounts for the whole failure, and NaN or Inf if seen."""
-    blocks, shifts = WrongBlocks(failure), Shifts(failure)
-    explanations: list[Callable[[], Finding | None]] = [
-        blocks.unwritten,
+    blocks, shifts, axes = WrongBlocks(failure), Shifts(failure), AlongAxes(failure)
+    with np.errstate(all="ignore"):
+        cause = _first(
+            blocks.unwritten,
+            partial(scale_or_offset, failure),
+            partial(transposed, failure),
+            shifts.wrapping,
+            partial(rounded, failure),
+            partial(wrapped, failure),
+            partial(reordered, failure),
+            partial(layout, failure),
+            axes.everywhere,
+            # These check only part of the tensor, or check it more loosely.
+            shifts.with_new_edge,
+            partial(blocks.region, _cause_in_region),
+            axes.anywhere,
+            partial(near_miss, failure),
+            partial(noise, failure),
+        )
+        return Explanation(cause, *nonfinite(failure))
+
+
+def _cause_in_region(failure: Failure) -> Finding | None:
+    return _first(
         partial(scale_or_offset, failure),
         partial(transposed, failure),
-        shifts.wrapping,
+        Shifts(failure).wrapping,
         partial(rounded, failure),
-        partial(wrapped, failure),
-        partial(reordered, failure),
-        # These three check only part of the tensor, or check it more loosely.
-        shifts.with_new_edge,
-        blocks.region,
-        partial(near_miss, failure),
-    ]
-    with np.errstate(all="ignore"):
-        cause = next(filter(None, (attempt() for attempt in explanations)), None)
-        unmatched, makes_nonfinite = nonfinite(failure)
-    return Explanation(tuple(filter(None, (cause, unmatched))), makes_nonfinite)
+        AlongAxes(failure).anywhere,
+    )
+
+
+def _first(*attempts: Callable[[], Finding | None]) -> Finding | None:
+    return next(filter(None, (attempt() for attempt in attempts)), None)
 
 
 def near_miss(failure: Failure) -> Finding | None:

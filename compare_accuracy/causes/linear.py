@@ -8,13 +8,15 @@ import numpy as np
 from ..base.words import number
 from ..report import Finding
 from ..tensors.boxes import Box
-from ..tensors.dtypes import Array, DType, finite_range
+from ..tensors.dtypes import Array, DType, finite_range, least_step
 from .constants import simple_form
 from .failure import Failure
 
 _MIN_EVIDENCE = 3  # A line can be drawn through any two values.
 _MAX_LEFT_OVER = 0.25  # Of the error's energy. More would be a cure by luck.
 _MIN_COSINE = 0.9
+_MAX_UNEXPLAINED = 0.02  # Beyond rounding: of the error, and of how the values vary.
+_FLAT = 1e-4  # Of the error, for values that do not vary.
 _OUTLIER_SIGMAS = 4  # Residuals beyond this are left out of a fit; and so far it may be off.
 _EXACT_INTEGERS = 2**52  # Beyond this, float64 would hide the errors.
 _COARSE_STEPS = (1e-4, 0.5)  # Finer dtypes need no slack, and coarser ones would pass anything.
@@ -74,6 +76,9 @@ def _fit(failure: Failure, actual: Array, golden: Array, is_scale: bool) -> _Fit
     doubt = _OUTLIER_SIGMAS * math.sqrt(float((rest * rest * lever[calm] ** 2).sum())) / weight
 
     constant = change + is_scale
+    expected = golden * constant if is_scale else golden + constant
+    if not leaves_only_rounding(dtype, actual[calm], golden[calm], expected[calm]):
+        return None
     if is_scale and not abs(_cosine(actual / noise, lever)) > _MIN_COSINE:
         return None  # A factor near 0 "explains" any output that is much smaller than the golden.
     if dtype.kind == "int" and is_scale:
@@ -84,6 +89,22 @@ def _fit(failure: Failure, actual: Array, golden: Array, is_scale: bool) -> _Fit
         constant = round(constant)
     doubt = max(doubt, abs(constant) * min(dtype.epsilon / 2, 1e-4), 1e-15)
     return _Fit(left_over, is_scale, constant, doubt) if math.isfinite(constant + doubt) else None
+
+
+def leaves_only_rounding(dtype: DType, actual: Array, golden: Array, expected: Array) -> bool:
+    """Whether a fit is more than a rough likeness that a wide tolerance lets through.
+
+    Another activation, or a sigmoid with the wrong sign, can be near a multiple of the golden.
+    """
+    rest = float(np.square(actual - expected).sum())
+    if dtype.kind == "int":
+        rounding = float(actual.size)
+    else:
+        rounding = float((np.square(actual) + np.square(expected)).sum()) * dtype.epsilon**2
+        rounding += actual.size * least_step(dtype) ** 2
+    error = float(np.square(actual - golden).sum())
+    variation = float(np.square(expected - expected.mean()).sum())
+    return rest <= rounding + _MAX_UNEXPLAINED * min(error, variation + _FLAT * error)
 
 
 def _factors_within_rounding(actual: Array, golden: Array) -> tuple[float, float]:
@@ -97,23 +118,29 @@ def _cosine(left: Array, right: Array) -> float:
 
 
 def _passes_as(failure: Failure, factor: float, addend: float) -> bool:
-    dtype = failure.actual.dtype
-    low, high = finite_range(dtype)
-
     def repair(box: Box, actual: Array, golden: Array) -> tuple[Array, Array]:
-        expected = golden * factor + addend
-        if dtype.kind == "int" or dtype.bits <= 8:
-            expected = np.where(np.isinf(golden), expected, np.clip(expected, low, high))
-        slack = _rounding_slack(dtype, actual, golden, factor)
-        return actual - np.fmax(np.fmin(actual - expected, slack), -slack), expected
+        return with_line_applied(failure.actual.dtype, actual, golden, factor, addend)
 
     return failure.passes_with(repair)
 
 
-def _rounding_slack(dtype: DType, actual: Array, golden: Array, factor: float) -> Array | float:
+def with_line_applied(
+    dtype: DType, actual: Array, golden: Array, factor: Array | float, addend: Array | float
+) -> tuple[Array, Array]:
+    """The two sides to compare, if the actual one is the golden times and plus these."""
+    expected = golden * factor + addend
+    if dtype.kind == "int" or dtype.bits <= 8:
+        expected = np.where(np.isinf(golden), expected, np.clip(expected, *finite_range(dtype)))
+    slack = _rounding_slack(dtype, actual, golden, factor)
+    return actual - np.fmax(np.fmin(actual - expected, slack), -slack), expected
+
+
+def _rounding_slack(
+    dtype: DType, actual: Array, golden: Array, factor: Array | float
+) -> Array | float:
     """The fault came before each side was rounded to the dtype: up to half a step on each."""
     if dtype.kind == "int":
-        return 0.0 if factor == 1 else (1 + abs(factor)) / 2
+        return 0.0 if np.all(factor == 1) else np.asarray((1 + np.abs(factor)) / 2)
     if not _COARSE_STEPS[0] < dtype.epsilon < _COARSE_STEPS[1]:
         return 0.0
     slack = (np.abs(actual) + np.abs(golden) * abs(factor)) * (dtype.epsilon / 2)

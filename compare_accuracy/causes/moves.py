@@ -9,7 +9,7 @@ from ..report import Finding
 from ..tensors.boxes import Box, row_major_tile, with_axis
 from ..tensors.dtypes import Array
 from ..tensors.stream import SLAB
-from ..tensors.tensor import Swapped, Tensor
+from ..tensors.tensor import Permuted, Tensor
 from ..tensors.tolerance import Tolerance
 from .failure import Failure, passes_here_first
 
@@ -27,7 +27,8 @@ def transposition(
     rank = len(golden.shape)
     # The last axes are swapped most often.
     for second, first in itertools.combinations(reversed(range(rank)), 2):
-        swapped = Swapped(golden, first, second)
+        axes = with_axis(with_axis(tuple(range(rank)), first, second), second, first)
+        swapped = Permuted(golden, axes)
         if swapped.shape != actual.shape or golden.shape[first] == golden.shape[second] == 1:
             continue
         if passes_here_first(actual, swapped, tolerance, worst or (0,) * rank):

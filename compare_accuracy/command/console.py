@@ -39,10 +39,14 @@ def write_bytes(content: bytes, stream: TextIO) -> None:
         stream.buffer.write(content)
         stream.buffer.flush()
     except OSError as error:
-        # Python flushes once more as it exits, and would change the exit code.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        discard(stream)
         if not isinstance(error, BrokenPipeError):
             raise
+
+
+def discard(stream: TextIO) -> None:
+    """Python flushes once more as it exits, and a failure then would change the exit code."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _width(stream: TextIO) -> int:

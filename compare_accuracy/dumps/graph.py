@@ -1,27 +1,34 @@
 """Joins the op index and the graph listing into the data flow of a whole run.
 
 A node is a number, and its parents have lower ones. It stands for one executed op, for a tensor
-that no op wrote (a kernel's input), or for a tensor assembled from several writes. PyPTO's
+that no op wrote (a kernel's input), or for a tensor assembled from several writes. Most of PyPTO's
 bookkeeping ops only pass a tensor on, so they get no node.
 """
 
-import itertools
+import bisect
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
-from ..errors import UnreadableError
-from ..tensors.boxes import Box
-from . import listing
+import numpy as np
+
 from .buffers import Buffer
 from .expressions import evaluate
-from .index import OpRow, numbers
-from .listing import Function, Line, Save
-from .verify import VerifyFolder
+from .index import EmptyIndexError, OpIndex, OpRow, magic_number, numbers
+from .listing import Function, Line, Listing, Op, Save
+from .opcodes import AT_AN_OFFSET, RESHAPE, STORE, VIEW
 
-_INCAST = re.compile(r"tensor_Incast_(\d+)\.data")
-_LOOP_VALUE = re.compile(r"(\w+)=(-?\d{1,19})")
-_UNLISTED = Function()
+_INCAST = re.compile(r"tensor_Incast_(\d{1,19})\.data")
+_Rows: TypeAlias = list[tuple[int, OpRow]]
+
+
+class Frame(NamedTuple):
+    """One execution of a loop body."""
+
+    function: int
+    first_node: int
+    start_time: int
 
 
 class ExecutedSave(NamedTuple):
@@ -30,36 +37,75 @@ class ExecutedSave(NamedTuple):
     node: int
     save: Save
     is_certain: bool
-    frame_start: int
+    frame: int
 
 
 class Graph:
-    def __init__(self, verify: VerifyFolder) -> None:
-        """Raises UnreadableError if the run has no usable op index."""
-        rows = verify.ops()
-        wanted = {row.function for row in rows}
-        try:
-            self.functions = listing.read_listing(verify.kernel_file(listing.FILE_NAME), wanted)
-        except UnreadableError:
-            self.functions = {}
-        self.is_listed = len(self.functions) == len(wanted)
-
-        self.parents: list[list[int]] = []
-        self.ops: list[OpRow | None] = []
+    def __init__(self, index: OpIndex, listing: Listing) -> None:
+        """Raises UnreadableError if the index is empty or damaged."""
+        self._index, self.listing = index, listing
+        self.ops: list[Op | None] = []
+        self.frames: list[Frame] = []
         self.executed_saves: dict[str, list[ExecutedSave]] = {}
-        """By name, in the order of the run. Under "" are those whose name is not known."""
+        """By name, in the order of the loop. Under "" are those whose name is not known."""
+        self.saved_ops: dict[Op, str] = {}
+        """The ops whose output some save takes, in any iteration, with that save's pattern."""
         self.gaps: set[int] = set()
         """Nodes whose origin the run does not record."""
+        self.arguments: dict[int, str] = {}
+        """The nodes that are the kernel's arguments as they came in."""
+        self.first_reads: dict[int, OpRow] = {}
+        """For a tensor that no op wrote, the bookkeeping row whose output is a copy of it."""
+        self.is_listed = True
+
+        # Flat arrays, as a list for each of millions of nodes would take gigabytes.
+        self._links, self._link_starts, self._positions = array("i"), array("q", [0]), array("q")
+        self._unlisted: dict[int, Function] = {}
         self._slots: dict[int, Buffer] = {}
-        for frame in _frames(rows):
-            self._add_frame(frame)
+        self._aliases: dict[Buffer, Buffer] = {}
+        self._argument_at = {
+            slot: name for name in listing.arguments.values() for slot in listing.slots_of(name)
+        }
+        for rows in _frames(index):
+            self._add_frame(rows)
+        if not self.frames:
+            raise EmptyIndexError("the op index is empty")
+        self.ends_early = index.ends_early
+        self.finals = {name: self._final(name) for name in listing.arguments.values()}
+        """Each argument's value when the kernel ends, if any op reads or writes it."""
+
+    def parents(self, node: int) -> Sequence[int]:
+        """An op's operands, in order; for a view of an assembled tensor, the writes it sees."""
+        return self._links[self._link_starts[node] : self._link_starts[node + 1]]
+
+    def children(self, node: int, *, within_frame: bool = False) -> list[int]:
+        """It searches the later nodes, or with `within_frame` only those of the same frame."""
+        end = len(self.ops)
+        if within_frame:
+            following = bisect.bisect(self.frames, node, key=lambda frame: frame.first_node)
+            end = self.frames[following].first_node if following < len(self.frames) else end
+        first, last = self._link_starts[node], self._link_starts[end]
+        links = first + np.flatnonzero(np.frombuffer(self._links, np.intc)[first:last] == node)
+        return list(
+            dict.fromkeys(bisect.bisect(self._link_starts, at) - 1 for at in links.tolist())
+        )
+
+    def row(self, node: int) -> OpRow:
+        """Of a node that has an op."""
+        return self._index.row_at(self._positions[node])
+
+    def user_op(self, node: int) -> Op | None:
+        """Its op, unless that is PyPTO's bookkeeping."""
+        op = self.ops[node]
+        return op if op and (op.is_by_user or op.opcode not in AT_AN_OFFSET) else None
 
     def line_of(self, node: int) -> Line | None:
-        op = self.ops[node]
-        return self.functions.get(op.function, _UNLISTED).lines.get(op.magic) if op else None
+        return op.line if (op := self.ops[node]) else None
 
-    def _node(self, parents: list[int], op: OpRow | None = None) -> int:
-        self.parents.append(parents)
+    def _node(self, parents: Iterable[int], op: Op | None = None, position: int = -1) -> int:
+        self._links.extend(parents)
+        self._link_starts.append(len(self._links))
+        self._positions.append(position)
         self.ops.append(op)
         return len(self.ops) - 1
 
@@ -67,112 +113,145 @@ class Graph:
         self.gaps.add(node := self._node([]))
         return node
 
-    def _buffer(self, base: int | None = None) -> Buffer:
-        return Buffer(self._node([]) if base is None else base, self._node)
-
     def _slot(self, slots: tuple[int, ...]) -> Buffer:
         """The buffer that the slots share."""
-        buffer = next((self._slots[s] for s in slots if s in self._slots), None) or self._buffer()
+        buffer = next((self._slots[s] for s in slots if s in self._slots), None)
+        if buffer is None:
+            buffer = Buffer(unwritten := self._node([]), self._node)
+            if name := next(filter(None, map(self._argument_at.get, slots)), None):
+                self.arguments[unwritten] = name
         for slot in slots:
             self._slots.setdefault(slot, buffer)
         return buffer
 
-    def _add_frame(self, rows: list[OpRow]) -> None:
-        function = self.functions.get(rows[0].function, _UNLISTED)
+    def _final(self, name: str) -> int | None:
+        slots = self.listing.slots_of(name)
+        buffer = next((self._slots[slot] for slot in slots if slot in self._slots), None)
+        alias = self._aliases.get(buffer) if buffer else None
+        if alias and alias.is_assembled:
+            return alias.whole()
+        return buffer.whole() if buffer else None
+
+    def _function(self, magic: int) -> Function:
+        if magic in self.listing.functions:
+            return self.listing.functions[magic]
+        self.is_listed = False
+        return self._unlisted.setdefault(magic, Function())
+
+    def _add_frame(self, rows: _Rows) -> None:
+        first = rows[0][1]
+        function = self._function(magic := magic_number(first.function))
+        self.frames.append(Frame(magic, len(self.ops), first.timestamp))
         # Inputs are bound first, as a body may replace a tensor that it also reads.
         incasts = {raw: self._slot(slots) for raw, slots in function.from_slots.items() if slots}
         assembled: dict[str, Buffer] = {}
         values: dict[str, int | Buffer] = {}
-        last_writers = {row.tensor: row for row in rows}
-        executed_saves = _executed_saves_by_tensor(function, rows[0].loop)
-        start = min(row.timestamp for row in rows) if executed_saves else 0
+        saves = _saves_by_tensor(function, first)
+        last_writers = {row.tensor: position for position, row in rows} if saves else {}
+        executed: list[tuple[str, ExecutedSave]] = []
 
         def value_of(file: str) -> int | Buffer:
             if file in values:
                 return values[file]
             incast = _INCAST.fullmatch(file)
-            return incasts[incast[1]] if incast and incast[1] in incasts else self._gap()
+            return incasts[int(incast[1])] if incast and int(incast[1]) in incasts else self._gap()
 
-        for row in rows:
-            files = row.input_files
+        for position, row in rows:
+            files, op_magic = row.input_files, magic_number(row.magic)
             inputs = [value_of(file) for file in files]
-            by_user = row.magic in function.written_by_user
-            slots = function.to_slots.get(row.raw_tensor, ())
+            op = function.ops.get(op_magic) or Op(magic, op_magic)
+            op.opcode, function.ops[op_magic] = op.opcode or row.opcode, op
+            slots = function.to_slots.get(magic_number(row.raw_tensor), ())
+            source = inputs[0] if len(inputs) == 1 else None
             value: int | Buffer
-            if len(inputs) == 1 and not by_user and _is_bookkeeping(row, files[0]):
-                value = inputs[0]
-            elif row.opcode == "ASSEMBLE" and len(inputs) == 1:
+            if source is not None and not op.is_by_user and _only_passes_on(row, files[0]):
+                value = source
+                if row.opcode == VIEW and isinstance(source, Buffer) and not source.is_assembled:
+                    self._note_first_read(source.whole(), row)
+            elif row.opcode == STORE and source is not None:
                 if row.raw_tensor not in assembled:
                     assembled[row.raw_tensor] = self._slot(slots)
                 value, slots = assembled[row.raw_tensor], ()
-                node = self._node([_whole(inputs[0])], row if by_user else None)
-                value.write(_box(row.offset, row.input_valid), node)
-            elif row.opcode == "VIEW" and len(inputs) == 1 and isinstance(inputs[0], Buffer):
-                box = _box(row.offset, row.valid)
-                value = self._node(inputs[0].read(box), row if by_user else None)
+                value.write(row.box, self._node([_whole(source)], op, position))
+            elif row.opcode == VIEW and isinstance(source, Buffer):
+                value = self._node(source.read(row.box), op, position)
             else:
-                value = self._node([_whole(given) for given in inputs], row)
-            values[row.file] = value
+                value = self._node([_whole(given) for given in inputs], op, position)
+            if row.opcode == RESHAPE and isinstance(source, Buffer) and _is_in_place(op):
+                value = self._aliases[source] = Buffer(_whole(value), self._node)
+                value.is_alias = True
             if slots:
-                self._slots.update(dict.fromkeys(slots, self._buffer(_whole(value))))
-            if row.tensor in executed_saves and last_writers[row.tensor] is row:
-                self._add_executed_saves(executed_saves[row.tensor], value, start)
+                self._slots.update(dict.fromkeys(slots, self._passed_on(value)))
+            values[row.file] = value
+            if saves and last_writers[row.tensor] == position:
+                executed += self._executed(saves.get(magic_number(row.tensor), []), value)
+        for name, save in sorted(executed, key=lambda named: named[1].save.magic):
+            self.executed_saves.setdefault(name, []).append(save)
 
-    def _add_executed_saves(
-        self, executed_saves: list[tuple[str, Save, bool]], value: int | Buffer, start: int
-    ) -> None:
-        node = _whole(value)
-        if isinstance(value, Buffer) and value.is_assembled:
-            value.reset(node)  # From here on, its blocks are read through the checkpoint.
-        for name, save, is_certain in executed_saves:
-            self.executed_saves.setdefault(name, []).append(
-                ExecutedSave(node, save, is_certain, start)
-            )
+    def _passed_on(self, value: int | Buffer) -> Buffer:
+        """What later loops see. Their writes change the original only through an alias."""
+        if isinstance(value, Buffer) and value.is_alias:
+            return value
+        return Buffer(_whole(value), self._node)
+
+    def _note_first_read(self, node: int, row: OpRow) -> None:
+        if self.ops[node] is None and not self.parents(node):
+            self.first_reads.setdefault(node, row)
+
+    def _executed(
+        self, saves: list[tuple[str | None, Save, bool]], value: int | Buffer
+    ) -> Iterator[tuple[str, ExecutedSave]]:
+        for name, save, is_certain in saves:
+            if isinstance(value, int) and (op := self.ops[value]):
+                self.saved_ops[op] = save.pattern
+            if name is None:
+                continue
+            node = _whole(value)
+            if isinstance(value, Buffer) and value.is_assembled:
+                value.reset(node)  # From here on, its blocks are read through the checkpoint.
+            yield name, ExecutedSave(node, save, is_certain, len(self.frames) - 1)
 
 
 def _whole(value: int | Buffer) -> int:
     return value if isinstance(value, int) else value.whole()
 
 
-def _is_bookkeeping(row: OpRow, input_file: str) -> bool:
-    if row.opcode == "VIEW":
+def _is_in_place(op: Op) -> bool:
+    return op.attribute("isInplace") not in (None, "0")
+
+
+def _only_passes_on(row: OpRow, input_file: str) -> bool:
+    if row.opcode == VIEW:
         return input_file.startswith("tensor_Incast_")
-    return row.opcode == "ASSEMBLE" and not any(numbers(row.offset))
+    return row.opcode == STORE and not any(numbers(row.offset))
 
 
-def _box(offset: str, shape: str) -> Box:
-    """With no axes, it stands for the whole tensor."""
-    starts, lengths = numbers(offset), numbers(shape)
-    if len(starts) != len(lengths):
-        return ()
-    return tuple(range(start, start + n) for start, n in zip(starts, lengths, strict=True))
-
-
-def _frames(rows: list[OpRow]) -> Iterator[list[OpRow]]:
-    """Each execution of a loop body."""
-    for _, group in itertools.groupby(rows, lambda row: (row.function, row.loop)):
-        frame: dict[tuple[str, str], OpRow] = {}
-        for row in group:
-            if (row.magic, row.tensor) in frame:
-                yield list(frame.values())
-                frame = {}
-            frame[row.magic, row.tensor] = row
+def _frames(index: OpIndex) -> Iterator[_Rows]:
+    frame: dict[tuple[str, str], tuple[int, OpRow]] = {}
+    body = None
+    for position, row in index:
+        if frame and (body != (row.function, row.loop) or (row.magic, row.tensor) in frame):
+            yield list(frame.values())
+            frame = {}
+        body, frame[row.magic, row.tensor] = (row.function, row.loop), (position, row)
+    if frame:
         yield list(frame.values())
 
 
-def _executed_saves_by_tensor(
-    function: Function, loop: str
-) -> dict[str, list[tuple[str, Save, bool]]]:
-    values = {name: int(value) for name, value in _LOOP_VALUE.findall(loop)}
-    executed_saves: dict[str, list[tuple[str, Save, bool]]] = {}
-    for save in function.saves.values():
-        if (holds := evaluate(save.condition, values)) == [0]:
-            continue
+def _saves_by_tensor(
+    function: Function, row: OpRow
+) -> dict[int, list[tuple[str | None, Save, bool]]]:
+    """Each with its name in this iteration (None if `cond` is false), and whether that is sure."""
+    values = row.loop_values if function.saves else {}
+    saves: dict[int, list[tuple[str | None, Save, bool]]] = {}
+    for save in function.saves:
+        condition = evaluate(save.condition, values)
         name, *rest = save.pattern.split("{S}")
         scalars = evaluate(save.scalars, values) if rest else []
         if scalars is None or len(scalars) != len(rest):
             name = ""
         else:
             name += "".join(f"{value}{text}" for value, text in zip(scalars, rest, strict=True))
-        executed_saves.setdefault(save.tensor, []).append((name, save, holds is not None))
-    return executed_saves
+        executed = (None if condition == [0] else name, save, condition is not None)
+        saves.setdefault(save.tensor, []).append(executed)
+    return saves

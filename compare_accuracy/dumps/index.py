@@ -1,22 +1,23 @@
 """Reads the op index: a row for each output of each op that PyPTO's interpreter ran."""
 
-import csv
-import io
+import os
 import re
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
-from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from ..base.inputs import open_input
 from ..errors import UnreadableError
-from ..tensors.boxes import Shape
+from ..tensors.boxes import Box, Shape
+from .opcodes import STORE
+from .tables import Table
 
 KERNEL_PHASE = "tensor_graph"
+MAX_BYTES = 2 << 30
 
-# Each column's names: in 0.2.0, in 9.1.0 and, where it differs, in master.
+_LOOP_VALUE = re.compile(r"(\w+)=(-?\d{1,19})")
+
+# Each column's names: in 0.2.0, in 9.1.0 and, where it differs, in 9.2.0 and master.
 _COLUMNS = {
     "phase": ("passName", "PHASE_NAME"),
     "opcode": ("opCode", ":opcode"),
@@ -31,6 +32,7 @@ _COLUMNS = {
     "tile": ("outputShape", ":rawshape"),
     "valid": ("outputValidShape", ":validshape"),
     "offset": ("offset", "OP_ATTR_SYM_OFFSET"),
+    "symbol": ("outputSymbol", ":symbol"),
     "input_valid": ("inputValidShape", ":inputValidShape", "INPUT:validshape"),
 }
 
@@ -38,6 +40,7 @@ _COLUMNS = {
 class OpRow(NamedTuple):
     """Fields stay text, as most rows are never looked at closely."""
 
+    phase: str
     opcode: str
     file: str
     inputs: str
@@ -50,11 +53,30 @@ class OpRow(NamedTuple):
     tile: str
     valid: str
     offset: str
+    symbol: str
     input_valid: str
 
     @property
     def input_files(self) -> list[str]:
-        return self.inputs.replace(",", " ").split()
+        return self.inputs.replace(",", " ").replace(";", " ").split()
+
+    @property
+    def loop_values(self) -> dict[str, int]:
+        return {name: int(value) for name, value in _LOOP_VALUE.findall(self.loop)}
+
+    @property
+    def box(self) -> Box:
+        """What a view reads, or a store writes. With no axes, it stands for the whole tensor."""
+        starts = numbers(self.offset)
+        lengths = numbers(self.input_valid if self.opcode == STORE else self.valid)
+        if len(starts) != len(lengths):
+            return ()
+        return tuple(range(start, start + n) for start, n in zip(starts, lengths, strict=True))
+
+    @property
+    def outer_shape(self) -> Shape:
+        """Of the tensor that a view reads from, or a store writes to."""
+        return numbers(self.valid if self.opcode == STORE else self.input_valid)
 
     @property
     def timestamp(self) -> int:
@@ -68,35 +90,38 @@ def numbers(text: str) -> Shape:
     return tuple(map(int, re.findall(r"-?[0-9]{1,19}", text)))
 
 
-def read_index(path: Path, phase: str = KERNEL_PHASE) -> list[OpRow]:
-    """The ops of one phase, in the order in which they ran."""
-    return [
-        OpRow(sys.intern(row[1]), row[2], row[3], *map(sys.intern, row[4:]))
-        for row in read_columns(path, _COLUMNS, required=("phase", "opcode", "tile", "valid"))
-        if row[0] == phase and row[1]
-    ]
+@lru_cache(maxsize=4096)
+def magic_number(text: str) -> int:
+    """A spreadsheet may have put thousands separators in, or a decimal zero."""
+    return int(re.sub(r"[.,]0{1,2}$|\D", "", text)[:19] or -1)
 
 
-def read_columns(
-    path: Path, columns: Mapping[str, Sequence[str]], required: Sequence[str]
-) -> Iterator[tuple[str, ...]]:
-    """The named columns of each row of one of PyPTO's tables; "" for those it lacks."""
-    with open_input(path) as file:
-        rows = csv.reader(io.TextIOWrapper(file, "utf-8-sig", errors="replace", newline=""))
-        try:
-            header = [name.strip().lower() for name in next(rows, [])]
-            places = {
-                key: next((header.index(n.lower()) for n in names if n.lower() in header), -1)
-                for key, names in columns.items()
-            }
-            if lacking := [key for key in required if places[key] < 0]:
-                raise UnreadableError(f"{path.name} is damaged: it has no {lacking[0]} column")
-            pick, last = itemgetter(*places.values()), max(places.values())
-            for row in rows:
-                if len(row) > last:
-                    row.append("")
-                    yield pick(row)
-                elif any(row):
-                    raise UnreadableError(f"{path.name} is damaged at line {rows.line_num}")
-        except csv.Error as error:
-            raise UnreadableError(f"{path.name} is damaged at line {rows.line_num}") from error
+class OpIndex:
+    """Rows are not kept, as there can be millions: each is read again when it is needed."""
+
+    def __init__(self, path: Path) -> None:
+        self._table = Table(path, _COLUMNS, required=("phase", "opcode", "tile", "valid"))
+        if os.path.getsize(path) > MAX_BYTES:
+            raise IndexTooLargeError(f"{path.name} is over the limit of {MAX_BYTES >> 30} GiB")
+        self.row_at = lru_cache(maxsize=4096)(self._row_at)
+
+    def __iter__(self) -> Iterator[tuple[int, OpRow]]:
+        """The ops of the user's kernel, in the order in which they ran, after their positions."""
+        for position, cells in self._table:
+            if cells[0] == KERNEL_PHASE and cells[1]:
+                yield position, OpRow._make(cells)
+
+    @property
+    def ends_early(self) -> bool:
+        return self._table.ends_early
+
+    def _row_at(self, position: int) -> OpRow:
+        return OpRow._make(self._table.row_at(position))
+
+
+class IndexTooLargeError(UnreadableError):
+    pass
+
+
+class EmptyIndexError(UnreadableError):
+    pass

@@ -3,18 +3,27 @@
 import os
 import re
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import TypeAlias
 
 from ..base.words import joined
 from ..errors import CompareError
 from ..report import Finding
+from .checkpoints import list_checkpoints
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-HOW_TO_SAVE = (
-    'call pypto.pass_verify_save(tensor, "1_name") in the kernel, run it with the verify '
-    "option enable_pass_verify=True, and save the reference's value as golden_1_name.pt"
+_HOW_TO_SAVE = (
+    'call pypto.pass_verify_save(tensor, "1_name") in the kernel, and save the '
+    "reference's value as golden_1_name.pt"
+)
+_HOW_TO_VERIFY = "The kernel must run with the verify option enable_pass_verify=True."
+_START_UP_SECONDS = 2  # A process takes longer than this to import torch and PyPTO.
+_MAX_SECONDS = 600  # Runs that began further apart are not looked into.
+_MAX_RANKS = 1024
+_TIME_IN_NAME = re.compile(
+    r"(?:output|verify)_(\d{4})(\d\d)(\d\d)_(\d\d)(\d\d)(\d\d)(?:_(\d{1,6}))?", re.ASCII
 )
 _RUN_NAME = re.compile(r"output_(\d{8})_(\d{6})(?:_(\d+))?(?:_(\d+_.*))?", re.ASCII)
 
@@ -53,6 +62,11 @@ def find_run(work_dir: PathLike | None, wanted: PathLike | None) -> Run:
     newest_elsewhere = max(elsewhere, key=_age, default=None)
     if local or (elsewhere and work_dir is None):
         run = local[-1] if local else elsewhere[0]
+        if not os.path.isdir(run):
+            raise CompareError(
+                f"The newest run, {run}, is a link to a folder that is not there. Restore it, or "
+                "choose another run with -o."
+            )
         if newest_elsewhere and _age(newest_elsewhere) > _age(run):
             text = f"A newer run lies at {newest_elsewhere}: compare that one with -o."
             return Run(run, home, (Finding("stale_run", text),))
@@ -64,9 +78,15 @@ def find_run(work_dir: PathLike | None, wanted: PathLike | None) -> Run:
         + (
             f"The newest run under PyPTO's environment roots is {newest_elsewhere}: use it with -o."
             if newest_elsewhere
-            else f"Point -w at the folder that holds output/. To make a run, {HOW_TO_SAVE}."
+            else f"Point -w at the folder that holds output/. To make a run, {_HOW_TO_SAVE}. "
+            + _HOW_TO_VERIFY
         )
     )
+
+
+def holds_a_run(folder: Path) -> bool:
+    """Whether it is a run, or a work dir or an output/ with runs."""
+    return bool(_as_run(folder) or _runs_in(folder / "output") or _runs_in(folder))
 
 
 def _named_run(wanted: str, work_dir: PathLike | None, home: Path) -> Run:
@@ -92,8 +112,48 @@ def sibling_notes(run: Path) -> list[str]:
     return [note] if others else []
 
 
-def no_checkpoints_message(run: Path) -> str:
-    message = f"The run has no checkpoints. To get some, {HOW_TO_SAVE}."
+def concurrency_notices(run: Path) -> list[Finding]:
+    """Name the runs that other processes wrote at the same time, as the ranks of one job do."""
+    began = start_time(run)
+    if began is None:
+        return []
+    others = []
+    for other in _runs_in(_parent(run))[-_MAX_RANKS:]:
+        then = start_time(other)
+        if then is None or _process(other) in (None, _process(run)):
+            continue
+        gap = abs((began - then).total_seconds())
+        earlier = other if then < began else run
+        if gap <= _START_UP_SECONDS or (gap <= _MAX_SECONDS and gap <= _duration(earlier)):
+            others.append(other.name)
+    text = (
+        f"Another process wrote {joined(others, 8)} at the same time, as the ranks of one job do. "
+        "Only this run was compared: choose each of the others with -o."
+    )
+    return [Finding("concurrent_run", text)] if others else []
+
+
+def start_time(folder: Path) -> datetime | None:
+    """From the name of a run or a verify folder, in the clock of the machine that wrote it."""
+    if not (match := _TIME_IN_NAME.match(_name(folder))):
+        return None
+    year, month, day, hour, minute, second, microsecond = map(int, match.groups("0"))
+    try:
+        return datetime(year, month, day, hour, minute, second, microsecond)
+    except ValueError:
+        return None
+
+
+def _duration(run: Path) -> float:
+    """From its first dump to its last."""
+    stamps = [dump.timestamp for dumps in list_checkpoints(run).values() for dump in dumps]
+    return (max(stamps, default=0) - min(stamps, default=0)) / 1e6
+
+
+def no_checkpoints_message(run: Path, *, is_verified: bool) -> str:
+    message = f"The run has no checkpoints. To get some, {_HOW_TO_SAVE}."
+    if not is_verified:
+        message += f" {_HOW_TO_VERIFY}"
     for other in reversed(_runs_in(_parent(run))):
         if _has_checkpoints(other):
             return f"{message} The newest run that has some is {other.name}: choose it with -o."
@@ -113,14 +173,15 @@ def _environment_roots() -> list[Path]:
 
 def _as_run(path: Path) -> Path | None:
     """The run that `path` is, or whose tensor/ it is."""
-    if _is_run(path):
+    if _is_run(path) and os.path.isdir(path):
         return path
     return _parent(path) if _name(path) == "tensor" and os.path.isdir(path) else None
 
 
 def _is_run(path: Path) -> bool:
     if _RUN_NAME.match(_name(path)):
-        return os.path.isdir(path)
+        # A dangling link counts, or an older run would silently take its place.
+        return os.path.isdir(path) or (os.path.islink(path) and not os.path.exists(path))
     return os.path.isdir(path / "tensor") or os.path.isfile(path / "program.json")
 
 

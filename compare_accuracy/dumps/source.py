@@ -1,10 +1,14 @@
 """A run's checkpoints, as a source."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..tensors.boxes import Shape
+from ..errors import UnreadableError
+from ..tensors.boxes import Box, Shape, size_of
 from ..tensors.dtypes import DType
 from ..tensors.sources import Description, Entry, Readings, Source
 from ..tensors.tensor import Tensor
@@ -12,6 +16,9 @@ from .checkpoints import Dump, list_checkpoints
 from .header import Header, read_header
 from .reader import ambiguity_message, open_dump, possible_dtypes
 from .verify import VerifyFolder
+
+if TYPE_CHECKING:
+    from .locator import DumpLocator
 
 
 class DumpEntry(Entry):
@@ -55,11 +62,48 @@ class RunCheckpoints(Source):
         return self._dumps.keys()
 
     def dumps(self, name: str) -> list[Dump]:
-        return self._dumps.get(name, [])
+        """In the order of the loop, which is not always that of the clock."""
+        dumps = self._dumps.get(name, [])
+        if len(dumps) > 1 and self._may_be_out_of_order:
+            with suppress(UnreadableError):
+                return self.locator.in_loop_order(dumps)
+        return dumps
+
+    @cached_property
+    def _may_be_out_of_order(self) -> bool:
+        """Only the saves of one body can be, and only from 9.1.0 on."""
+        if self.verify.is_old_release is not False:
+            return False
+        bodies = self.verify.listing.functions.values()
+        return any(len({save.pattern for save in body.saves}) < len(body.saves) for body in bodies)
 
     def entries(self, name: str) -> Sequence[DumpEntry]:
-        raw_shape = self._raw_shape_for(name)
-        return [DumpEntry(dump, self.verify, raw_shape) for dump in self.dumps(name)]
+        return [self.entry(dump) for dump in self.dumps(name)]
+
+    def entry(self, dump: Dump) -> DumpEntry:
+        return DumpEntry(dump, self.verify, self._raw_shape_for(dump.name))
+
+    @cached_property
+    def locator(self) -> "DumpLocator":
+        """Raises UnreadableError if the run has no usable op index."""
+        from .locator import DumpLocator
+
+        return DumpLocator(self.verify.graph())
+
+    def places(self, name: str, whole_shape: Shape) -> Sequence[Box] | None:
+        from .placing import places_of
+
+        dumps = self.dumps(name)
+        try:
+            nodes = [self.locator.by_name(dumps, position) for position in range(len(dumps))]
+            if any(len(possible) != 1 for possible in nodes):
+                return None
+            boxes = places_of(self.verify.graph(), [node for (node,) in nodes], whole_shape)
+            shapes = (entry.describe().shape or () for entry in self.entries(name))
+            sizes_agree = boxes and list(map(size_of, boxes)) == list(map(math.prod, shapes))
+            return boxes if sizes_agree else None
+        except UnreadableError:
+            return None
 
     def missing_message(self, name: str, other_names: Collection[str]) -> str:
         return f"{self.run} has no checkpoint {name}. Save it there with pass_verify_save."

@@ -1,88 +1,167 @@
-"""Reads PyPTO's own verdict on the kernel's final outputs."""
+"""Reads PyPTO's own verdict on the kernel's final outputs, and what its interpreter raised."""
 
 import io
+import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ..base.inputs import open_input
 from ..errors import UnreadableError
 from ..report import PyptoCheck
 from ..tensors.nonfinite import count_nonfinite
-from .index import KERNEL_PHASE, read_columns
+from .index import KERNEL_PHASE
+from .listing import Line, is_users_file
+from .tables import Table
 from .verify import VerifyFolder
 
 DECIDING_PASS = "CodegenPreproc"
 
 _TABLES = ("verify_graph_result_brief.csv", "verify_result_brief.csv", "verify_result.csv")
-_LOGS = ("interpreter.log", "verify_exception.log")
+_LOGS = ("interpreter.log", "verify_exception.log", "verify_graph_result_brief.log")
 _COLUMNS = {
     "phase": ("B>PHASE_NAME", "passName"),
     "result": ("AB>RESULT", "verifyResult"),
     "nonfinite": ("B>infnan",),
     "file": ("B>FILENAME", "outputTensor"),
+    "golden_file": ("A>FILENAME", "goldenTensor"),
     "dtype": (":datatype", "outputDtype"),
     "shape": (":validshape", "outputValidShape"),
+    "symbol": (":symbol",),
 }
-_LOG_LINE = re.compile(r"(tensor_graph|Pass_\d+_\w+) Verify for .{1,80} result (\w+)")
-_RESULTS = {"PASS": True, "FAIL": False, "FAILED": False}
+_RESULTS = {"PASS": True, "FAIL": False, "FAILED": False, "EXCEPTION": False}
+_LOGGED_RESULT = re.compile(
+    r"(tensor_graph|Pass_\d+_\w+) Verify (?:for .{1,80} index (\d{1,9}) result )?(\w+)"
+)
+_RAISED = re.compile(r"\[VERIFY(?::EXCEPTION:\w+)?\] (tensor_graph|Pass_\d+_\w+),(.*)")
+_MAX_LINE = 1000
+_EXCEPTION_LINES = 12
 
 
-def read_checks(verify: VerifyFolder) -> tuple[PyptoCheck, ...]:
-    """One check for each phase, which passes if all its outputs and iterations do."""
-    for name in (*_TABLES, *_LOGS):
-        if verify.path and os.path.isfile(path := verify.path / name):
-            try:
-                checks = _from_table(path, verify) if name in _TABLES else _from_log(path)
-                if merged := _by_phase(checks):
-                    return merged
-            except UnreadableError:
-                continue  # The log repeats the table, and our verdict needs neither.
-    return ()
+class VerdictRow(NamedTuple):
+    phase: str
+    result: str
+    nonfinite: str
+    file: str
+    golden_file: str
+    dtype: str
+    shape: str
+    symbol: str
 
 
-def deciding_failure(checks: tuple[PyptoCheck, ...]) -> PyptoCheck | None:
+class Crash(NamedTuple):
+    """The interpreter raised while it ran the user's kernel."""
+
+    message: str = ""
+    opcode: str | None = None
+    line: Line | None = None
+
+
+class Verdicts:
+    def __init__(self, verify: VerifyFolder) -> None:
+        self.output_rows: list[VerdictRow] = []
+        """For the kernel's arguments that have a golden."""
+        self.passes_by_position: dict[int, bool] = {}
+        """For the same, from the log, which may hold more than a table that ends early."""
+        self.crash: Crash | None = None
+        self.has_ended = False
+        """Whether the files show that the interpreter got to the kernel's end."""
+        self._verify = verify
+        self._tabled: Counter[str] = Counter()
+        self._phases: dict[str, PyptoCheck] = {}
+        for name in (*_TABLES, *_LOGS):
+            if verify.path and os.path.isfile(path := verify.path / name):
+                # What was read up to any damage still counts, and our verdict needs none of it.
+                with suppress(UnreadableError):
+                    (self._read_table if name in _TABLES else self._read_log)(path)
+
+    @property
+    def checks(self) -> tuple[PyptoCheck, ...]:
+        """One for each phase, which passes if all its outputs and iterations do."""
+        return tuple(self._phases.values())
+
+    def _read_table(self, path: Path) -> None:
+        for _, cells in Table(path, _COLUMNS, ("phase", "result")):
+            row = VerdictRow._make(cells)
+            if (passed := _RESULTS.get(row.result)) is None:
+                continue
+            if row.phase == KERNEL_PHASE and row.result == "EXCEPTION":
+                self.crash = Crash()
+                continue
+            if row.phase == KERNEL_PHASE:
+                self.output_rows.append(row)
+                self.has_ended = True
+            self._add(row.phase, passed, self._is_finite(row))
+            self._tabled[row.phase] += 1
+
+    def _is_finite(self, row: VerdictRow) -> bool | None:
+        if row.nonfinite.isdecimal():
+            return not row.nonfinite.strip("0")
+        # 0.2.0 passes NaN and does not count them, so we look at the output itself.
+        if row.result == "PASS" and row.phase == KERNEL_PHASE:
+            tensor = self._verify.output(row.file, row.dtype, row.shape)
+            return not any(count_nonfinite(tensor)) if tensor else None
+        return None
+
+    def _read_log(self, path: Path) -> None:
+        """It repeats the table, so only its results beyond the table's end count."""
+        logged_so_far: Counter[str] = Counter()
+        with open_input(path) as file:
+            lines = (line[:_MAX_LINE] for line in io.TextIOWrapper(file, "utf-8", "replace"))
+            for line in lines:
+                if raised := _RAISED.match(line):
+                    if raised[1] == KERNEL_PHASE:
+                        self.crash = _crash(raised[2], itertools.islice(lines, _EXCEPTION_LINES))
+                    else:
+                        self._add(raised[1], False, None)
+                elif " Verify " in line and (logged := _LOGGED_RESULT.search(line)):
+                    phase, position, passed = logged[1], logged[2], _RESULTS.get(logged[3])
+                    self.has_ended = True
+                    if passed is not None and position and phase == KERNEL_PHASE:
+                        self.passes_by_position[int(position)] = passed
+                    logged_so_far[phase] += passed is not None
+                    if passed is not None and logged_so_far[phase] > self._tabled[phase]:
+                        self._add(phase, passed, None)
+
+    def _add(self, phase: str, passed: bool, finite: bool | None) -> None:
+        if so_far := self._phases.get(phase):
+            passed = passed and so_far.passed
+            finite = False if False in (finite, so_far.finite) else finite and so_far.finite
+        self._phases[phase] = PyptoCheck(phase, passed, finite, _role(phase))
+
+
+def deciding_failure(checks: Iterable[PyptoCheck]) -> PyptoCheck | None:
     """A pass may fail on the way and be put right by a later one: only the last one counts."""
-    for check in checks:
-        if not check.passed and check.role != "pass":
-            return check
-    return None
-
-
-def _from_table(path: Path, verify: VerifyFolder) -> Iterator[PyptoCheck]:
-    for phase, result, nonfinite, *output in read_columns(path, _COLUMNS, ("phase", "result")):
-        if (passed := _RESULTS.get(result)) is None:
-            continue
-        finite = None
-        if nonfinite.isdecimal():
-            finite = not nonfinite.strip("0")
-        elif passed and phase == KERNEL_PHASE and (tensor := verify.output(*output)):
-            # 0.2.0 passes NaN and does not count them, so we look at the output itself.
-            finite = not any(count_nonfinite(tensor))
-        yield PyptoCheck(phase, passed, finite)
-
-
-def _from_log(path: Path) -> Iterator[PyptoCheck]:
-    with open_input(path) as file:
-        for line in io.TextIOWrapper(file, "utf-8", errors="replace"):
-            if (match := _LOG_LINE.search(line[:1000])) and match[2] in _RESULTS:
-                yield PyptoCheck(match[1], _RESULTS[match[2]])
-
-
-def _by_phase(checks: Iterator[PyptoCheck]) -> tuple[PyptoCheck, ...]:
-    phases: dict[str, PyptoCheck] = {}
-    for check in checks:
-        so_far = phases.get(check.phase, check)
-        known = {so_far.finite, check.finite}
-        finite = False if False in known else None if None in known else True
-        passed = so_far.passed and check.passed
-        phases[check.phase] = PyptoCheck(check.phase, passed, finite, _role(check.phase))
-    return tuple(phases.values())
+    return next((check for check in checks if not check.passed and check.role != "pass"), None)
 
 
 def _role(phase: str) -> Literal["kernel", "pass", "deciding_pass"]:
     if phase == KERNEL_PHASE:
         return "kernel"
     return "deciding_pass" if phase.endswith(DECIDING_PASS) else "pass"
+
+
+def _crash(heading: str, lines: Iterator[str]) -> Crash:
+    """After the heading come the place, the op twice over, the message and a C++ stack."""
+    fields: dict[str, str] = {}
+    message: list[str] = []
+    for line in map(str.strip, lines):
+        key, _, value = line.partition(": ")
+        if line.startswith(("Exception raised from", "frame #")):
+            break
+        if key in ("func", "filename", "lineno"):
+            fields[key] = value
+        elif line and not line.startswith(("/*", "<", "!")):
+            message.append(line)
+    opcode = re.search(r", \d+, ([A-Z]\w*)\s*$", heading)
+    file, number = fields.get("filename", ""), fields.get("lineno", "")
+    has_line = file and is_users_file(file) and number.isdecimal() and int(number)
+    return Crash(
+        " ".join(message[:2]),
+        opcode[1] if opcode else None,
+        Line(file, int(number)) if has_line else None,
+    )

@@ -2,14 +2,23 @@
 
 import math
 import os
+import sys
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..errors import UnreadableError
+from ..errors import CompareError, UnreadableError
 from ..tensors.boxes import MAX_RANK, Shape, row_major_strides
 from ..tensors.disk import DataFile, OnDisk
 from . import codes
-from .index import KERNEL_PHASE, OpRow, numbers, read_index
+from .index import KERNEL_PHASE, OpIndex, OpRow, numbers
+from .listing import FILE_NAME as LISTING_NAME
+from .listing import Listing, read_listing
+from .runs import start_time
+
+if TYPE_CHECKING:
+    from .graph import Graph
 
 _INDEX_NAMES = ("verify_graph_data_metainfo.csv", "verify_result_metadata.csv", "verify_result.csv")
 
@@ -17,13 +26,12 @@ _INDEX_NAMES = ("verify_graph_data_metainfo.csv", "verify_result_metadata.csv", 
 class VerifyFolder:
     """Reads nothing until asked, so that a passing run does not pay for the index."""
 
-    def __init__(self, run: Path) -> None:
+    def __init__(self, run: Path, elsewhere: Path | None = None) -> None:
+        """`elsewhere` is where `pass_verify_save_tensor_dir` sent it, or the folder itself."""
         self._run = run
-
-    @cached_property
-    def path(self) -> Path | None:
-        folders = [path for path in self._run.glob("verify*") if os.path.isdir(path)]
-        return max(folders, key=lambda path: (any(path.glob("*.csv")), path), default=None)
+        self.path = _folder_in(run) if elsewhere is None else _moved_folder(elsewhere, run)
+        if self.path:
+            flush_pyptos_files()
 
     @cached_property
     def is_old_release(self) -> bool | None:
@@ -32,27 +40,53 @@ class VerifyFolder:
             return True
         return False if self.path and any(self.path.glob("verify_graph*.csv")) else None
 
-    @cached_property
-    def _index(self) -> list[OpRow] | UnreadableError:
+    def _open_index(self) -> OpIndex:
         for name in _INDEX_NAMES:
             if self.path and os.path.exists(self.path / name):
-                try:
-                    return read_index(self.path / name) or UnreadableError("the op index is empty")
-                except UnreadableError as error:
-                    return error
-        return UnreadableError("the run has no op index")
+                return OpIndex(self.path / name)
+        raise UnreadableError("the run has no op index")
 
-    def ops(self) -> list[OpRow]:
-        if isinstance(self._index, UnreadableError):
-            raise self._index
-        return self._index
+    @cached_property
+    def listing(self) -> Listing:
+        return self._read_listing(kernel_only=False)
+
+    @cached_property
+    def signature(self) -> Listing:
+        """The start of the listing: enough for the names and shapes of the kernel's arguments."""
+        return self._read_listing(kernel_only=True)
+
+    def _read_listing(self, *, kernel_only: bool) -> Listing:
+        try:
+            return read_listing(self.kernel_file(LISTING_NAME), kernel_only=kernel_only)
+        except UnreadableError:
+            return Listing()
+
+    @property
+    def dumps_ops(self) -> bool:
+        """Whether the run shows that `pass_verify_save_tensor` was on."""
+        return any(self.kernel_file("").glob("[0-9]*~*.data")) or bool(self.signature.functions)
+
+    @cached_property
+    def _graph(self) -> "Graph | UnreadableError":
+        from .graph import Graph
+
+        try:
+            return Graph(self._open_index(), self.listing)
+        except UnreadableError as error:
+            return error
+
+    def graph(self) -> "Graph":
+        """Raises UnreadableError, whose message is a clause, if there is no usable op index."""
+        if isinstance(self._graph, UnreadableError):
+            raise self._graph
+        return self._graph
 
     @cached_property
     def _tiles(self) -> dict[Shape, list[Shape]]:
-        rows = [] if isinstance(self._index, UnreadableError) else self._index
         tiles: dict[Shape, list[Shape]] = {}
-        for valid, tile in sorted({(row.valid, row.tile) for row in rows}):
-            tiles.setdefault(numbers(valid), []).append(numbers(tile))
+        with suppress(UnreadableError):
+            for valid, tile in sorted({(row.valid, row.tile) for _, row in self._open_index()}):
+                tiles.setdefault(numbers(valid), []).append(numbers(tile))
         return tiles
 
     def tile_shapes(self, valid: Shape) -> list[Shape]:
@@ -62,6 +96,9 @@ class VerifyFolder:
     def kernel_file(self, name: str) -> Path:
         """A file of the user's kernel's phase. The index cannot name one outside that folder."""
         return (self.path or self._run) / KERNEL_PHASE / os.path.basename(name)
+
+    def output_of(self, row: OpRow) -> OnDisk | None:
+        return self.output(row.file, row.dtype, row.valid, row.tile)
 
     def output(self, file: str, dtype_name: str, *shapes: str) -> OnDisk | None:
         """An op's output, with the first of the shapes that the file has the size of."""
@@ -73,3 +110,35 @@ class VerifyFolder:
             if 0 < len(shape) <= MAX_RANK and min(shape) > 0 and size == os.path.getsize(path):
                 return OnDisk(DataFile(path), 0, dtype, shape, row_major_strides(shape))
         return None
+
+
+def flush_pyptos_files() -> None:
+    """In the kernel's own process, PyPTO's tables and logs still lie in C's buffers."""
+    if "pypto" in sys.modules:
+        import ctypes
+
+        ctypes.CDLL(None).fflush(None)
+
+
+def _folders_in(parent: Path) -> list[Path]:
+    return sorted(path for path in parent.glob("verify*") if os.path.isdir(path))
+
+
+def _folder_in(run: Path) -> Path | None:
+    return max(_folders_in(run), key=lambda path: (any(path.glob("*.csv")), path), default=None)
+
+
+def _moved_folder(given: Path, run: Path) -> Path:
+    """Every run sends its folder there, so take the first that began after this run did."""
+    if any(given.glob("verify_*.csv")):
+        return given
+    began = start_time(run)
+    folders = _folders_in(given)
+    later = [f for f in folders if not began or (start_time(f) or began) >= began]
+    if not later:
+        which = "from the time of this run" if folders else "at all"
+        raise CompareError(
+            f"--verify-dir {given} holds no verify folder {which}. Give the folder that "
+            "pass_verify_save_tensor_dir names."
+        )
+    return later[0] if began else later[-1]

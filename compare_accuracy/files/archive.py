@@ -1,4 +1,4 @@
-"""Locates the members of the zip that `torch.save` writes.
+"""Locates the members of a zip, as `torch.save` and `numpy.savez` write it.
 
 zipfile only lists them: its own reader would refuse a good file that has no checksums.
 """
@@ -26,6 +26,8 @@ class Member(NamedTuple):
     start: int
     size: int
     compressed: bool
+    checksum: int
+    """0 if it was left out."""
 
 
 def _damaged(path: Path, how: str) -> UnreadableError:
@@ -42,12 +44,12 @@ class Archive:
         except (zipfile.BadZipFile, ValueError, NotImplementedError, OSError) as error:
             raise _damaged(path, "is not a whole zip archive") from error
         pickles = [e.filename for e in entries if e.filename.rpartition("/")[2] == "data.pkl"]
-        if len(pickles) != 1:
-            raise UnreadableError(
-                f"{path.name} is a zip archive, but not one from torch.save. Save it with that."
-            )
-        folder = pickles[0].removesuffix("data.pkl")
+        self.is_from_torch = len(pickles) == 1
+        folder = pickles[0].removesuffix("data.pkl") if self.is_from_torch else ""
         self._entries = {entry.filename.removeprefix(folder): entry for entry in entries}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
 
     def __contains__(self, name: str) -> bool:
         return name in self._entries
@@ -75,17 +77,20 @@ class Archive:
             start = self._file.tell() + sum(lengths)
             stored_size = entry.compress_size if compressed else entry.file_size
             if magic == b"PK\3\4" and start + stored_size <= self._size:
-                return Member(start, entry.file_size, compressed)
+                return Member(start, entry.file_size, compressed, entry.CRC)
         raise _damaged(self._path, "has a damaged zip directory")
 
     def read(self, name: str, limit: int) -> bytes:
         """At most `limit` bytes of a small member."""
-        member = self.member(name)
-        count = min(member.size, limit)
-        if member.compressed:
-            return b"".join(_inflate(self._path, self._file, member, count))
-        self._file.seek(member.start)
-        return self._file.read(count)
+        return read_member(self._path, self._file, self.member(name), limit)
+
+
+def read_member(path: Path, file: BinaryIO, member: Member, limit: int) -> bytes:
+    count = min(member.size, limit)
+    if member.compressed:
+        return b"".join(_inflate(path, file, member, count))
+    file.seek(member.start)
+    return file.read(count)
 
 
 def _inflate(path: Path, file: BinaryIO, member: Member, count: int) -> Iterator[bytes]:
@@ -104,14 +109,46 @@ def _inflate(path: Path, file: BinaryIO, member: Member, count: int) -> Iterator
         yield block
 
 
-class CompressedMember(DataFile):
-    """Expands a member into an unnamed temporary file, when it is first read."""
+def open_member(path: Path, member: Member) -> tuple[DataFile, int]:
+    """The member's bytes, and where in them it starts."""
+    if member.compressed:
+        return _CompressedMember(path, member), 0
+    return _StoredMember(path, member), member.start
 
-    def __init__(self, path: Path, member: Member, byte_count: int) -> None:
+
+class _StoredMember(DataFile):
+    def __init__(self, path: Path, member: Member) -> None:
         super().__init__(path)
-        self._member, self._byte_count = member, byte_count
+        self._member = member
+
+    def check_intact(self) -> None:
+        if not self._member.checksum:
+            return
+        checksum = 0
+        with open_input(self.path) as file:
+            for block in self._blocks(file):
+                checksum = zlib.crc32(block, checksum)
+        if checksum != self._member.checksum:
+            raise _damaged(
+                self.path, "is damaged: its data does not have the checksum it was saved with"
+            )
+
+    def _blocks(self, file: BinaryIO) -> Iterator[bytes]:
+        file.seek(self._member.start)
+        for done in range(0, self._member.size, _BLOCK):
+            yield file.read(min(_BLOCK, self._member.size - done))
+
+
+class _CompressedMember(_StoredMember):
+    """Expands into an unnamed temporary file, when it is first read."""
+
+    def __init__(self, path: Path, member: Member) -> None:
+        super().__init__(path, member)
         self._lock = threading.Lock()
         self._expanded: IO[bytes] | None = None
+
+    def _blocks(self, file: BinaryIO) -> Iterator[bytes]:
+        return _inflate(self.path, file, self._member, self._member.size)
 
     @contextmanager
     def descriptor(self) -> Iterator[int]:
@@ -126,7 +163,7 @@ class CompressedMember(DataFile):
             try:
                 expanded = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as we do)
                 weakref.finalize(self, expanded.close)
-                expanded.writelines(_inflate(self.path, file, self._member, self._byte_count))
+                expanded.writelines(self._blocks(file))
                 expanded.flush()
             except OSError as error:
                 raise UnreadableError(

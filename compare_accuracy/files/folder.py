@@ -40,6 +40,8 @@ class GoldenFolder(Source):
             for file in files
             if file.startswith(_PREFIX) and file.endswith(suffix)
         }
+        chosen = set(self.files.values())
+        self._outranked = sorted(f for f in files if is_golden_file(f) and f not in chosen)
         self._others = [file for file in files if not is_golden_file(file)]
         self._suggestions = 0
 
@@ -69,14 +71,18 @@ class GoldenFolder(Source):
         return f"{problem} Save the reference's value there with torch.save."
 
     def unused_notices(self, other_names: Collection[str]) -> list[Finding]:
-        unused = sorted(self.files.keys() - other_names, key=natural_key)
-        if not unused:
-            return []
-        text = (
-            f"No dump was found for {joined((self.files[name] for name in unused), 12)}. Check "
-            "the name and the cond of pass_verify_save, or delete what is left over."
-        )
-        return [Finding("unused_golden", text)]
+        texts = []
+        if unused := sorted(self.files.keys() - other_names, key=natural_key):
+            texts.append(
+                f"No dump was found for {joined((self.files[name] for name in unused), 12)}. Check "
+                "the name and the cond of pass_verify_save, or delete what is left over."
+            )
+        if self._outranked:
+            texts.append(
+                f"Nothing is compared with {joined(self._outranked, 12)}: of goldens with one "
+                f"name, {joined(SUFFIXES)} count in that order. Delete the one that is stale."
+            )
+        return [Finding("unused_golden", text) for text in texts]
 
     def _near_file(self, name: str, other_names: Collection[str]) -> str | None:
         """A golden that no dump claims, or a file that only lacks the prefix or the suffix."""

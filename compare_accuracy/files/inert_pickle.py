@@ -6,10 +6,12 @@ gigabytes, hash for ever or overflow the C stack.
 
 import io
 import pickletools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 MAX_BYTES = 4 << 20
+MAX_BYTES_WITH_ARRAYS = 256 << 20  # A numpy array's values lie in the pickle itself.
 MAX_DEPTH = 100
 _MAX_OPCODES = 500_000
 
@@ -60,10 +62,18 @@ _LITERALS = {
 }
 
 
-def read_pickle(data: bytes) -> Pickle:
+def read_bounded(read: Callable[[int], bytes]) -> tuple[bytes, int]:
+    """A pickle's bytes and its limit, given a function that reads up to so many of them."""
+    data = read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES and b"numpy" in data:
+        return read(MAX_BYTES_WITH_ARRAYS + 1), MAX_BYTES_WITH_ARRAYS
+    return data, MAX_BYTES
+
+
+def read_pickle(data: bytes, limit: int = MAX_BYTES) -> Pickle:
     """Read the pickle that `data` starts with."""
     machine = _Machine()
-    stream = io.BytesIO(data[:MAX_BYTES])
+    stream = io.BytesIO(data[:limit])
     try:
         for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
             if count > _MAX_OPCODES:
@@ -71,8 +81,8 @@ def read_pickle(data: bytes) -> Pickle:
             machine.step(opcode.name, argument)
         (value,) = machine.stack
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, Warning) as error:
-        if len(data) > MAX_BYTES and stream.tell() == MAX_BYTES:
-            raise PickleError(f"has a pickle over the limit of {MAX_BYTES >> 20} MiB") from error
+        if len(data) > limit and stream.tell() == limit:
+            raise PickleError(f"has a pickle over the limit of {limit >> 20} MiB") from error
         raise PickleError("has a damaged pickle") from error
     return Pickle(value, list(machine.names), machine.references, stream.tell())
 

@@ -1,7 +1,6 @@
 """Has torch read the tensors that we cannot, such as sparse ones."""
 
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -21,27 +20,25 @@ _FIRST_SAFE_RELEASE = (2, 10)
 def load_with_torch(path: Path, what: str) -> Tensor:
     """`what` says what the file holds. Its pickle must name nothing outside torch."""
     advice = "(to_dense() makes a sparse tensor plain)"
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            import torch
-        except Exception as error:  # A broken install or device plug-in can raise anything.
-            raise PickleError(f"{what}, which needs torch 2.10 or later {advice}") from error
-        if not _is_safe(torch.__version__):
-            raise PickleError(
-                f"{what}, which only torch 2.10 or later reads safely, and this is "
-                f"{torch.__version__} {advice}"
-            )
-        try:
-            with torch.sparse.check_sparse_tensor_invariants():  # type: ignore[no-untyped-call]
-                (tensor,) = _tensors(torch.load(path, map_location="cpu", weights_only=True))
-            if tensor.is_quantized or tensor.is_meta or tensor.is_nested:
-                return as_tensor(tensor)  # It says why these are refused.
-            return _DenseOnDemand(tensor, as_tensor(torch.empty(0, dtype=tensor.dtype)).dtype)
-        except UsageError as error:
-            raise PickleError(f"{what}. {str(error).rstrip('.')}") from error
-        except Exception as error:  # torch raises many kinds on a damaged file.
-            raise PickleError(f"{what}, which torch cannot load safely {advice}") from error
+    try:
+        import torch
+    except Exception as error:  # A broken install or device plug-in can raise anything.
+        raise PickleError(f"{what}, which needs torch 2.10 or later {advice}") from error
+    if not _is_safe(torch.__version__):
+        raise PickleError(
+            f"{what}, which only torch 2.10 or later reads safely, and this is "
+            f"{torch.__version__} {advice}"
+        )
+    try:
+        with torch.sparse.check_sparse_tensor_invariants():  # type: ignore[no-untyped-call]
+            (tensor,) = _tensors(torch.load(path, map_location="cpu", weights_only=True))
+        if tensor.is_quantized or tensor.is_meta or tensor.is_nested:
+            return as_tensor(tensor)  # It says why these are refused.
+        return _DenseOnDemand(tensor, as_tensor(torch.empty(0, dtype=tensor.dtype)).dtype)
+    except UsageError as error:
+        raise PickleError(f"{what}. {str(error).rstrip('.')}") from error
+    except Exception as error:  # torch raises many kinds on a damaged file.
+        raise PickleError(f"{what}, which torch cannot load safely {advice}") from error
 
 
 class _DenseOnDemand(Tensor):

@@ -1,15 +1,31 @@
 """Opens a file from `torch.save`, in the zip format or the old one, without torch."""
 
-from functools import lru_cache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import BinaryIO
 
-from ..errors import UnreadableError
+from ..errors import ForeignDtypeError, UnreadableError
 from ..tensors.disk import DataFile, OnDisk
+from ..tensors.sources import Untyped
 from ..tensors.tensor import Tensor
-from .archive import MAX_EXPANDED_BYTES, Archive, CompressedMember
-from .inert_pickle import MAX_BYTES, Pickle, PickleError, read_pickle
-from .torch_pickle import NeedsTorchError, SavedTensor, names_only_torch, only_tensor, storage_of
+from .archive import MAX_EXPANDED_BYTES, Archive, open_member
+from .inert_pickle import Call, Pickle, PickleError, read_bounded, read_pickle
+from .numpy_pickle import array_of, is_array
+from .torch_pickle import (
+    ForeignTensorError,
+    Found,
+    NeedsTorchError,
+    SavedTensor,
+    Storage,
+    WrappedTensorError,
+    describe,
+    names_only_torch,
+    only_tensor,
+    storage_of,
+    tensors_in,
+)
 
 ZIP_MAGIC = b"PK\3\4"
 _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
@@ -20,42 +36,94 @@ def is_legacy(head: bytes) -> bool:
     return head.startswith(b"\x80") and _LEGACY_MAGIC in head[:32]
 
 
-def open_torch_file(path: Path, file: BinaryIO, size: int) -> Tensor:
-    try:
-        archive = Archive(path, file, size) if file.read(4) == ZIP_MAGIC else None
-        if archive:
-            data = archive.read("data.pkl", MAX_BYTES + 1)
-            pickle, saved = (_remembered if len(data) < 1024 else _read)(data)
-        else:
-            pickle, saved = _with_tensor(_legacy(file))
-        if isinstance(saved, NeedsTorchError):
-            if archive and archive.expanded_size() > max(size, MAX_EXPANDED_BYTES):
-                raise PickleError(f"expands to over {MAX_EXPANDED_BYTES >> 30} GiB")
-            from .torch_fallback import load_with_torch
+class TorchFile:
+    """Valid only while `file` is open. The tensors that it gives outlive that."""
 
-            return load_with_torch(path, str(saved))
-        if archive:
-            return _in_archive(path, archive, saved)
-        return _tensor(DataFile(path), _legacy_start(file, size, pickle, saved), saved)
-    except PickleError as error:
-        raise UnreadableError(f"{path.name} {error}. {_REMEDY}") from error
+    def __init__(self, path: Path, file: BinaryIO, size: int) -> None:
+        self._path, self._file, self._size = path, file, size
+        self._archive = Archive(path, file, size) if file.read(4) == ZIP_MAGIC else None
+        with self._worded():
+            if self._archive is None:
+                self._pickle = _legacy(file)
+            elif self._archive.is_from_torch:
+                data, limit = read_bounded(partial(self._archive.read, "data.pkl"))
+                self._pickle = (_remembered if len(data) < 1024 else read_pickle)(data, limit)
+            else:
+                raise PickleError("is a zip archive, but not one from torch.save")
+        self._after_value = file.tell()
 
+    def only_tensor(self) -> Tensor | Untyped:
+        with self._worded():
+            return self.open(only_tensor(self._pickle), is_alone=True)
 
-def _with_tensor(pickle: Pickle) -> tuple[Pickle, SavedTensor | NeedsTorchError]:
-    try:
-        return pickle, only_tensor(pickle)
-    except NeedsTorchError as special:
-        if not names_only_torch(pickle):
-            raise
-        return pickle, special
+    def contents(self) -> list[Found]:
+        with self._worded():
+            return tensors_in(self._pickle)
 
+    def open(self, call: Call, *, is_alone: bool) -> Tensor | Untyped:
+        with self._worded():
+            if is_array(call):
+                return array_of(call, self._path.name)
+            try:
+                saved = describe(call.function, call.arguments)
+            except NeedsTorchError as special:
+                if not is_alone or not names_only_torch(self._pickle):
+                    raise
+                return self._load_with_torch(str(special))
+            if self._archive:
+                return self._in_archive(self._archive, saved)
+            if saved.storage not in self._legacy_starts:
+                raise PickleError("is cut short or damaged in its tensor's data")
+            return _tensor(DataFile(self._path), self._legacy_starts[saved.storage], saved)
 
-def _read(data: bytes) -> tuple[Pickle, SavedTensor | NeedsTorchError]:
-    return _with_tensor(read_pickle(data))
+    @contextmanager
+    def _worded(self) -> Iterator[None]:
+        name = self._path.name
+        try:
+            yield
+        except ForeignTensorError as error:
+            raise ForeignDtypeError(f"{name} {error}. Cast it to the kernel's dtype.") from error
+        except WrappedTensorError as error:
+            raise UnreadableError(f"{name} {error}.") from error
+        except PickleError as error:
+            raise UnreadableError(f"{name} {error}. {_REMEDY}") from error
+
+    def _load_with_torch(self, what: str) -> Tensor:
+        if self._archive and self._archive.expanded_size() > max(self._size, MAX_EXPANDED_BYTES):
+            raise PickleError(f"expands to over {MAX_EXPANDED_BYTES >> 30} GiB")
+        from .torch_fallback import load_with_torch
+
+        return load_with_torch(self._path, what)
+
+    def _in_archive(self, archive: Archive, saved: SavedTensor) -> OnDisk:
+        order = archive.read("byteorder", 16) if "byteorder" in archive else b"little"
+        if order not in (b"little", b"big"):
+            raise PickleError("has a damaged byte order")
+        member = archive.member(f"data/{saved.storage.key}")
+        if member.size < (needed := saved.storage.byte_count):
+            raise PickleError(f"has {member.size} bytes of data, but needs {needed}")
+        return _tensor(*open_member(self._path, member), saved, order == b"big")
+
+    @cached_property
+    def _legacy_starts(self) -> dict[Storage, int]:
+        """A list of keys follows the value; then each storage, after its element count."""
+        file, starts = self._file, {}
+        file.seek(self._after_value)
+        storages = {storage.key: storage for storage in map(storage_of, self._pickle.references)}
+        keys = _next_pickle(file).value
+        for key in keys if isinstance(keys, list) else ():
+            storage = storages.get(key) if isinstance(key, str) else None
+            count = int.from_bytes(file.read(8), "little")
+            room = self._size - file.tell()
+            if storage is None or not count * storage.width == storage.byte_count <= room:
+                break
+            starts[storage] = file.tell()
+            file.seek(storage.byte_count, 1)
+        return starts
 
 
 # Goldens of one dtype and shape have the same pickle.
-_remembered = lru_cache(maxsize=64)(_read)
+_remembered = lru_cache(maxsize=64)(read_pickle)
 
 
 def _tensor(source: DataFile, start: int, saved: SavedTensor, big_endian: bool = False) -> OnDisk:
@@ -63,21 +131,14 @@ def _tensor(source: DataFile, start: int, saved: SavedTensor, big_endian: bool =
     return OnDisk(source, start, saved.dtype, saved.shape, saved.strides, big_endian, saved.negated)
 
 
-def _in_archive(path: Path, archive: Archive, saved: SavedTensor) -> OnDisk:
-    order = archive.read("byteorder", 16) if "byteorder" in archive else b"little"
-    if order not in (b"little", b"big"):
-        raise PickleError("has a damaged byte order")
-    member = archive.member(f"data/{saved.storage.key}")
-    if member.size < saved.storage.byte_count:
-        raise PickleError(f"has {member.size} bytes of data, but needs {saved.storage.byte_count}")
-    if member.compressed:
-        return _tensor(CompressedMember(path, member, saved.end), 0, saved, order == b"big")
-    return _tensor(DataFile(path), member.start, saved, order == b"big")
-
-
 def _next_pickle(file: BinaryIO) -> Pickle:
     start = file.tell()
-    pickle = read_pickle(file.read(MAX_BYTES + 1))
+
+    def read(count: int) -> bytes:
+        file.seek(start)
+        return file.read(count)
+
+    pickle = read_pickle(*read_bounded(read))
     file.seek(start + pickle.size)
     return pickle
 
@@ -90,18 +151,3 @@ def _legacy(file: BinaryIO) -> Pickle:
     others = [*preamble, _next_pickle(file)]
     file.seek(after_value)
     return value._replace(names=[name for pickle in (value, *others) for name in pickle.names])
-
-
-def _legacy_start(file: BinaryIO, size: int, pickle: Pickle, saved: SavedTensor) -> int:
-    """A list of keys follows the value; then each storage, after its element count."""
-    storages = {storage.key: storage for storage in map(storage_of, pickle.references)}
-    keys = _next_pickle(file).value
-    for key in keys if isinstance(keys, list) else ():
-        storage = storages.get(key) if isinstance(key, str) else None
-        count = int.from_bytes(file.read(8), "little")
-        if storage is None or not count * storage.width == storage.byte_count <= size - file.tell():
-            break
-        if storage == saved.storage:
-            return file.tell()
-        file.seek(storage.byte_count, 1)
-    raise PickleError("is cut short or damaged in its tensor's data")

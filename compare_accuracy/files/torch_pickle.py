@@ -1,4 +1,4 @@
-"""Finds the one tensor that a pickle from `torch.save` describes."""
+"""Finds the tensors that a pickle from `torch.save` describes."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -7,6 +7,7 @@ from ..base.words import excerpt, joined
 from ..tensors.boxes import MAX_RANK, Shape
 from ..tensors.dtypes import BY_LIBRARY_NAME, DType
 from .inert_pickle import Call, Name, Persistent, Pickle, PickleError, check_nesting
+from .numpy_pickle import describes_values, is_array
 
 _STORAGES = {
     "DoubleStorage": ("float64", 8),
@@ -23,6 +24,7 @@ _STORAGES = {
     "ComplexFloatStorage": ("complex64", 8),
     "ComplexDoubleStorage": ("complex128", 16),
 }
+_WRAPPERS = {"DTensor": "full_tensor()", "MaskedTensor": "to_tensor(0)"}
 _ORDERED_DICT = Name("collections", "OrderedDict")
 _NPU_REBUILD = Name("torch_npu.utils.storage", "_rebuild_npu_tensor")
 # These may stand beside a tensor. They are never called, like everything else.
@@ -31,12 +33,20 @@ _HARMLESS = {
     _NPU_REBUILD,
     Name("torch_npu.npu._format", "Format"),
     Name("_codecs", "encode"),
-    *(Name(module, "set") for module in ("builtins", "__builtin__")),
+    *(Name(module, name) for module in ("builtins", "__builtin__") for name in ("set", "bytes")),
 }
 
 
 class NeedsTorchError(PickleError):
     """A tensor of a kind that only torch can rebuild."""
+
+
+class WrappedTensorError(PickleError):
+    """The message includes the remedy."""
+
+
+class ForeignTensorError(PickleError):
+    """Of a dtype that no dump can have."""
 
 
 class Storage(NamedTuple):
@@ -70,49 +80,84 @@ def names_only_torch(pickle: Pickle) -> bool:
     return all(_in_torch(name) or name == _ORDERED_DICT for name in pickle.names)
 
 
-def only_tensor(pickle: Pickle) -> SavedTensor:
-    if foreign := [n for n in pickle.names if not _in_torch(n) and n not in _HARMLESS]:
+class Found(NamedTuple):
+    keys: tuple[str | int, ...]
+    """That lead to it through dicts and lists."""
+    call: Call
+
+
+def tensors_in(pickle: Pickle) -> list[Found]:
+    """Tensors and numpy arrays. Whatever else the pickle holds is left out."""
+    check_nesting(pickle.value)
+    return list(_tensors(pickle.value, ()))
+
+
+def only_tensor(pickle: Pickle) -> Call:
+    found = tensors_in(pickle)
+    subclasses = [_subclass(call) for _, call in found]
+    foreign = [
+        name
+        for name in pickle.names
+        if not (
+            _in_torch(name) or name in _HARMLESS or describes_values(name) or name in subclasses
+        )
+    ]
+    if foreign:
         raise PickleError(
             f"would run {joined((str(name)[:80] for name in foreign), 3)}, "
             "and code in a golden is never run"
         )
-    check_nesting(pickle.value)
-    tensors = list(_tensors(pickle.value, ""))
-    if not tensors:
+    if not found:
         raise PickleError("holds no tensor")
-    if len(tensors) > 1:
-        paths = joined(path for path, _ in tensors)
-        raise PickleError(f"holds {len(tensors)} tensors, {paths}, where it should hold one")
-    ((_, call),) = tensors
-    return _describe(call.function, call.arguments)
+    if len(found) > 1:
+        paths = joined("".join(f"[{_key_text(key)}]" for key in keys) for keys, _ in found)
+        raise PickleError(f"holds {len(found)} tensors, {paths}, where it should hold one")
+    return found[0].call
 
 
-def _tensors(value: Any, path: str) -> Iterator[tuple[str, Call]]:
+def _key_text(key: str | int) -> str:
+    return excerpt(key) if isinstance(key, str) else str(key)
+
+
+def _subclass(call: Call) -> Name | None:
+    """A subclass of Tensor is only named, as the type to give the values."""
+    match call.function, call.arguments:
+        case Name("torch._tensor", "_rebuild_from_type_v2"), (_, Name() as subclass, *_):
+            return subclass
+    return None
+
+
+def _tensors(value: Any, keys: tuple[str | int, ...]) -> Iterator[Found]:
     if isinstance(value, Call):
-        if isinstance(value.function, Name) and value.function.name.startswith("_rebuild"):
-            yield path, value
+        function = value.function
+        if is_array(value) or (isinstance(function, Name) and function.name.startswith("_rebuild")):
+            yield Found(keys, value)
             return
         # A named tuple, such as topk's result, holds its fields as arguments.
         arguments = value.arguments if isinstance(value.arguments, tuple) else ()
-        for argument in arguments:
-            yield from _tensors(argument, path)
-        for key, item in value.items:
-            label = excerpt(key) if isinstance(key, str) else key if _is_count(key) else "..."
-            yield from _tensors(item, f"{path}[{label}]")
+        is_one_sequence = len(arguments) == 1 and isinstance(arguments[0], list | tuple)
+        yield from _tensors(arguments[0] if is_one_sequence else arguments, keys)
+        for position, (key, item) in enumerate(value.items):
+            is_plain = isinstance(key, str) or _is_count(key)
+            yield from _tensors(item, (*keys, key if is_plain else position))
     elif isinstance(value, list | tuple):
         for position, item in enumerate(value):
-            yield from _tensors(item, f"{path}[{position}]")
+            yield from _tensors(item, (*keys, position))
 
 
-def _describe(function: Any, arguments: Any) -> SavedTensor:
+def describe(function: Any, arguments: Any) -> SavedTensor:
     match function, arguments:
         case Name("torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state"), (
             Call() as data,
             *_,
         ):
-            return _describe(data.function, data.arguments)
-        case Name("torch._tensor", "_rebuild_from_type_v2"), (rebuild, Name("torch"), inner, _):
-            return _describe(rebuild, inner)
+            return describe(data.function, data.arguments)
+        case Name("torch._tensor", "_rebuild_from_type_v2"), (_, Name(name=kind), _, _) if (
+            kind in _WRAPPERS
+        ):
+            raise WrappedTensorError(f"holds a {kind}. Save its {_WRAPPERS[kind]} instead")
+        case Name("torch._tensor", "_rebuild_from_type_v2"), (rebuild, Name(), inner, _):
+            return describe(rebuild, inner)
         case Name("torch._utils", "_rebuild_tensor_v3"), (_, _, _, _, _, _, Name() as dtype, *rest):
             return _saved_tensor(arguments[:4], dtype.name, rest)
         case Name("torch._utils", "_rebuild_tensor" | "_rebuild_tensor_v2"), (*_,):
@@ -137,7 +182,7 @@ def _saved_tensor(layout: Any, dtype_name: str | None, extras: Any) -> SavedTens
         raise PickleError(f"holds a tensor of {len(shape)} axes, over the limit of {MAX_RANK}")
     dtype_name = dtype_name or storage.dtype_name
     if dtype_name not in BY_LIBRARY_NAME:
-        raise PickleError(f"holds {dtype_name[:80]} values, which PyPTO has no dtype for")
+        raise ForeignTensorError(f"holds {dtype_name[:80]} values, which no dump can have")
     flags = [pair for extra in extras if isinstance(extra, Call) for pair in extra.items]
     negated = any(key == "neg" and value is True for key, value in flags)
     tensor = SavedTensor(storage, BY_LIBRARY_NAME[dtype_name], offset, shape, strides, negated)

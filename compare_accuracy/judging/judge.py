@@ -5,15 +5,14 @@ from dataclasses import replace
 
 from ..base import progress
 from ..errors import UnreadableError
-from ..measuring.measure import Measurement, measure, passes
+from ..measuring.measure import passes
 from ..report import Finding
-from ..tensors.stream import held
-from ..tensors.tensor import Tensor, comparable
+from ..tensors.tensor import Tensor, comparable, zeros_like
 from ..tensors.tolerance import Tolerance
 from .judgement import Judgement, row_of, unmeasured_row
-from .notices import notices
-from .pairing import Pairer, from_bytes
-from .pairs import Ambiguous, Pair, Pairing, Unpaired
+from .pairing import Pairer, are_alike, from_bytes
+from .pairs import Ambiguous, Pair, Pairing, Tiling, Unpaired
+from .values import HARMLESS_CAUSES, judge_values
 
 _MAX_MAPS = 100  # Each takes up to 200 KB, and nobody looks at more.
 
@@ -49,43 +48,57 @@ def judge(pairing: Pairing, *, details: bool = False) -> Judgement:
 
 def would_pass(actual: Tensor, golden: Tensor, tolerance: Tolerance) -> bool:
     golden = from_bytes(golden, actual.dtype)
-    return _are_alike(actual, golden) and passes(comparable(actual), comparable(golden), tolerance)
-
-
-def _are_alike(actual: Tensor, golden: Tensor) -> bool:
-    return actual.dtype is golden.dtype and actual.shape == golden.shape
+    return are_alike(actual, golden) and passes(comparable(actual), comparable(golden), tolerance)
 
 
 def _judge_pair(pair: Pair, details: bool, *, explain: bool = True) -> Judgement:
-    if not _are_alike(pair.actual, pair.golden):
-        # What only a failure needs is imported late, so that a passing run does not pay for it.
+    if pair.is_aligned:
+        judgement = judge_values(pair, details=details, explain=explain)
+    elif are_alike(pair.actual, pair.golden):
+        values = replace(pair, actual=comparable(pair.actual), golden=comparable(pair.golden))
+        judgement = judge_values(values, details=details, explain=explain)
+    else:
         from .mismatch import judge_mismatch
 
-        return (
-            _with_other_iteration(judge_mismatch(pair), pair) if explain else judge_mismatch(pair)
-        )
-
-    tolerance = pair.allowance.tolerance
-    values = replace(
-        pair, actual=comparable(held(pair.actual)), golden=comparable(held(pair.golden))
-    )
-    measured = measure(values.actual, values.golden, tolerance)
-    if measured.passes(tolerance):
-        return Judgement(row_of(pair, "pass", measured, notices(values, measured)))
-    if not explain:
-        return Judgement(row_of(pair, "fail", measured))
-    return _with_other_iteration(_explained(values, measured, details), pair)
+        judgement = judge_mismatch(pair, details=details)
+    if pair.tiling:
+        judgement = replace(judgement, iterations=pair.tiling.positions)
+    if judgement.row.passed or judgement.values_agree or not explain:
+        return judgement
+    if pair.tiling:
+        return _with_wrong_tiles(judgement, pair.tiling, pair.allowance.tolerance)
+    return _with_other_dtype(pair) or _with_other_iteration(judgement, pair)
 
 
-def _explained(pair: Pair, measured: Measurement, details: bool) -> Judgement:
-    from ..causes.explain import explain
-    from ..causes.failure import Failure
-    from .details import details_of
+def _with_cause(judgement: Judgement, cause: Finding) -> Judgement:
+    """That the values belong elsewhere says more than any vague likeness."""
+    kept = (f for f in judgement.row.findings if f.kind not in ("region", *HARMLESS_CAUSES))
+    return replace(judgement.with_row(findings=(cause, *kept)), cause=cause)
 
-    failure = Failure(pair.label.name, pair.actual, pair.golden, pair.allowance.tolerance, measured)
-    findings, makes_nonfinite = explain(failure)
-    judgement = Judgement(row_of(pair, "fail", measured, findings), makes_nonfinite)
-    return judgement.with_row(details=details_of(failure)) if details else judgement
+
+def _with_wrong_tiles(judgement: Judgement, tiling: Tiling, tolerance: Tolerance) -> Judgement:
+    from .tiles import wrong_tiles
+
+    positions, sentence, cause = wrong_tiles(tiling, tolerance)
+    message = " ".join(filter(None, (judgement.row.message, sentence)))
+    judgement = replace(judgement.with_row(message=message), iterations=positions)
+    return _with_cause(judgement, cause) if cause else judgement
+
+
+def _with_other_dtype(pair: Pair) -> Judgement | None:
+    actual, tolerance = pair.actual, pair.allowance.tolerance
+    for golden in pair.other_goldens():
+        from ..tensors.rounding import by_value
+
+        sides = comparable(actual), by_value(comparable(golden), actual.dtype)
+        # Tiny values agree as anything.
+        if passes(*sides, tolerance) and not passes(zeros_like(sides[0]), sides[0], tolerance):
+            message = (
+                f"The golden is raw bytes. They fail as {actual.dtype.name}, but agree as "
+                f"{golden.dtype.name}: save it as {actual.dtype.name}, or with torch.save."
+            )
+            return Judgement(row_of(pair, "mismatch", None, message=message), values_agree=True)
+    return None
 
 
 def _with_other_iteration(judgement: Judgement, pair: Pair) -> Judgement:
@@ -98,15 +111,14 @@ def _with_other_iteration(judgement: Judgement, pair: Pair) -> Judgement:
                 f"{row.iteration}. Save the same block on both sides, or give --iteration "
                 f"{position}.",
             )
-            kept = (f for f in row.findings if f.kind not in ("region", "near_miss"))
-            return judgement.with_row(findings=(cause, *kept))
+            return _with_cause(judgement, cause)
     return judgement
 
 
 def _judge_any_padding(ambiguous: Ambiguous) -> Judgement:
     """Which layout fits the golden must not decide, so only a failure of all counts."""
     pairs, message = ambiguous.pairs, ambiguous.explanation
-    if any(would_pass(pair.actual, pair.golden, pair.allowance.tolerance) for pair in pairs):
+    if any(_judge_pair(pair, details=False, explain=False).row.passed for pair in pairs):
         raise UnreadableError(message)
     judgement = _judge_pair(pairs[0], details=False, explain=False)
     if judgement.row.status == "fail":

@@ -1,5 +1,6 @@
 """What judging gives: a row of the report, and the facts that later steps go by."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,9 +16,40 @@ class Judgement:
     makes_nonfinite: bool = False
     """Whether the actual side has NaN or Inf that the golden lacks."""
     took_golden_format: bool = False
+    cause: Finding | None = None
+    """Of its failure, or of the errors that a wider tolerance let through."""
+    values_agree: bool = False
+    """Of a mismatch: whether only the dtype or the shape differs."""
+    is_too_large: bool = False
+    """Of a mismatch: whether it agrees with the golden, but goes on beyond it."""
+    argument: str | None = None
+    """The kernel's, if it is one of its outputs."""
+    iterations: Sequence[int] = ()
+    """Those that the status is about, if several were compared as one tensor."""
+
+    @property
+    def is_output(self) -> bool:
+        return self.argument is not None
+
+    @property
+    def has_wrong_values(self) -> bool:
+        return self.row.failed and not self.values_agree
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether it clears the ops before it."""
+        return (self.row.passed or self.values_agree) and not self.row.findings
 
     def with_row(self, **changes: Any) -> "Judgement":
         return replace(self, row=replace(self.row, **changes))
+
+    def with_sentence(self, kind: str, sentence: str) -> "Judgement":
+        """Added to its finding of that kind."""
+        findings = (
+            replace(finding, text=f"{finding.text} {sentence}") if finding.kind == kind else finding
+            for finding in self.row.findings
+        )
+        return self.with_row(findings=tuple(findings))
 
 
 def unmeasured_row(label: Label, status: Status | None, message: str | None) -> Checkpoint:
@@ -44,6 +76,7 @@ def row_of(
             "max_rel_diff": measured.max_rel_diff,
             "max_error_ratio": measured.worst_ratio,
             "cosine": measured.cosine,
+            "relative_l2": measured.relative_l2,
         }
     return Checkpoint(
         **pair.label._asdict(),
@@ -52,6 +85,6 @@ def row_of(
         rtol=tolerance.rtol,
         atol=tolerance.atol,
         tolerance_source=pair.allowance.source,
-        findings=findings,
-        message=message,
+        findings=tuple(Finding(finding.kind, finding.text) for finding in findings),
+        message=message or pair.remark,
     )

@@ -1,39 +1,77 @@
 """Says how two tensors of different dtypes or shapes relate."""
 
+from dataclasses import replace
+
 from ..base.words import shape_text
 from ..causes.moves import transposition
 from ..measuring.measure import passes
+from ..tensors.boxes import whole
 from ..tensors.dtypes import DType
-from ..tensors.tensor import Flattened, Tensor, comparable
+from ..tensors.rounding import by_value
+from ..tensors.tensor import Cropped, Tensor, comparable
 from ..tensors.tolerance import Tolerance
+from .align import aligned_whole, have_as_many_values
 from .judgement import Judgement, row_of
 from .pairs import Pair
+from .values import judge_values
 
 
-def judge_mismatch(pair: Pair) -> Judgement:
-    actual, golden, tolerance = pair.actual, pair.golden, pair.allowance.tolerance
-    message = f"The output is {_described(actual)}, but the golden is {_described(golden)}."
-    steps = []
-    if actual.dtype is not golden.dtype:
-        steps.append("cast")
-        tolerance = _across_dtypes(actual.dtype, golden.dtype, tolerance)
-    if is_reshaped := actual.shape != golden.shape:
-        steps.append("reshape")
-    actual, golden = comparable(actual), comparable(golden)
-
-    cause = None
-    if actual.size != golden.size or actual.size == 0:
-        advice = "Save the same block, with the same dtype, on both sides."
+def judge_mismatch(pair: Pair, *, details: bool) -> Judgement:
+    sides = f"The output is {_described(pair.actual)}, but the golden is {_described(pair.golden)}."
+    if have_as_many_values(pair) and pair.actual.size:
+        judgement, advice = _as_if_aligned(pair, details)
     else:
-        flat = (Flattened(actual), Flattened(golden)) if is_reshaped else (actual, golden)
-        change = " and ".join(steps)
-        if passes(*flat, tolerance):
-            advice = f"The values agree after a {change}: {change} the golden before saving it."
-        else:
-            cause = transposition(actual, golden, tolerance)
-            advice = f"The values differ even after a {change}."
-    findings = (cause,) if cause else ()
-    return Judgement(row_of(pair, "mismatch", None, findings, f"{message} {advice}"))
+        judgement, advice = _of_other_size(pair)
+    return judgement.with_row(status="mismatch", message=f"{sides} {advice}")
+
+
+def _as_if_aligned(pair: Pair, details: bool) -> tuple[Judgement, str]:
+    actual, golden, tolerance = pair.actual, pair.golden, pair.allowance.tolerance
+    differences = {
+        "cast": actual.dtype is not golden.dtype,
+        "reshape": actual.shape != golden.shape,
+    }
+    change = " and ".join(step for step, is_needed in differences.items() if is_needed)
+    aligned = aligned_whole(pair)
+    judgement = judge_values(aligned, details=details)
+    if judgement.row.passed:
+        advice = f"The values agree after a {change}: give --align, or {change} the golden."
+        return replace(judgement, values_agree=True), advice
+
+    if differences["cast"]:
+        tolerance = _across_dtypes(actual.dtype, golden.dtype, tolerance)
+        if passes(aligned.actual, comparable(golden).reshaped(aligned.actual.shape), tolerance):
+            advice = (
+                "The values agree as far as both dtypes can: save the golden as "
+                f"{actual.dtype.name}."
+            )
+            return Judgement(replace(judgement.row, findings=()), values_agree=True), advice
+    if differences["reshape"] and (
+        cause := transposition(aligned.actual, comparable(golden), tolerance)
+    ):
+        judgement = replace(judgement.with_row(findings=(cause,)), cause=cause)
+    return judgement, f"The values differ even after a {change}."
+
+
+def _of_other_size(pair: Pair) -> tuple[Judgement, str]:
+    judgement = Judgement(row_of(pair, "mismatch", None))
+    actual, golden = comparable(pair.actual), comparable(pair.golden)
+    if len(actual.shape) == len(golden.shape) and golden.size:
+        excess = [a - g for a, g in zip(actual.shape, golden.shape, strict=True) if a != g]
+        if len(excess) == 1 and excess[0] > 0:
+            shared = Cropped(actual, whole(golden.shape))
+            if passes(shared, by_value(golden, actual.dtype), pair.allowance.tolerance):
+                advice = (
+                    "They agree where both have values, so the kernel may compute on padding: "
+                    "check for a missing or wrong valid_shape."
+                )
+                return replace(judgement, is_too_large=True), advice
+            return judgement, (
+                "Check for a missing valid_shape, and that both sides save the same block."
+            )
+    if pair.can_be_tiled():
+        return judgement, "If the golden is the whole tensor, give --align."
+    return judgement, "Save the same block on both sides."
 
 
 def _described(tensor: Tensor) -> str:

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from ..errors import UnreadableError
-from ..options.settings import Settings
+from ..errors import ForeignDtypeError, UnreadableError
+from ..options.settings import Allowance, Settings
+from ..tensors.disk import OnDisk
 from ..tensors.dtypes import DType
 from ..tensors.sources import Entry, Opened, Readings, Source, Untyped
 from ..tensors.tensor import Retyped, Tensor
@@ -13,8 +14,15 @@ from .pairs import Ambiguous, Label, Pair, Pairing, Unpaired
 
 
 class Pairer:
-    def __init__(self, actual: Source, golden: Source, settings: Settings) -> None:
+    def __init__(
+        self,
+        actual: Source,
+        golden: Source,
+        settings: Settings,
+        allowance_for: Callable[[str, DType], Allowance] | None = None,
+    ) -> None:
         self.actual, self.golden, self.settings = actual, golden, settings
+        self._allowance_for = allowance_for or settings.allowance_for
 
     def describe(self, name: str) -> Unpaired:
         """What is known of a name without reading tensor data."""
@@ -35,6 +43,8 @@ class Pairer:
             golden = goldens[self.settings.position_among(len(goldens), name)].open()
             actual = actuals[label.iteration or 0].open()
             return _resolved(actual, golden, partial(self._pair, label, actuals))
+        except ForeignDtypeError as error:
+            return Unpaired(label, "mismatch", str(error))
         except UnreadableError as error:
             return Unpaired(label, "unreadable", str(error))
 
@@ -53,19 +63,59 @@ class Pairer:
             return Unpaired(label, "unreadable", str(error))
         return Unpaired(label, None, None)
 
-    def _pair(self, label: Label, actuals: Sequence[Entry], actual: Tensor, golden: Tensor) -> Pair:
-        shape = actual.shape if label.shape is None else label.shape
-        return Pair(
-            label._replace(dtype=actual.dtype.name, shape=shape),
+    def _pair(
+        self,
+        label: Label,
+        actuals: Sequence[Entry],
+        given: Tensor | Untyped,
+        wanted: Tensor | Untyped,
+    ) -> Pair:
+        actual, golden = _typed(given, wanted)
+        dtype, shape = actual.dtype, actual.shape if label.shape is None else label.shape
+        untyped = next((side for side in (wanted, given) if isinstance(side, Untyped)), None)
+        pair = Pair(
+            label._replace(dtype=dtype.name, shape=shape),
             actual,
-            from_bytes(golden, actual.dtype),
-            self.settings.allowance_for(label.name, actual.dtype),
-            partial(_other_iterations, actuals, label.iteration, actual.dtype),
+            from_bytes(golden, dtype),
+            self._allowance_for(label.name, dtype),
+            partial(_other_iterations, actuals, label.iteration, dtype),
+            remark=untyped.remark(dtype) if untyped else None,
+            other_goldens=partial(wanted.other_readings, dtype, actual.shape)
+            if isinstance(wanted, Untyped)
+            else tuple,
+            files=[side.source for side in (actual, golden) if isinstance(side, OnDisk)],
         )
+        return pair if are_alike(pair.actual, pair.golden) else self._aligned(pair, actuals)
+
+    def _aligned(self, pair: Pair, actuals: Sequence[Entry]) -> Pair:
+        from .align import aligned_tiles, aligned_whole, have_as_many_values
+
+        def tiled() -> Pair | None:
+            parts = [pair.actual] if len(actuals) == 1 else self._all_readings(pair, actuals)
+            return (
+                aligned_tiles(pair, parts, partial(self.actual.places, pair.label.name))
+                if parts
+                else None
+            )
+
+        if not self.settings.align:
+            return replace(pair, can_be_tiled=lambda: tiled() is not None)
+        return aligned_whole(pair) if have_as_many_values(pair) else tiled() or pair
+
+    def _all_readings(self, pair: Pair, actuals: Sequence[Entry]) -> list[Tensor]:
+        """Empty if the iterations differ in dtype."""
+        parts = []
+        for entry in actuals:
+            if (part := only_reading(entry, pair.label.dtype)) is None:
+                if self.settings.align and isinstance(opened := entry.open(), Readings):
+                    raise UnreadableError(opened.explanation)
+                return []
+            parts.append(part)
+        return parts
 
 
 def _resolved(
-    actual: Opened, golden: Opened, pair: Callable[[Tensor, Tensor], Pair]
+    actual: Opened, golden: Opened, pair: Callable[[Tensor | Untyped, Tensor | Untyped], Pair]
 ) -> Pair | Ambiguous:
     """Let each side settle what the other's files leave open."""
     if isinstance(actual, Readings):
@@ -82,13 +132,24 @@ def _resolved(
         return Ambiguous(actual.open_question, options, actual.explanation)
     if isinstance(golden, Readings):
         return _resolved(golden, actual, lambda second, first: pair(first, second))
-    if isinstance(actual, Untyped):
-        if isinstance(golden, Untyped):
-            raise UnreadableError("Neither file says what dtype it has. Save one with torch.save.")
-        actual = actual.read_as(golden.dtype, golden.shape)
-    if isinstance(golden, Untyped):
-        golden = golden.read_as(actual.dtype, actual.shape)
     return pair(actual, golden)
+
+
+def _typed(actual: Tensor | Untyped, golden: Tensor | Untyped) -> tuple[Tensor, Tensor]:
+    if isinstance(golden, Tensor):
+        if isinstance(actual, Untyped):
+            actual = actual.read_as(golden.dtype, golden.shape)
+        return actual, golden
+    if isinstance(actual, Untyped):
+        try:
+            actual = actual.as_saved()
+        except UnreadableError:
+            return _typed(actual, golden.as_saved())
+    return actual, golden.read_as(actual.dtype, actual.shape)
+
+
+def are_alike(actual: Tensor, golden: Tensor) -> bool:
+    return actual.dtype is golden.dtype and actual.shape == golden.shape
 
 
 def _dtype_of(opened: Tensor | Readings) -> DType:

@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from ..options.settings import Allowance
 from ..report import Status
-from ..tensors.boxes import Shape
+from ..tensors.boxes import Box, Shape
+from ..tensors.disk import DataFile
 from ..tensors.tensor import Tensor
 
 
@@ -22,6 +23,16 @@ class Label(NamedTuple):
     iteration: int | None = None
 
 
+class Tiling(NamedTuple):
+    """How the actual side's tiles were placed in a golden that is larger."""
+
+    golden: Tensor
+    boxes: Sequence[Box]
+    tiles: Sequence[Tensor]
+    positions: Sequence[int]
+    """Of the tiles, among the iterations."""
+
+
 @dataclass(frozen=True)
 class Pair:
     label: Label
@@ -32,6 +43,16 @@ class Pair:
     """The actual side's other tensors of this name, each with its position."""
     took_golden_format: bool = False
     """Whether only the golden showed which FP8 format the actual side has."""
+    remark: str | None = None
+    """What was assumed in order to pair them."""
+    other_goldens: Callable[[], Iterable[Tensor]] = tuple
+    """The golden's bytes as other dtypes, if its file has none."""
+    files: Sequence[DataFile] = ()
+    is_aligned: bool = False
+    """If so, the sides have one shape and are compared by value, whatever their dtypes."""
+    tiling: Tiling | None = None
+    can_be_tiled: Callable[[], bool] = bool
+    """Whether --align would place the actual side in the golden."""
 
 
 @dataclass(frozen=True)

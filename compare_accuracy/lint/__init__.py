@@ -1,4 +1,4 @@
-"""Finds two common mistakes in a kernel's source, without importing it."""
+"""Finds common mistakes in a kernel's source, without importing it."""
 
 from .files import lint
 

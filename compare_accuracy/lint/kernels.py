@@ -1,15 +1,17 @@
-"""Finds the functions that PyPTO compiles, under whatever name it was imported."""
+"""A function of the user's, and what its names mean under the file's imports."""
 
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 _DECORATORS = ("pypto.jit", "pypto.frontend.jit")
 _OBSERVERS = ("pypto.pass_verify_save", "pypto.pass_verify_print", "print")
+_LOOPS = ("pypto.loop", "pypto.loop_unroll")
 
 
 @dataclass
-class Kernel:
+class Function:
     node: ast.FunctionDef
     imports: dict[str, str]
 
@@ -22,11 +24,27 @@ class Kernel:
                 return f"{owner}.{attribute}"
         return ""
 
+    def callee_of(self, node: ast.AST) -> str:
+        return self.name_of(node.func) if isinstance(node, ast.Call) else ""
+
     def only_observes(self, node: ast.AST) -> bool:
         """Whether it is a call that saves or prints values, and has no other effect."""
-        return isinstance(node, ast.Call) and self.name_of(node.func) in _OBSERVERS
+        return self.callee_of(node) in _OBSERVERS
+
+    def is_traced_loop(self, node: ast.AST) -> bool:
+        """PyPTO records its body once, whereas Python runs that of any other loop each time."""
+        return isinstance(node, ast.For) and self.callee_of(node.iter) in _LOOPS
 
     @property
+    def is_kernel(self) -> bool:
+        called = (d.func if isinstance(d, ast.Call) else d for d in self.node.decorator_list)
+        return any(self.name_of(decorator) in _DECORATORS for decorator in called)
+
+    @property
+    def callees(self) -> set[str]:
+        return set(filter(None, map(self.callee_of, ast.walk(self.node))))
+
+    @cached_property
     def tensors(self) -> dict[str, str]:
         """The parameters that may be tensors, each with its annotation's text."""
         arguments = self.node.args
@@ -40,19 +58,23 @@ class Kernel:
         return tensors
 
 
-def kernels_in(tree: ast.Module) -> Iterator[Kernel]:
+def functions_in(tree: ast.Module) -> Iterator[Function]:
+    """A function inside a kernel is checked as a part of it, and any other on its own."""
     imports: dict[str, str] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             imports |= {alias.asname: alias.name for alias in node.names if alias.asname}
         elif isinstance(node, ast.ImportFrom):
             imports |= {a.asname or a.name: f"{node.module}.{a.name}" for a in node.names}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef):
-            kernel = Kernel(node, imports)
-            called = (d.func if isinstance(d, ast.Call) else d for d in node.decorator_list)
-            if any(kernel.name_of(decorator) in _DECORATORS for decorator in called):
-                yield kernel
+    pending: list[ast.AST] = [tree]
+    while pending:
+        if isinstance(node := pending.pop(), ast.FunctionDef):
+            yield (function := Function(node, imports))
+            if function.is_kernel:
+                continue
+        pending += (
+            child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)
+        )
 
 
 def names_in(node: ast.AST) -> set[str]:

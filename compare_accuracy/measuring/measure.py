@@ -34,6 +34,7 @@ class Measurement:
     size: int = 0
     actual_energy: float = 0.0
     golden_energy: float = 0.0
+    error_energy: float = 0.0
     dot: float = 0.0
 
     def add(self, other: "Measurement") -> None:
@@ -48,6 +49,7 @@ class Measurement:
             self.worst_ratio, self.worst_index = other.worst_ratio, other.worst_index
         self.actual_energy += other.actual_energy
         self.golden_energy += other.golden_energy
+        self.error_energy += other.error_energy
         self.dot += other.dot
 
     def passes(self, tolerance: Tolerance) -> bool:
@@ -59,6 +61,12 @@ class Measurement:
     @property
     def wrong_share(self) -> float:
         return (self.warn_count + self.nonfinite_count) / max(self.size, 1)
+
+    @property
+    def relative_l2(self) -> float | None:
+        if not 0 < self.golden_energy < math.inf:
+            return None
+        return math.sqrt(self.error_energy / self.golden_energy)
 
     @property
     def cosine(self) -> float | None:
@@ -137,8 +145,10 @@ def _with_figures(measured: Measurement, errors: Errors, box: Box) -> Measuremen
         left, right = actual.item(at), golden.item(at)
         measured.max_rel_diff = 2 * abs(left - right) / (abs(left) + abs(right))
 
+    difference = errors.difference
     if actual.dtype.kind != "f":
-        actual, golden = actual.astype(np.float64), golden.astype(np.float64)
+        actual, golden, difference = (x.astype(np.float64) for x in (actual, golden, difference))
+    measured.error_energy = dot(difference, difference)
     measured.actual_energy = dot(actual, actual)
     measured.golden_energy = dot(golden, golden)
     measured.dot = dot(actual, golden)

@@ -1,7 +1,7 @@
 """What the caller asks of a comparison, checked, and the tolerance that each checkpoint gets."""
 
 import numbers
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -9,7 +9,7 @@ from ..base.names import matches
 from ..base.words import joined
 from ..errors import UnreadableError, UsageError
 from ..tensors.boxes import MAX_RANK, Shape
-from ..tensors.dtypes import DType
+from ..tensors.dtypes import BY_LIBRARY_NAME, DTYPES, DType
 from ..tensors.tolerance import Tolerance
 
 Iteration: TypeAlias = int | Literal["first", "last"]
@@ -23,6 +23,8 @@ class Allowance(NamedTuple):
     """The flags or settings that gave it, in words. None for the dtype's default."""
     is_blanket: bool = False
     """Whether a part of it was given for all names and dtypes alike."""
+    ulp: int | None = None
+    """If given, it decides instead of the tolerance."""
 
 
 class Override(NamedTuple):
@@ -46,8 +48,14 @@ class Settings:
     iteration: Iteration = "last"
     strict: bool = False
     details: bool = False
+    align: bool = False
+    ignored: Sequence[str] = ()
+    """Globs."""
+    ulp: int | None = None
 
     def allowance_for(self, name: str, dtype: DType) -> Allowance:
+        if self.ulp is not None and dtype.kind == "float":
+            return Allowance(dtype.tolerance, f"--ulp {self.ulp}", ulp=self.ulp)
         values = list(dtype.tolerance)
         winners: dict[int, Override] = {}
         for override in self.overrides if dtype.kind != "bool" else ():
@@ -58,6 +66,18 @@ class Settings:
         source = joined(dict.fromkeys(winner.source for winner in winners.values())) or None
         is_blanket = any(w.glob is None and w.dtype is None for w in winners.values())
         return Allowance(Tolerance(*values), source, is_blanket)
+
+    def names_by_glob(self, name: str) -> bool:
+        """Whether a tolerance was given for this name in particular."""
+        return any(o.glob is not None and matches(name, o.glob) for o in self.overrides)
+
+    def kept(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if not any(matches(name, glob) for glob in self.ignored)]
+
+    def ignored_notes(self, names: Collection[str]) -> list[str]:
+        kept = set(self.kept(names))
+        left_out = [name for name in names if name not in kept]
+        return [f"Ignored, as asked: {joined(left_out, 12)}."] if left_out else []
 
     def position_among(self, count: int, name: str) -> int:
         """Which of a name's iterations to compare."""
@@ -79,6 +99,7 @@ class Settings:
     def unmatched_warnings(self, names: Collection[str]) -> list[str]:
         globs = [(o.source, o.glob) for o in self.overrides if o.glob is not None]
         globs += [(f"--raw-shape {glob!r}", glob) for glob in self.raw_shapes]
+        globs += [(f"--ignore {glob!r}", glob) for glob in self.ignored]
         return [
             f"{source} matches no checkpoint. The names are {joined(names)}."
             for source, glob in globs
@@ -111,6 +132,21 @@ def flag_overrides(
     return overrides
 
 
+def checked_globs(label: str, globs: Any) -> list[str]:
+    listed = [globs] if isinstance(globs, str) else globs
+    if not isinstance(listed, list | tuple) or not all(isinstance(glob, str) for glob in listed):
+        raise UsageError(f'{label}={globs!r} is not a list of globs. Give one such as ["*_tmp"].')
+    return list(listed)
+
+
+def checked_ulp(ulp: Any) -> int | None:
+    if ulp is None:
+        return None
+    if isinstance(ulp, bool) or not isinstance(ulp, numbers.Integral) or not 0 <= int(ulp) < 2**63:
+        raise UsageError(f"ulp={ulp!r} is not a number of steps. Give a whole number, 0 or more.")
+    return int(ulp)
+
+
 def checked_iteration(iteration: Any) -> Iteration:
     if isinstance(iteration, numbers.Integral) and int(iteration) >= 0:
         return int(iteration)
@@ -119,10 +155,17 @@ def checked_iteration(iteration: Any) -> Iteration:
     raise UsageError(f"iteration={iteration!r} is unknown. Give first, last or a number from 0.")
 
 
-def checked_shape(shape: Any) -> Shape:
+def checked_dtype(name: Any) -> DType:
+    known = {**BY_LIBRARY_NAME, **DTYPES}
+    if (key := str(name).removeprefix("torch.").lower()) not in known:
+        raise UsageError(f"dtype={name!r} is unknown. Give {joined(DTYPES, 30, 'or')}.")
+    return known[key]
+
+
+def checked_shape(shape: Any, label: str = "raw_shape") -> Shape:
     is_list = isinstance(shape, tuple | list) and 0 < len(shape) <= MAX_RANK
     if not is_list or not all(isinstance(n, numbers.Integral) and int(n) > 0 for n in shape):
-        raise UsageError(f"raw_shape={shape!r} is not a shape. Give each axis's length, from 1.")
+        raise UsageError(f"{label}={shape!r} is not a shape. Give each axis's length, from 1.")
     return tuple(map(int, shape))
 
 

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ..report import Checkpoint, Report
+from ..report import Checkpoint, Report, rows_of
 
 WIDTH, LEFT, TOP, BOTTOM = 1100, 70, 14, 170
 _LOWEST, _HIGHEST = -2, 4  # Powers of ten. Points beyond them sit on the edge.
@@ -24,9 +24,9 @@ class Chart(NamedTuple):
 
 
 def chart_of(report: Report) -> Chart:
-    count = len(report.checkpoints)
+    count = len(rows_of(report))
     points = []
-    for place, checkpoint in enumerate(report.checkpoints):
+    for place, checkpoint in enumerate(rows_of(report)):
         if (ratio := checkpoint.max_error_ratio) is None:
             continue
         x = LEFT + (place + 0.5) * (WIDTH - LEFT - 10) / count

@@ -1,19 +1,35 @@
 """The report as one HTML file that needs no network and runs no script."""
 
+import html
 from typing import Any
 
 import jinja2
 
-from ..report import Report
+from ..report import Report, first_row, rows_of
 from ..tensors.tolerance import FAIL_FACTOR
 from ..version import __version__
 from . import chart, heatmaps, sections
 from .page import printable
+from .suspects import suspect_lines
 
 _MOST_PICTURES, _MOST_SECTIONS = 40, 300  # These keep the file within a few MB.
+_PASS_HEIGHT, _FAILURE_HEIGHT = 420, 900  # Pixels. A frame cannot size itself without a script.
 
 
 def render(report: Report) -> bytes:
+    return _page(report, has_verdict=True).encode()
+
+
+def fragment(report: Report, *, has_verdict: bool = True) -> str:
+    """For a notebook. The frame keeps the page's styles and the notebook's apart."""
+    height = _FAILURE_HEIGHT if any(row.failed for row in rows_of(report)) else _PASS_HEIGHT
+    return (
+        f'<iframe sandbox srcdoc="{html.escape(_page(report, has_verdict))}" '
+        f'style="width: 100%; height: {height}px; border: 0"></iframe>'
+    )
+
+
+def _page(report: Report, has_verdict: bool) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -22,15 +38,12 @@ def render(report: Report) -> bytes:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    remarked = [c for c in report.checkpoints if c.failed or c.message or c.findings]
-    remarked.sort(
-        key=lambda c: (c.name != report.first_failure, c.passed, c.inherited_from is not None)
-    )
-    pictured = [
-        (c.name, c.details.error_map) for c in remarked if c.details and c.details.error_map
-    ]
-    shown = remarked[:_MOST_SECTIONS]
-    page = environment.get_template("report.html.jinja").render(
+    rows, first = rows_of(report), first_row(report)
+    remarked = [(place, c) for place, c in enumerate(rows) if c.failed or c.message or c.findings]
+    remarked.sort(key=lambda r: (r[1] is not first, r[1].passed, r[1].inherited_from is not None))
+    pictured = [(p, c.details.error_map) for p, c in remarked if c.details and c.details.error_map]
+    shown = dict(remarked[:_MOST_SECTIONS])
+    return environment.get_template("report.html.jinja").render(
         report=report,
         version=__version__,
         fail_factor=FAIL_FACTOR,
@@ -41,10 +54,12 @@ def render(report: Report) -> bytes:
         chart=chart.chart_of(report),
         remarked=shown,
         left_out=len(remarked) - len(shown),
-        anchors={checkpoint.name: f"c{place}" for place, checkpoint in enumerate(shown)},
-        pictures={name: heatmaps.heat_maps(cells) for name, cells in pictured[:_MOST_PICTURES]},
+        rows=rows,
+        first=first,
+        has_verdict=has_verdict,
+        suspect_lines=suspect_lines,
+        pictures={place: heatmaps.heat_maps(cells) for place, cells in pictured[:_MOST_PICTURES]},
     )
-    return page.encode()
 
 
 def _finalize(value: Any) -> Any:

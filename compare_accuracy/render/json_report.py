@@ -7,11 +7,13 @@ from typing import Any
 from ..report import (
     RATIO_EDGES,
     Checkpoint,
+    Counterpart,
     Details,
     Element,
     Finding,
     PyptoCheck,
     Report,
+    SourceLine,
     Statistics,
     SuspectOp,
 )
@@ -22,13 +24,16 @@ SCHEMA = 1
 # Each key is a promise to users, so a new field joins the schema only by being listed here.
 _KEYS: dict[type, str] = {
     Report: """run golden_dir verdict first_failure error findings suspect_ops pypto notes warnings
-        next_step checkpoints""",
+        next_step checkpoints outputs counterparts certainty""",
     Checkpoint: """name status dtype shape rtol atol tolerance_source warn_count fail_count
         nonfinite_count warn_budget mismatch_rate max_abs_diff max_rel_diff max_error_ratio cosine
         inherited_from message findings suspect_ops dump_file golden_file dump_count iteration
-        details""",
+        details relative_l2 max_ulp""",
     Finding: "kind text",
-    SuspectOp: "opcode file line source",
+    SuspectOp: "opcode file line source composite between offset valid_shape related evidence",
+    SourceLine: "file line source",
+    Counterpart: """file line source name opcode executions agreeing relation remark reference
+        reference_op""",
     PyptoCheck: "phase passed finite",
     Element: "at actual golden ratio",
     Statistics: "min max mean std nan_count inf_count",
@@ -38,6 +43,7 @@ _KEYS: dict[type, str] = {
 def render(report: Report) -> bytes:
     document = {"schema": SCHEMA, "version": __version__, **_plain(report)}
     text = json.dumps(document, ensure_ascii=False, allow_nan=False, indent=2)
+    text = text.replace("##", "#\\u0023")  # On standard output, CI systems would obey ##vso[...].
     # A file name that is not UTF-8 has lone surrogates, and this gives their JSON escapes.
     return f"{text}\n".encode(errors="backslashreplace")
 

@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ..report import Checkpoint, Report
+from ..report import Checkpoint, Report, rows_of
 from . import sections
 from .page import Page, printable
 from .text import PLAIN_WIDTH, write_checkpoint, write_report
@@ -23,13 +23,17 @@ def render(report: Report) -> bytes:
     root = Element("testsuites", name=_SUITE)
     suite = SubElement(root, "testsuite", name=_SUITE)
     columns = sections.columns(report)
-    for place, checkpoint in enumerate(report.checkpoints):
+    for place, checkpoint in enumerate(rows_of(report)):
         figures = ", ".join(f"{column.heading} {column.cells[place]}" for column in columns)
         page = Page(PLAIN_WIDTH)
         write_checkpoint(page, checkpoint, report, verbose=True)
         status = checkpoint.status if report.verdict else None
+        is_output = place >= len(report.checkpoints)
+        if is_output and report.verdict == "pass" and not checkpoint.passed:
+            status = None  # It does not count toward the verdict, and a notice says why.
         message = _message(checkpoint) or figures
-        _add_case(suite, "checkpoints", checkpoint.name, status, message, page.text() + figures)
+        group = "outputs" if is_output else "checkpoints"
+        _add_case(suite, group, checkpoint.name, status, message, page.text() + figures)
 
     text = write_report(Page(PLAIN_WIDTH), report, verbose=False).text()
     _add_case(suite, "run", "verdict", report.verdict, sections.headline(report), text)

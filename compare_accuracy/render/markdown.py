@@ -6,7 +6,7 @@ Users' text goes only into code spans and blocks: nothing else stops links and @
 import re
 
 from ..base.words import counted
-from ..report import Report
+from ..report import Report, first_row, rows_of
 from . import sections
 from .page import Page, printable
 from .text import write_ending, write_remarks
@@ -32,27 +32,31 @@ def render(report: Report) -> bytes:
 
 
 def _table(report: Report) -> str:
-    checkpoints, columns = report.checkpoints, sections.columns(report)
+    checkpoints, columns = rows_of(report), sections.columns(report)
+    first = first_row(report)
     if not checkpoints:
         return ""
 
     def urgency(place: int) -> tuple[bool, ...]:
         checkpoint = checkpoints[place]
-        return checkpoint.name != report.first_failure, checkpoint.passed, not checkpoint.findings
+        return checkpoint is not first, checkpoint.passed, not checkpoint.findings
 
     rows = [
-        ["checkpoint", "status", *(column.heading for column in columns)],
+        [sections.row_noun(report), "status", *(column.heading for column in columns)],
         ["---"] * 4 + ["--:"] * (len(columns) - 2),
     ]
     for place in sorted(sorted(range(len(checkpoints)), key=urgency)[:_MOST_ROWS]):
         checkpoint = checkpoints[place]
         status: str = checkpoint.status or "-"
-        if checkpoint.name == report.first_failure:
+        if checkpoint is first:
             status = f"**{status}, first**"
         elif checkpoint.inherited_from is not None:
             status += ", inherited"
         figures = (column.cells[place].replace("<", "&lt;") for column in columns)
-        rows.append([_code(checkpoint.name).replace("|", "\\|"), status, *figures])
+        name = _code(checkpoint.name).replace("|", "\\|")
+        rows.append(
+            [name if place < len(report.checkpoints) else f"output {name}", status, *figures]
+        )
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     if (hidden := len(checkpoints) - _MOST_ROWS) > 0:
         return f"{table}\n\nLeft out: {counted(hidden, 'checkpoint')}, passing ones first."

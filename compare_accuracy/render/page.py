@@ -1,11 +1,17 @@
 """Lines of styled text, wrapped and aligned to a width. Users' text is never markup here."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 # A flag stays on one line with its value, so that it can be pasted.
 _WORD = re.compile(r"(\s*)(--[\w-]+ (?:'.*?'(?!\"|\w)|\S+=\S+|\d+)\S*|\S+)")
+# Chinese and Japanese have no spaces, so a line may end after any character but an opening mark.
+_UNSPACED = re.compile(
+    r"(?<=[\u2e80-\u9fff\uff01-\uff60])(?<![\u300a\u300c\uff08])(?![\u3001\u3002\uff01-\uff1f])"
+)
+# CI systems obey ##vso[...] and its kin anywhere in a line, and ::error:: at its start.
+_CI_COMMAND = re.compile(r"#(?=#\w*\[)|(?<!\S):(?=:[A-Za-z][\w-]*(?:::| ))")
 
 
 class Span(NamedTuple):
@@ -45,13 +51,24 @@ def aligned(row: Sequence[Span], widths: Sequence[int], left: int, gap: int = 2)
     return line
 
 
+def _words(text: str) -> Iterator[tuple[str, str]]:
+    """The pieces between which a line may end, each after the space that precedes it."""
+    for space, word in _WORD.findall(text):
+        first, *rest = [word] if word.isascii() or word.startswith("--") else _UNSPACED.split(word)
+        yield space, first
+        yield from (("", piece) for piece in rest if piece)
+
+
 class Page:
     def __init__(self, width: int, encoding: str = "utf-8") -> None:
         self.width, self._encoding = width, encoding
         self.lines: list[Line] = []
 
     def span(self, text: str, style: str = "") -> Span:
-        return Span(printable(text, self._encoding), style)
+        text = printable(text, self._encoding)
+        if "##" in text or "::" in text:
+            text = _CI_COMMAND.sub(lambda match: f"\\x{ord(match[0]):x}", text)
+        return Span(text, style)
 
     def add(self, *spans: Span) -> None:
         self.lines.append(list(spans))
@@ -64,7 +81,7 @@ class Page:
         """Wrap between words; a long word overflows. `style` is the label's, if there is one."""
         head = self.span(" " * indent + label, style)
         used, current = width_of(head.text), ""
-        for space, word in _WORD.findall(self.span(text).text):
+        for space, word in _words(self.span(text).text):
             if current and used + width_of(current + space + word) > self.width:
                 self.add(head, Span(current, "" if label else style))
                 head = Span(" " * (indent + 2 if label else indent))

@@ -1,11 +1,19 @@
 """The words and figures that all formats for people share."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from ..base.words import counted, index_text, joined, number, setting, shape_text
-from ..report import RATIO_EDGES, Checkpoint, Details, PyptoCheck, Report, SuspectOp, location
+from ..report import (
+    RATIO_EDGES,
+    Checkpoint,
+    Details,
+    PyptoCheck,
+    Report,
+    first_row,
+    rows_of,
+)
 from ..tensors.tolerance import FAIL_FACTOR
 
 LEGEND = f"warn: over the tolerance; fail: over {FAIL_FACTOR} times it; rate: share that is wrong"
@@ -29,34 +37,38 @@ class Column(NamedTuple):
         return max(len(self.heading), *map(len, self.cells))
 
 
-class SuspectLine(NamedTuple):
-    place: str
-    opcodes: str
-    source: str
-
-
 def is_list_only(report: Report) -> bool:
     """Whether it is from --list. Its verdict is "error" if a report could not be written."""
-    return report.verdict is None or any(c.status is None for c in report.checkpoints)
+    return any(row.status is None for row in report.checkpoints) or (
+        report.verdict is None and report.job == "checkpoints"
+    )
+
+
+def row_noun(report: Report) -> str:
+    return "tensor" if report.job == "diff" else "checkpoint"
 
 
 def summary(report: Report) -> str:
     """The verdict and the counts, without any of the user's text."""
-    total = counted(len(report.checkpoints), "checkpoint")
+    verdict, rows = str(report.verdict).upper(), rows_of(report)
     if is_list_only(report):
-        return f"{total}, {sum(bool(c.golden_file) for c in report.checkpoints)} with a golden."
-    if not report.checkpoints and report.verdict == "error":
-        return "ERROR: nothing was compared."
-    if not report.checkpoints:
-        return (
-            f"{str(report.verdict).upper()}: --lint has {counted(len(report.findings), 'finding')}."
-        )
-    statuses = Counter(checkpoint.status for checkpoint in report.checkpoints)
-    parts = [f"{statuses.pop('pass', 0)} of {total} pass"]
-    parts += [f"{count} {status}" for status, count in statuses.items()]
-    notices = len(report.findings) + sum(len(c.findings) for c in report.checkpoints if c.passed)
-    ending = f"; {counted(notices, 'notice')}." if notices else "."
-    return f"{str(report.verdict).upper()}: {', '.join(parts)}{ending}"
+        with_golden = sum(bool(row.golden_file) for row in rows)
+        return f"{counted(len(rows), 'checkpoint')}, {with_golden} with a golden."
+    if report.job == "lint" and (report.findings or not report.error):
+        return f"{verdict}: --lint has {counted(len(report.findings), 'finding')}."
+    if not rows:
+        return f"{verdict}: nothing was compared."
+    groups = ((report.checkpoints, row_noun(report)), (report.outputs, "output"))
+    parts = [_counts(group, noun) for group, noun in groups if group]
+    if notices := len(report.findings) + sum(len(row.findings) for row in rows if row.passed):
+        parts.append(counted(notices, "notice"))
+    return f"{verdict}: {'; '.join(parts)}."
+
+
+def _counts(rows: Sequence[Checkpoint], noun: str) -> str:
+    statuses = Counter(row.status for row in rows)
+    passes = f"{statuses.pop('pass', 0)} of {counted(len(rows), noun)} pass"
+    return ", ".join([passes, *(f"{count} {status}" for status, count in statuses.items())])
 
 
 def headline(report: Report) -> str:
@@ -67,7 +79,7 @@ def headline(report: Report) -> str:
 
 def columns(report: Report) -> list[Column]:
     """The table, without the names and statuses."""
-    rows = report.checkpoints
+    rows = rows_of(report)
 
     def column(heading: str, cell: Callable[[Checkpoint], str], role: Role = "figure") -> Column:
         return Column(heading, list(map(cell, rows)), role)
@@ -89,6 +101,8 @@ def columns(report: Report) -> list[Column]:
     table.append(column("fail", lambda c: _count(c.fail_count)))
     if any(c.nonfinite_count for c in rows):
         table.append(column("nan/inf", lambda c: _count(c.nonfinite_count)))
+    if any(c.max_ulp is not None for c in rows):
+        table.append(column("max ulp", lambda c: _count(c.max_ulp)))
     table.append(column("rate", lambda c: _percentage(c.mismatch_rate)))
     table.append(column("max abs", lambda c: figure(c.max_abs_diff)))
     table.append(column("max rel", lambda c: figure(c.max_rel_diff)))
@@ -96,6 +110,8 @@ def columns(report: Report) -> list[Column]:
 
 
 def tolerance_text(checkpoint: Checkpoint) -> str:
+    if checkpoint.max_ulp is not None:
+        return checkpoint.tolerance_source or "-"
     if checkpoint.rtol is None or checkpoint.atol is None:
         return "-"
     return f"{setting(checkpoint.rtol)},{setting(checkpoint.atol)}"
@@ -103,8 +119,8 @@ def tolerance_text(checkpoint: Checkpoint) -> str:
 
 def tolerance_sources(report: Report) -> list[str]:
     groups: dict[tuple[str, str], list[str]] = {}
-    for c in report.checkpoints:
-        if c.tolerance_source:
+    for c in rows_of(report):
+        if c.tolerance_source and c.rtol is not None:
             groups.setdefault((tolerance_text(c), c.tolerance_source), []).append(c.name)
     return [
         f"Tolerance {values} from {source}: {joined(names, 4)}."
@@ -113,31 +129,23 @@ def tolerance_sources(report: Report) -> list[str]:
 
 
 def role(checkpoint: Checkpoint, report: Report) -> str:
-    if checkpoint.name == report.first_failure:
+    if checkpoint is first_row(report):
         return "first failure"
     if checkpoint.inherited_from is not None:
         return f"computed from {checkpoint.inherited_from}"
     return "independent failure" if checkpoint.suspect_ops else checkpoint.status or ""
 
 
-def suspect_lines(ops: tuple[SuspectOp, ...]) -> list[SuspectLine]:
-    groups: dict[object, list[SuspectOp]] = {}
-    key: object = None
-    for place, op in enumerate(ops):
-        # Ops without a line keep their place in the order, a run of them together.
-        if op.line:
-            key = (op.file, op.line)
-        elif not isinstance(key, int):
-            key = place
-        groups.setdefault(key, []).append(op)
-    return [
-        SuspectLine(
-            location(group[0]) if group[0].line else "(no line)",
-            " ".join(op.opcode for op in group),
-            group[0].source or "",
-        )
-        for group in groups.values()
-    ]
+def likeness(row: Checkpoint) -> str | None:
+    if row.cosine is None or row.relative_l2 is None:
+        return None
+    return f"Cosine {row.cosine:.6f}, relative L2 error {number(row.relative_l2)}."
+
+
+def says_no_cause(row: Checkpoint, report: Report) -> bool:
+    """Whether causes were sought, and none was found."""
+    is_void = any(finding.kind == "zero_inputs" for finding in report.findings)
+    return row.status == "fail" and not row.findings and not is_void
 
 
 def pypto_text(checks: tuple[PyptoCheck, ...]) -> str | None:

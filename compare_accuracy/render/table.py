@@ -2,7 +2,7 @@
 
 import itertools
 
-from ..report import Checkpoint, Report
+from ..report import Checkpoint, Report, first_row, rows_of
 from . import sections
 from .page import Page, Span, aligned, column_widths
 
@@ -19,15 +19,22 @@ _INDENT = 3
 def add_table(page: Page, report: Report) -> None:
     """As the page gets narrower: smaller gaps, tolerances in the legend, two lines a row."""
     is_list_only, columns = sections.is_list_only(report), sections.columns(report)
-    heads = [[Span("  checkpoint", "dim"), Span("" if is_list_only else "status", "dim")]]
-    for checkpoint in report.checkpoints:
-        is_first = checkpoint.name == report.first_failure
-        name = (
-            page.span(f"> {checkpoint.name}", "bold")
-            if is_first
-            else page.span(f"  {checkpoint.name}")
-        )
-        heads.append([name, Span("") if is_list_only else _status(checkpoint)])
+    first = first_row(report)
+    heads: list[list[Span]] = []
+    places: list[int | None] = []
+    for group, noun in (
+        (report.checkpoints, sections.row_noun(report)),
+        (report.outputs, "output"),
+    ):
+        if group:
+            done = len(places) - places.count(None)
+            places += [None, *range(done, done + len(group))]
+            heads.append([Span(f"  {noun}", "dim"), Span("" if is_list_only else "status", "dim")])
+        for row in group:
+            name = (
+                page.span(f"> {row.name}", "bold") if row is first else page.span(f"  {row.name}")
+            )
+            heads.append([name, Span("") if is_list_only else _status(row)])
     head_widths = column_widths(heads)
 
     fewer = [column for column in columns if column.role != "tolerance"]
@@ -38,13 +45,16 @@ def add_table(page: Page, report: Report) -> None:
 
     fields = (f"{{:{'>' if c.role == 'figure' else '<'}{c.width}}}" for c in shown)
     template = "".join(" " * gap + field for field in fields)
-    rows = zip(*([column.heading, *column.cells] for column in shown), strict=True)
-    for place, ((name, status), row) in enumerate(zip(heads, rows, strict=True)):
+    cells = list(zip(*(column.cells for column in shown), strict=True))
+    for (name, status), place in zip(heads, places, strict=True):
         if name_width < head_widths[0]:
             page.add(name)
             name = Span("")
         head = aligned([name, status], [name_width, head_widths[1]], 2, 0 if is_list_only else gap)
-        page.add(*head, Span(template.format(*row), "" if place else "dim"))
+        if place is None:
+            page.add(*head, Span(template.format(*(column.heading for column in shown)), "dim"))
+        else:
+            page.add(*head, Span(template.format(*cells[place])))
 
     if not is_list_only:
         _add_legend(page, report, with_tolerances=shown is fewer)
@@ -60,7 +70,7 @@ def _status(checkpoint: Checkpoint) -> Span:
 
 
 def _add_legend(page: Page, report: Report, *, with_tolerances: bool) -> None:
-    checkpoints = report.checkpoints
+    checkpoints = rows_of(report)
     marks = {
         "> first failure": report.first_failure is not None,
         "^ computed from an earlier failure": any(

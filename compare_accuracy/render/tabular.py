@@ -1,11 +1,12 @@
 """The report as a data frame, and as CSV for a spreadsheet."""
 
 import re
+from collections.abc import Sequence
 
 import pandas
 
 from ..base.words import shape_text
-from ..report import Checkpoint, Report, op_text
+from ..report import Checkpoint, Report, first_row, op_text
 from .page import printable
 
 _COLUMNS = {
@@ -17,18 +18,27 @@ _COLUMNS = {
     "first_failure": "bool",
     **dict.fromkeys(("inherited_from", "findings", "message", "suspect_ops"), "string"),
     "tolerance_source": "string",
+    "relative_l2": "float64",
+    "max_ulp": "UInt64",
+    "is_output": "bool",
 }
 # Spreadsheets also take the full-width signs. Where ";" separates cells, one starts after it.
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 
 
 def data_frame(report: Report) -> pandas.DataFrame:
-    rows = [_row(checkpoint, report) for checkpoint in report.checkpoints]
+    return _frame(report, ())
+
+
+def _frame(report: Report, outputs: Sequence[Checkpoint]) -> pandas.DataFrame:
+    first = first_row(report)
+    rows = [_row(row, is_first=row is first, is_output=False) for row in report.checkpoints]
+    rows += [_row(row, is_first=row is first, is_output=True) for row in outputs]
     return pandas.DataFrame(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)
 
 
 def render(report: Report) -> bytes:
-    frame = data_frame(report)
+    frame = _frame(report, report.outputs)
     if report.error:
         # Without a row, a failed run's file would look like that of a run with nothing wrong.
         frame = frame.astype(object)
@@ -43,10 +53,11 @@ def _as_text(cell: object) -> str:
     return _FORMULA.sub(r"\1'", printable(str(cell)))
 
 
-def _row(checkpoint: Checkpoint, report: Report) -> list[object]:
+def _row(checkpoint: Checkpoint, *, is_first: bool, is_output: bool) -> list[object]:
     derived = {
         "shape": None if checkpoint.shape is None else shape_text(checkpoint.shape),
-        "first_failure": checkpoint.name == report.first_failure,
+        "first_failure": is_first,
+        "is_output": is_output,
         "findings": " ".join(f"{f.kind}: {f.text}" for f in checkpoint.findings) or None,
         "suspect_ops": ", ".join(map(op_text, checkpoint.suspect_ops)) or None,
     }

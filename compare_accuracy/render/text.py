@@ -1,43 +1,58 @@
 """The report as text, for the terminal and the log."""
 
 from ..base.words import counted
-from ..report import Checkpoint, Report
+from ..report import Checkpoint, Report, first_row, rows_of
 from . import sections
 from .page import Page, Span, aligned, column_widths, width_of
+from .suspects import SuspectLine, suspect_lines
 from .table import STATUS_STYLES, add_table
 
 PLAIN_WIDTH = 110
-_MOST_SECTIONS, _MOST_LINES = 12, 12  # Without -v.
+_MOST_SECTIONS, _MOST_LINES = 12, 5  # Without -v.
 _VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "error": "bold yellow", None: "bold"}
 
 
 def plain_text(report: Report) -> str:
-    verbose = any(checkpoint.details for checkpoint in report.checkpoints)
+    verbose = any(checkpoint.details for checkpoint in rows_of(report))
     return write_report(Page(PLAIN_WIDTH), report, verbose=verbose).text()
 
 
 def write_report(page: Page, report: Report, *, verbose: bool) -> Page:
+    labels = ("Actual  ", "Golden  ") if report.job == "diff" else ("Run     ", "Goldens ")
     if report.run is not None:
-        page.add(Span("Run     ", "dim"), page.span(report.run))
-    if report.checkpoints:
-        page.add(Span("Goldens ", "dim"), page.span(report.golden_dir or ""))
+        page.add(Span(labels[0], "dim"), page.span(report.run))
+    if report.checkpoints and report.golden_dir is not None:
+        page.add(Span(labels[1], "dim"), page.span(report.golden_dir))
+    if rows_of(report):
         page.gap()
         add_table(page, report)
+    if verbose:
+        _write_likeness(page, report)
     write_remarks(page, report, verbose=verbose)
     page.gap()
-    if report.checkpoints:
+    if rows_of(report):
         page.say(sections.summary(report), style=_VERDICT_STYLES[report.verdict])
     write_ending(page, report)
     return page
 
 
+def _write_likeness(page: Page, report: Report) -> None:
+    rows = [
+        [row.name, f"{row.cosine:.6f}", sections.figure(row.relative_l2)]
+        for row in rows_of(report)
+        if row.cosine is not None
+    ]
+    if rows:
+        page.gap()
+        page.table([["", "cosine", "relative L2"], *rows], left=1, indent=2)
+
+
 def write_remarks(page: Page, report: Report, *, verbose: bool) -> None:
     """All that is said below the table about checkpoints and the run."""
-    shown = [
-        checkpoint for checkpoint in report.checkpoints if _is_shown(checkpoint, report, verbose)
-    ]
+    first = first_row(report)
+    shown = [row for row in rows_of(report) if row is first or _is_shown(row, verbose)]
     if not verbose and len(shown) > _MOST_SECTIONS:
-        shown.sort(key=lambda c: (c.name != report.first_failure, c.passed))
+        shown.sort(key=lambda row: (row is not first, row.passed))
     for checkpoint in shown if verbose else shown[:_MOST_SECTIONS]:
         page.gap()
         write_checkpoint(page, checkpoint, report, verbose=verbose)
@@ -69,44 +84,43 @@ def write_checkpoint(page: Page, checkpoint: Checkpoint, report: Report, *, verb
         page.say(checkpoint.message, indent=2)
     for finding in checkpoint.findings:
         page.say(finding.text, label=f"{finding.kind}: ", style=style, indent=2)
-    if checkpoint.status == "fail" and not checkpoint.findings and not checkpoint.message:
+    if sections.says_no_cause(checkpoint, report):
         hint = "" if verbose else " -v shows the worst elements and where they lie."
         page.say(f"No simple cause fits.{hint}", indent=2)
-    repeats = (
-        checkpoint.name != report.first_failure and checkpoint.suspect_ops == report.suspect_ops
-    )
+    repeats = checkpoint is not first_row(report) and checkpoint.suspect_ops == report.suspect_ops
     if checkpoint.suspect_ops and repeats:
         page.say(f"Suspect ops: the same as for {report.first_failure}.", indent=2)
     elif checkpoint.suspect_ops:
-        _write_suspects(page, sections.suspect_lines(checkpoint.suspect_ops), verbose)
+        _write_suspects(page, suspect_lines(checkpoint.suspect_ops), verbose)
     if verbose and checkpoint.details:
         from .plots import add_details
 
         add_details(page, checkpoint.details)
 
 
-def _is_shown(checkpoint: Checkpoint, report: Report, verbose: bool) -> bool:
-    is_first = checkpoint.name == report.first_failure
-    if checkpoint.message or (checkpoint.failed and verbose) or is_first:
+def _is_shown(row: Checkpoint, verbose: bool) -> bool:
+    if row.failed and verbose:
         return True
-    if checkpoint.inherited_from is not None:
-        return any(finding.kind == "other_stage" for finding in checkpoint.findings)
-    return bool(checkpoint.findings or checkpoint.suspect_ops)
+    if row.inherited_from is not None:
+        return row.status == "mismatch" or any(f.kind == "other_stage" for f in row.findings)
+    return bool(row.message or row.findings or row.suspect_ops)
 
 
-def _write_suspects(page: Page, lines: list[sections.SuspectLine], verbose: bool) -> None:
+def _write_suspects(page: Page, lines: list[SuspectLine], verbose: bool) -> None:
     shown = lines if verbose else lines[:_MOST_LINES]
-    page.say("Suspect ops:", indent=2, style="bold")
+    page.say("Suspects, the likeliest first:", indent=2, style="bold")
     rows = [[page.span(line.place, "cyan"), page.span(line.opcodes, "bold")] for line in shown]
     widths = column_widths(rows)
-    sources = [page.span(line.source) for line in shown]
-    fits = 8 + sum(widths) + max(width_of(source.text) for source in sources) <= page.width
-    for row, source in zip(rows, sources, strict=True):
-        if fits:
+    for row, line in zip(rows, shown, strict=True):
+        source = page.span(line.source)
+        if 8 + sum(widths) + width_of(source.text) <= page.width:
             page.add(Span("    "), *aligned(row, widths, left=2), Span("  "), source)
         else:
             page.say(row[1].text, label=f"{row[0].text}  ", style="cyan", indent=4)
-            if source.text:
-                page.say(source.text, indent=6)
+            page.say(line.source, indent=8)
+        for remark in line.remarks:
+            page.say(remark, indent=8)
+        for place, text in line.related:
+            page.say(text, label=f"with {place}  ", style="dim", indent=8)
     if len(shown) < len(lines):
         page.say(f"-v shows {counted(len(lines) - len(shown), 'more line')}.", indent=4)

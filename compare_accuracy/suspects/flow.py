@@ -1,10 +1,23 @@
 """Questions about the data flow between checkpoints."""
 
-from collections.abc import Collection, Iterator, Mapping
+from array import array
+from collections import deque
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from ..dumps.graph import Graph
-from ..dumps.listing import Line
+from ..dumps.listing import Op
+
+_NONE = 1 << 30
+_MAX_LEVEL = 32  # Neighbours whose own neighbours are looked at.
+
+
+class Walk(NamedTuple):
+    nodes: Sequence[int]
+    """That can have caused a failure, the nearest first."""
+    stops: set[int]
+    """The passes that bound them."""
 
 
 class Flow:
@@ -16,62 +29,56 @@ class Flow:
     def failures_upstream(self, failing: Mapping[int, int]) -> dict[int, int]:
         """For each failing node that is computed from another, the earliest at the root of it.
 
-        Both `failing` and the result give positions in the table of checkpoints.
+        Both `failing` and the result give positions in the table.
         """
-        roots: dict[int, int] = {}
+        roots = array("i", [_NONE]) * len(self.graph.ops)
         inherited: dict[int, int] = {}
         for node in range(min(failing, default=0), max(failing, default=-1) + 1):
-            upstream = [roots[parent] for parent in self.graph.parents[node] if parent in roots]
-            if upstream and node in failing:
-                inherited[node] = min(upstream)
-            if node in failing or (upstream and node not in self._trusted):
-                roots[node] = min(upstream) if upstream else failing[node]
+            root = min(map(roots.__getitem__, self.graph.parents(node)), default=_NONE)
+            if node in failing:
+                if root != _NONE:
+                    inherited[node] = root
+                roots[node] = failing[node] if root == _NONE else root
+            elif node not in self._trusted:
+                roots[node] = root
         return inherited
 
-    def walk_back(self, start: int) -> tuple[list[int], set[int]]:
-        """The nodes that can have caused a failure, in order; and the passes that bound them."""
-        seen, stops, pending = {start}, set(), [start]
-        while pending:
-            for parent in self.graph.parents[pending.pop()]:
-                if parent in self._trusted:
-                    stops.add(parent)
-                elif parent not in seen:
-                    seen.add(parent)
-                    pending.append(parent)
-        return sorted(seen), stops
+    def walk_back(self, start: int) -> Walk:
+        return walk_back(self.graph, [start], self._trusted)
 
-    def halfway(self, suspects: list[int]) -> int | None:
-        """The op after which a passing checkpoint would clear nearest half the suspect lines."""
-        bits: dict[Line, int] = {}
-        clears: dict[int, int] = {}
-        last_on_line: dict[Line, int] = {}
-        for node in suspects:
-            clears[node] = 0
-            for parent in self.graph.parents[node]:
-                clears[node] |= clears.get(parent, 0)
-            if line := self.graph.line_of(node):
-                clears[node] |= bits.setdefault(line, 1 << len(bits))
-                last_on_line[line] = node
-        counts = {node: clears[node].bit_count() for node in last_on_line.values()}
-        useful = [node for node, count in counts.items() if count < len(bits)]
-        return min(
-            useful, key=lambda node: (abs(2 * counts[node] - len(bits)), -node), default=None
-        )
+    @cached_property
+    def feeding_a_pass(self) -> set[Op]:
+        """The ops whose output, in some iteration, went into a checkpoint that passes."""
+        nodes, _ = walk_back(self.graph, self._trusted, ())
+        return set(filter(None, map(self.graph.ops.__getitem__, nodes)))
 
     def neighbours(self, start: int, reach: int) -> Iterator[tuple[int, bool]]:
         """Ops near a node, the nearest first, each with whether it comes later."""
-        sides = [(self._children, [start], True), (self.graph.parents, [start], False)]
+        sides = [(self.graph.children, [start], True), (self.graph.parents, [start], False)]
         seen = {start}
         for _ in range(reach):
             for links, level, is_later in sides:
-                level[:] = dict.fromkeys(n for node in level for n in links[node] if n not in seen)
+                level[:] = dict.fromkeys(
+                    n for node in level[:_MAX_LEVEL] for n in links(node) if n not in seen
+                )
                 seen.update(level)
-                yield from ((node, is_later) for node in level if self.graph.ops[node])
+                yield from ((node, is_later) for node in level if self.graph.user_op(node))
 
-    @cached_property
-    def _children(self) -> list[list[int]]:
-        children: list[list[int]] = [[] for _ in self.graph.parents]
-        for node, parents in enumerate(self.graph.parents):
-            for parent in parents:
-                children[parent].append(node)
-        return children
+
+def walk_back(graph: Graph, starts: Iterable[int], stop_at: Container[int]) -> Walk:
+    """Breadth first. Only the user's ops count as a step."""
+    pending, nodes, stops = deque(starts), array("i"), set()
+    seen = bytearray(len(graph.ops))
+    for node in pending:
+        seen[node] = True
+    while pending:
+        nodes.append(node := pending.popleft())
+        queue = pending.append if graph.user_op(node) else pending.appendleft
+        # Of a tensor's writes, and of an op's operands, the latest is the nearest.
+        for parent in sorted(graph.parents(node), reverse=bool(graph.user_op(node))):
+            if parent in stop_at:
+                stops.add(parent)
+            elif not seen[parent]:
+                seen[parent] = True
+                queue(parent)
+    return Walk(nodes, stops)

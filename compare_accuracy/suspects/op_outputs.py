@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from functools import cache
 
 from ..dumps.index import OpRow, numbers
+from ..dumps.opcodes import STORE
 from ..dumps.verify import VerifyFolder
 from ..errors import UnreadableError
 from ..judging.judge import would_pass
@@ -99,19 +100,18 @@ class OpOutputs:
         found: list[int] = []
         seen, pending = set(), [node]
         while pending:
-            for parent in self._flow.graph.parents[pending.pop()]:
+            for parent in self._flow.graph.parents(pending.pop()):
                 if parent in suspects and parent not in seen:
                     seen.add(parent)
                     (found if self._computes(parent) else pending).append(parent)
         return sorted(found)
 
     def _computes(self, node: int) -> bool:
-        op = self._flow.graph.ops[node]
-        return op is not None and op.opcode != "ASSEMBLE"
+        op = self._flow.graph.user_op(node)
+        return op is not None and op.opcode != STORE
 
     def _count_nonfinite(self, node: int) -> Nonfinite | None:
-        op = self._flow.graph.ops[node]
-        if op and 0 in numbers(op.valid):
+        if 0 in numbers(self._flow.graph.row(node).valid):
             return Nonfinite()
         try:
             output = self._output(node)
@@ -120,14 +120,9 @@ class OpOutputs:
             return None
 
     def _output(self, node: int) -> Tensor | None:
-        op = self._flow.graph.ops[node]
-        if op and not os.path.isfile(self._verify.kernel_file(op.file)):
-            self.some_missing = True
-        return output_of(op, self._verify) if op else None
-
-
-def output_of(op: OpRow, verify: VerifyFolder) -> Tensor | None:
-    return verify.output(op.file, op.dtype, op.valid, op.tile)
+        row = self._flow.graph.row(node)
+        self.some_missing |= not os.path.isfile(self._verify.kernel_file(row.file))
+        return self._verify.output_of(row)
 
 
 def has_values_of(dump: Tensor, op: OpRow, verify: VerifyFolder) -> bool | None:
@@ -135,7 +130,7 @@ def has_values_of(dump: Tensor, op: OpRow, verify: VerifyFolder) -> bool | None:
     if numbers(op.valid) != dump.shape:
         return None
     try:
-        output = output_of(op, verify)
+        output = verify.output_of(op)
         return output is not None and would_pass(output, dump, Tolerance(0, 0))
     except UnreadableError:
         return False

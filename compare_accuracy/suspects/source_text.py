@@ -1,27 +1,40 @@
 """Finds the text of a kernel's lines, also when the run was made on another machine."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 from ..dumps.listing import Line
+from ..report import SourceLine
+from .syntax import Syntax
 
 _MAX_BYTES = 8 << 20
 
 
 class SourceText:
-    def __init__(self, folders: Sequence[Path], save_lines: Collection[Line]) -> None:
-        """`save_lines` are where the run says that checkpoints are saved."""
+    def __init__(
+        self,
+        folders: Sequence[Path],
+        save_lines: Collection[Line],
+        known: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        """`save_lines` are where the run saves checkpoints; `known` files need not be sought."""
         self._folders, self._save_lines = folders, save_lines
-        self._files: dict[str, list[str]] = {}
+        self._files = dict(known or {})
         self.changed: list[str] = []
         """Files that were found, but are no longer what the run was made from."""
+        self.syntax = cache(lambda file: Syntax(self.lines(file)))
 
-    def text(self, line: Line) -> str | None:
-        if line.file not in self._files:
-            self._files[line.file] = self._find(line.file)
-        lines = self._files[line.file]
-        return lines[line.number - 1].strip() or None if line.number <= len(lines) else None
+    def lines(self, file: str) -> Sequence[str]:
+        if file not in self._files:
+            self._files[file] = self._find(file)
+        return self._files[file]
+
+    def at(self, line: Line) -> SourceLine:
+        lines = self.lines(line.file)
+        text = lines[line.number - 1].strip() if 0 < line.number <= len(lines) else None
+        return SourceLine(line.file, line.number, text or None)
 
     def _find(self, file: str) -> list[str]:
         parts = Path(file).parts

@@ -1,209 +1,260 @@
 """Traces a run's failures back to the ops and source lines that can have caused them."""
 
-from collections.abc import Collection, Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple, TypeAlias
 
 from ..base.words import joined
+from ..causes.facts import Noise, Zeros
+from ..dumps import codes
+from ..dumps.checkpoints import Dump
 from ..dumps.graph import Graph
-from ..dumps.locator import DumpLocator
+from ..dumps.listing import Line, Op
+from ..dumps.opcodes import AT_AN_OFFSET, MOVERS, STORE
 from ..dumps.source import RunCheckpoints
 from ..errors import UnreadableError
 from ..judging.judgement import Judgement
 from ..judging.pairing import Pairer, only_reading
-from ..report import Checkpoint, Report, SuspectOp
-from .flow import Flow
+from ..report import Finding, SuspectOp, op_text
+from . import ranking
+from .describing import Describer
+from .flow import Flow, Walk
+from .limits import no_graph_note, partial_graph_notes
+from .nonfinite_history import with_nonfinite_history
 from .op_outputs import OpOutputs, has_values_of
 from .source_text import SourceText
 from .upstream import Upstream
 
 _MAX_TRACED = 50  # Each walk may cover the whole graph.
-_HOW = "run the kernel again with the verify option pass_verify_save_tensor=True"
+_MAX_SUSPECTS = 1000
+_MAX_IN_FULL = 40
+
+FirstSuspect: TypeAlias = Callable[[Graph, int], tuple[int, str] | None]
+"""From a failing node, an op that other evidence puts first, and that evidence in words."""
 
 
-def with_failures_traced(
-    report: Report,
+class Traced(NamedTuple):
+    judgements: list[Judgement]
+    upstreams: dict[int, Upstream]
+    """By position, for the failures that have suspects of their own."""
+    notes: list[str]
+
+
+def trace_failures(
     judgements: Sequence[Judgement],
     dumps: RunCheckpoints,
     pairer: Pairer,
     folders: Sequence[Path],
-) -> tuple[Report, Upstream | None]:
-    """Add the first failure, what the op index says about it."""
-    nonfinite = {j.row.name for j in judgements if j.makes_nonfinite}
-    checkpoints, leads = list(report.checkpoints), {}
+    first_suspect: FirstSuspect | None = None,
+) -> Traced:
+    """`folders` are where the kernel's source may be."""
     try:
-        tracer = _Tracer(checkpoints, nonfinite, dumps, pairer, folders)
-        leads, notes = tracer.trace(), tracer.notes()
+        traced = _Tracer(list(judgements), dumps, pairer, folders, first_suspect).trace()
     except UnreadableError as error:
-        notes = [f"No op can be named, as {str(error).rstrip('.')}. For that, {_HOW}."]
+        traced = Traced(list(judgements), {}, [no_graph_note(error, dumps)])
     except Exception as error:  # Whatever a new PyPTO release writes, the verdict must stand.
-        checkpoints, leads = list(report.checkpoints), {}
-        notes = [f"No op can be named, as tracing met {error!r}. Please report this."]
-
-    checkpoints = _with_nonfinite_history(checkpoints, nonfinite)
-    first = next(c for c in checkpoints if c.failed and c.inherited_from is None)
-    report = replace(
-        report,
-        checkpoints=tuple(checkpoints),
-        first_failure=first.name,
-        suspect_ops=first.suspect_ops,
-        notes=(*report.notes, *notes),
-    )
-    return report, leads.get(first.name)
+        note = f"No op can be named, as tracing met {error!r}. Please report this."
+        traced = Traced(list(judgements), {}, [note])
+    return traced._replace(judgements=with_nonfinite_history(traced.judgements))
 
 
 class _Tracer:
-    """Changes the list of checkpoints in place."""
-
     def __init__(
         self,
-        checkpoints: list[Checkpoint],
-        nonfinite: Collection[str],
+        judgements: list[Judgement],
         dumps: RunCheckpoints,
         pairer: Pairer,
         folders: Sequence[Path],
+        first_suspect: FirstSuspect | None,
     ) -> None:
-        self._checkpoints, self._nonfinite = checkpoints, nonfinite
-        self._dumps, self._pairer = dumps, pairer
-        self._graph = graph = Graph(dumps.verify)
-        locator = DumpLocator(graph)
-        nodes = {place: self._node_of(c, locator) for place, c in enumerate(checkpoints)}
-        self._nodes = {place: node for place, node in nodes.items() if node is not None}
-        self._passes = {
-            node: checkpoints[place].name
-            for place, node in self._nodes.items()
-            if checkpoints[place].passed and not checkpoints[place].findings
+        self._judgements, self._dumps, self._pairer = judgements, dumps, pairer
+        self._first_suspect = first_suspect
+        self._graph = graph = dumps.verify.graph()
+        self._nodes = [self._nodes_of(judgement) for judgement in judgements]
+        self._row_at = {
+            n: place for place, nodes in list(enumerate(self._nodes))[::-1] for n in nodes
         }
-        self._flow = Flow(graph, self._passes)
-        self._outputs = OpOutputs(self._flow, dumps.verify, self._op)
+        trusted = {
+            n
+            for j, nodes in zip(judgements, self._nodes, strict=True)
+            if j.is_trusted
+            for n in nodes
+        }
+        self._flow = Flow(graph, trusted)
 
-        saves = (save for f in graph.functions.values() for save in f.saves.values())
-        self._sources = SourceText(folders, [save.line for save in saves if save.line])
-        self._is_cut_short = False
+        bodies = graph.listing.functions.values()
+        save_lines = (body.ops[save.magic].line for body in bodies for save in body.saves)
+        self._describer = Describer(graph, SourceText(folders, list(filter(None, save_lines))))
+        self._outputs = OpOutputs(
+            self._flow, dumps.verify, partial(self._describer.describe, in_full=False)
+        )
+        self._has_gaps = False
 
-    def trace(self) -> dict[str, Upstream]:
-        checkpoints = self._checkpoints
-        failing = {place: node for place, node in self._nodes.items() if checkpoints[place].failed}
-        first_at = {node: place for place, node in reversed(failing.items())}
-        upstream = self._flow.failures_upstream(first_at)
+    def trace(self) -> Traced:
+        judgements = self._judgements
+        wrong = [place for place, judgement in enumerate(judgements) if judgement.has_wrong_values]
+        failing = {place: self._nodes[place][0] for place in wrong if self._nodes[place]}
+        first_at = {node: place for place in reversed(wrong) for node in self._nodes[place]}
+        roots = self._flow.failures_upstream(first_at)
         for place, node in failing.items():
-            if (root := upstream.get(node, first_at[node])) != place:
-                root_name = checkpoints[root].name
-                checkpoints[place] = replace(checkpoints[place], inherited_from=root_name)
+            if (root := roots.get(node, first_at[node])) != place:
+                judgements[place] = judgements[place].with_row(
+                    inherited_from=judgements[root].row.name
+                )
 
-        leads: dict[str, Upstream] = {}
-        roots_first = sorted(failing, key=lambda p: checkpoints[p].inherited_from is not None)
+        upstreams: dict[int, Upstream] = {}
+        roots_first = sorted(failing, key=lambda p: judgements[p].row.inherited_from is not None)
         for place in roots_first[:_MAX_TRACED]:
-            checkpoint, node = checkpoints[place], failing[place]
-            if stage := self._outputs.other_stage(checkpoint, node, self._pairer):
-                checkpoint = replace(checkpoint, findings=(*checkpoint.findings, stage))
-            if checkpoint.inherited_from is None:
-                ops, lead = self._suspects(node)
+            judgement, node = (
+                self._with_other_stage(judgements[place], failing[place]),
+                failing[place],
+            )
+            if judgement.row.inherited_from is None:
+                walk = self._flow.walk_back(node)
+                judgement = self._with_cause_checked(judgement, walk)
+                ops, upstream = self._suspects(judgement, walk)
                 # Past a gap it may be fallout, and suspects of its own would say that it is not.
-                if not (leads and lead.has_gaps):
-                    checkpoint, leads[checkpoint.name] = replace(checkpoint, suspect_ops=ops), lead
-            is_fallout = node in upstream and checkpoints[upstream[node]].name in self._nonfinite
-            if checkpoint.name in self._nonfinite and not is_fallout:
-                suspects, _ = self._flow.walk_back(node)
-                if origin := self._outputs.nonfinite_origin(node, set(suspects)):
-                    checkpoint = _with_nonfinite_text(checkpoint, origin)
-            checkpoints[place] = checkpoint
-        return leads
+                if not (upstreams and upstream.has_gaps):
+                    judgement, upstreams[place] = judgement.with_row(suspect_ops=ops), upstream
+            is_fallout = node in roots and judgements[roots[node]].makes_nonfinite
+            if judgement.makes_nonfinite and not is_fallout:
+                suspects = set(self._flow.walk_back(node).nodes)
+                if origin := self._outputs.nonfinite_origin(node, suspects):
+                    judgement = judgement.with_sentence("nonfinite", origin)
+            judgements[place] = judgement
 
-    def notes(self) -> list[str]:
-        untied = [
-            checkpoint.name
-            for place, checkpoint in enumerate(self._checkpoints)
-            if checkpoint.failed and place not in self._nodes
-        ]
-        lacks = []
-        if not self._graph.is_listed:
-            lacks.append("the graph listing, with the source lines, is missing or damaged")
-        elif self._is_cut_short:
-            lacks.append("the op index has gaps, so there may be more suspects")
-        if untied:
-            lacks.append(f"no op could be tied to {joined(untied, 3)}")
-        if self._outputs.some_missing:
-            lacks.append("some ops' output files are missing")
-        notes = []
-        if lacks:
-            notes.append(f"Op-level answers are limited: {'; '.join(lacks)}. For more, {_HOW}.")
-        if changed := joined(self._sources.changed):
-            notes.append(f"The text of {changed} is not shown, as it has changed since the run.")
-        return notes
+        notes = partial_graph_notes(
+            self._graph,
+            untied=[judgements[place].row.name for place in wrong if place not in failing],
+            has_gaps=self._has_gaps,
+            lacks_files=self._outputs.some_missing,
+            changed_files=self._describer.source.changed,
+        )
+        return Traced(judgements, upstreams, notes)
 
-    def _node_of(self, checkpoint: Checkpoint, locator: DumpLocator) -> int | None:
-        if not checkpoint.passed and not checkpoint.failed:
-            return None
-        dumps, position = self._dumps.dumps(checkpoint.name), checkpoint.iteration or 0
-        nodes = locator.by_name(dumps, position)
+    def _nodes_of(self, judgement: Judgement) -> list[int]:
+        row = judgement.row
+        if not row.passed and not row.failed:
+            return []
+        if judgement.is_output:
+            nodes = [self._graph.finals.get(judgement.argument or "")]
+        else:
+            dumps = self._dumps.dumps(row.name)
+            positions = judgement.iterations or [row.iteration or 0]
+            nodes = [self._node_of(dumps, position, row.dtype) for position in positions]
+        return [node for node in nodes if node is not None]
+
+    def _node_of(self, dumps: list[Dump], position: int, dtype: str | None) -> int | None:
+        nodes = self._dumps.locator.by_name(dumps, position)
         if len(nodes) == 1:
             return nodes[0]
         if not nodes and self._graph.is_listed and self._graph.executed_saves:
             return None
-        if (
-            values := only_reading(self._dumps.entries(checkpoint.name)[position], checkpoint.dtype)
-        ) is None:
+        if (values := only_reading(self._dumps.entry(dumps[position]), dtype)) is None:
             return None
         same = partial(has_values_of, values, verify=self._dumps.verify)
-        return locator.by_values(dumps[position], nodes, same)
+        return self._dumps.locator.by_values(dumps[position], nodes, same)
 
-    def _suspects(self, node: int) -> tuple[tuple[SuspectOp, ...], Upstream]:
-        suspects, stops = self._flow.walk_back(node)
-        among = set(suspects)
-        has_gaps = not self._graph.gaps.isdisjoint(suspects)
-        self._is_cut_short |= has_gaps
+    def _with_other_stage(self, judgement: Judgement, node: int) -> Judgement:
+        """Between two runs, or of an output, the stage is not the user's choice."""
+        if judgement.is_output or self._first_suspect:
+            return judgement
+        stage = self._outputs.other_stage(judgement.row, node, self._pairer)
+        return judgement.with_row(findings=(*judgement.row.findings, stage)) if stage else judgement
 
-        # In the order of the source: PyPTO may run a body's independent ops in any order.
-        function_order: dict[str, int] = {}
-        by_order = {
-            (function_order.setdefault(op.function, suspect), len(op.magic), op.magic): suspect
-            for suspect in suspects
-            if (op := self._graph.ops[suspect])
-        }
-        ops = tuple(dict.fromkeys(self._op(by_order[key]) for key in sorted(by_order)))
+    def _with_cause_checked(self, judgement: Judgement, walk: Walk) -> Judgement:
+        """Add what only the data flow knows about the cause."""
+        graph, cause = self._graph, judgement.cause
+        if isinstance(cause, Zeros) and not judgement.is_output and not judgement.iterations:
+            if not any(map(self._can_be_unwritten, walk.nodes)):
+                computed = Finding(cause.kind, cause.text_if_computed)
+                findings = (computed if f.kind == cause.kind else f for f in judgement.row.findings)
+                return replace(judgement.with_row(findings=tuple(findings)), cause=None)
+        elif isinstance(cause, Noise):
+            nodes = list(ranking.nearest_executions(graph, walk.nodes).items())[:_MAX_SUSPECTS]
+            narrow = [
+                op_text(self._describer.describe(node, in_full=False))
+                for op, node in nodes
+                if op.opcode not in MOVERS
+                and getattr(codes.by_name(graph.row(node).dtype), "name", None) in cause.dtypes
+            ]
+            if narrow and cause.dtypes != ("fp32",):
+                sentence = f"Upstream, {joined(dict.fromkeys(narrow), 4)} round so."
+                return judgement.with_sentence(cause.kind, sentence)
+        return judgement
 
-        halfway = self._flow.halfway(suspects)
-        on_the_way = (self._checkpoints[p] for p, at in self._nodes.items() if at in among)
-        passes = (other.name for other in on_the_way if other.passed and other.findings)
-        return ops, Upstream(
-            [self._passes[stop] for stop in sorted(stops)],
-            list(passes),
-            None if halfway is None else self._op(halfway),
+    def _can_be_unwritten(self, node: int) -> bool:
+        """A tensor that is assembled, or one that is only declared, or one of unknown origin."""
+        graph = self._graph
+        if op := graph.ops[node]:
+            return op.opcode == STORE
+        return node not in graph.arguments or node in graph.gaps or not graph.is_listed
+
+    def _suspects(self, judgement: Judgement, walk: Walk) -> tuple[tuple[SuspectOp, ...], Upstream]:
+        graph, describer = self._graph, self._describer
+        on_the_way = [self._judgements[self._row_at[n]] for n in walk.nodes if n in self._row_at]
+        weak = [other for other in on_the_way if other.row.passed and other.row.findings]
+        pointed_at = ranking.opcodes_for(j.cause.kind for j in (judgement, *weak) if j.cause)
+        if judgement.is_too_large:
+            pointed_at |= set(AT_AN_OFFSET)
+        nearest = ranking.nearest_executions(graph, walk.nodes)
+        if judgement.cause and judgement.cause.kind == "other_block":
+            nearest |= ranking.nearest_executions(graph, self._stores_after(walk.nodes[0]))
+        nodes = ranking.ranked(nearest, pointed_at, self._is_cleared)[:_MAX_SUSPECTS]
+
+        ops = [describer.describe(n, in_full=place < _MAX_IN_FULL) for place, n in enumerate(nodes)]
+        is_open = {op: not self._is_cleared(graph.ops[n]) for op, n in zip(ops, nodes, strict=True)}
+        if self._first_suspect and (first := self._first_suspect(graph, walk.nodes[0])):
+            ops.insert(0, replace(describer.describe(first[0]), evidence=first[1]))
+        distinct: dict[object, SuspectOp] = {}
+        for op in ops:
+            distinct.setdefault((op.opcode, op.file, op.line, op.between), op)
+
+        has_gaps = not graph.gaps.isdisjoint(walk.nodes) if graph.gaps else False
+        self._has_gaps |= has_gaps
+        halfway = ranking.halfway(graph, walk.nodes, self._open_line)
+        return tuple(distinct.values()), Upstream(
+            list(
+                dict.fromkeys(
+                    self._judgements[self._row_at[n]].row.name for n in sorted(walk.stops)
+                )
+            ),
+            list(dict.fromkeys(other.row.name for other in weak)),
+            None if halfway is None else describer.describe(halfway, in_full=False),
             has_gaps,
+            list({(op.file, op.line): op for op in ops if op.line and is_open.get(op)}.values()),
+            self._uncompared(walk),
         )
 
-    def _op(self, node: int) -> SuspectOp:
-        op, line = self._graph.ops[node], self._graph.line_of(node)
-        opcode = op.opcode if op else ""
-        if line is None:
-            return SuspectOp(opcode)
-        return SuspectOp(opcode, line.file, line.number, self._sources.text(line))
+    def _stores_after(self, node: int) -> list[int]:
+        """One of them may have placed the tile."""
+        reached = [node]
+        for current in itertools.islice(reached, _MAX_SUSPECTS):
+            reached += [
+                n for n in self._graph.children(current, within_frame=True) if n not in reached
+            ]
+        return [n for n in reached if (op := self._graph.ops[n]) and op.opcode == STORE]
 
+    def _uncompared(self, walk: Walk) -> list[str]:
+        graph = self._graph
 
-def _with_nonfinite_history(
-    checkpoints: list[Checkpoint], names: Collection[str]
-) -> list[Checkpoint]:
-    """Say of each output with NaN or Inf whether it is the first one."""
-    affected = [c for c in checkpoints if c.name in names]
-    roots = [c.name for c in affected if c.inherited_from not in names]
+        def pattern(node: int) -> str | None:
+            return graph.saved_ops.get(op) if (op := graph.ops[node]) else None
 
-    def history(checkpoint: Checkpoint) -> str:
-        if checkpoint.inherited_from in names:
-            return f"It is computed from {checkpoint.inherited_from}, which has some too."
-        if checkpoint.name == roots[0]:
-            return "This is the first checkpoint with any."
-        return f"The first checkpoint with any is {roots[0]}."
+        rows = [(node, self._judgements[place].row) for node, place in self._row_at.items()]
+        of_one_iteration = {pattern(node) for node, row in rows if row.iteration is not None}
+        patterns = {pattern(node) for node in walk.nodes if node not in self._row_at}
+        return sorted(name.replace("{S}", "*") for name in patterns & of_one_iteration if name)
 
-    return [_with_nonfinite_text(c, history(c)) if c.name in names else c for c in checkpoints]
+    def _open_line(self, op: Op) -> Line | None:
+        return None if self._is_cleared(op) else self._describer.line_of(op)
 
+    def _is_cleared(self, op: Op | None) -> bool:
+        return op is not None and (self._describer.line_of(op) or op) in self._feeding_a_pass
 
-def _with_nonfinite_text(checkpoint: Checkpoint, sentence: str) -> Checkpoint:
-    findings = (
-        replace(finding, text=f"{finding.text} {sentence}")
-        if finding.kind == "nonfinite"
-        else finding
-        for finding in checkpoint.findings
-    )
-    return replace(checkpoint, findings=tuple(findings))
+    @cached_property
+    def _feeding_a_pass(self) -> set[Line | Op]:
+        return {self._describer.line_of(op) or op for op in self._flow.feeding_a_pass}

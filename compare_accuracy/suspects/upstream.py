@@ -16,3 +16,7 @@ class Upstream(NamedTuple):
     halfway: SuspectOp | None
     has_gaps: bool
     """Whether the walk back ended where the run records no more."""
+    open_lines: Sequence[SuspectOp]
+    """An op for each line that feeds no passing checkpoint, the likeliest first."""
+    uncompared: Sequence[str]
+    """The checkpoints that the walk went through, in iterations that were not compared."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import UsageError
 from .boxes import MAX_RANK
-from .dtypes import BY_LIBRARY_NAME, DType
+from .dtypes import BY_LIBRARY_NAME, Array, DType
 from .tensor import InMemory
 
 
@@ -23,6 +23,10 @@ def plain_cpu_tensor(tensor: Any) -> Any:
         raise UsageError("A meta or nested tensor has no array of values. Use a plain tensor.")
     if tensor.is_quantized:
         raise UsageError("A quantized tensor is ambiguous. Use its int_repr() or dequantize().")
+    if hasattr(tensor, "full_tensor"):
+        raise UsageError("A DTensor holds only one rank's shard. Use its full_tensor().")
+    if hasattr(tensor, "get_mask"):
+        raise UsageError("A masked tensor has no value where it is masked. Use its to_tensor(0).")
     return tensor.detach().cpu().to_dense().resolve_neg()
 
 
@@ -34,12 +38,25 @@ def as_tensor(value: Any) -> InMemory:
         array = tensor.view(getattr(sys.modules["torch"], f"int{8 * tensor.element_size()}"))
         stored = array.numpy()
     else:
-        array = np.asarray(value)
+        array = _plain_array(value)
         dtype = _dtype_named(array.dtype.name)
         stored = array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
     if stored.ndim > MAX_RANK:
         raise UsageError(f"The tensor has {stored.ndim} axes; the limit is {MAX_RANK}. Reshape it.")
     return InMemory(stored.view(dtype.stored), dtype)
+
+
+def _plain_array(value: Any) -> Array:
+    masked = sys.modules.get("numpy.ma")
+    if masked and masked.is_masked(value):
+        raise UsageError("A masked array has no value where it is masked. Use its filled(0).")
+    try:
+        return np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise UsageError(
+            f"This {type(value).__name__} is not one array of numbers. Give one tensor, as "
+            "torch.stack or torch.cat makes from several."
+        ) from error
 
 
 def _dtype_named(name: str) -> DType:

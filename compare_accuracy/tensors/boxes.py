@@ -39,6 +39,31 @@ def inside(outer: Box, inner: Box) -> Box:
     return tuple(span[part] for span, part in zip(outer, slices(inner), strict=True))
 
 
+def box_at(corner: Sequence[int], shape: Sequence[int]) -> Box:
+    return tuple(range(start, start + n) for start, n in zip(corner, shape, strict=True))
+
+
+def overlaps(first: Box, second: Box) -> bool:
+    return all(a.start < b.stop and b.start < a.stop for a, b in zip(first, second, strict=False))
+
+
+def contains(outer: Box, inner: Box) -> bool:
+    return all(a.start <= b.start and b.stop <= a.stop for a, b in zip(outer, inner, strict=False))
+
+
+def common_part(first: Box, second: Box) -> tuple[Box, Box]:
+    """Where two overlapping boxes meet, counted from the corner of each."""
+    spans = [
+        range(max(a.start, b.start), min(a.stop, b.stop))
+        for a, b in zip(first, second, strict=True)
+    ]
+    in_first, in_second = (
+        tuple(range(s.start - o.start, s.stop - o.start) for s, o in zip(spans, box, strict=True))
+        for box in (first, second)
+    )
+    return in_first, in_second
+
+
 def index_at(box: Box, position: int) -> Index:
     """The tensor's index of the element at a row-major position in the box."""
     index = []
@@ -69,6 +94,12 @@ def tiles(shape: Shape, tile: Shape) -> Iterator[Box]:
             range(start, min(start + step, length))
             for start, step, length in zip(corner, tile, shape, strict=True)
         )
+
+
+def padded(shape: Shape, rank: int) -> Shape | None:
+    """With leading axes of length 1 added or dropped to give it that rank, if they can be."""
+    extra = max(0, len(shape) - rank)
+    return (1,) * (rank - len(shape)) + shape[extra:] if math.prod(shape[:extra]) == 1 else None
 
 
 def around(index: Index, tile: Shape, shape: Shape) -> Box:

@@ -6,14 +6,14 @@ mapped file that shrinks kills the process.
 
 import os
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from ..base.inputs import open_descriptor
 from ..errors import UnreadableError
-from .boxes import Box, Shape, shape_of, size_of, slices, tiles, with_axis
+from .boxes import Box, Shape, row_major_strides, shape_of, size_of, slices, tiles, with_axis
 from .dtypes import Array, DType
 from .tensor import Tensor
 
@@ -29,6 +29,9 @@ class DataFile:
 
     def descriptor(self) -> AbstractContextManager[int]:
         return open_descriptor(self.path)
+
+    def check_intact(self) -> None:
+        """Raises UnreadableError if the bytes do not have their checksum. It reads them all."""
 
 
 @dataclass
@@ -58,6 +61,12 @@ class OnDisk(Tensor):
         if self.dtype.kind == "float" and stored.dtype.kind == "u":
             return np.asarray(stored ^ stored.dtype.type(1 << (8 * width - 1)))
         return np.asarray(np.negative(stored))
+
+    def reshaped(self, shape: Shape) -> Tensor:
+        steps = zip(self.shape, self.strides, row_major_strides(self.shape), strict=True)
+        if all(length == 1 or step == plain for length, step, plain in steps):
+            return replace(self, shape=shape, strides=row_major_strides(shape))
+        return super().reshaped(shape)
 
     def _gather(self, descriptor: int, start: int, shape: Shape, strides: Shape) -> Array:
         stored = self.dtype.stored

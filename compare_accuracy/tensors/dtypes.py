@@ -127,6 +127,7 @@ def finite_values(dtype: DType) -> Array:
     return np.unique(values[np.isfinite(values)])
 
 
+@cache
 def finite_range(dtype: DType) -> tuple[float, float]:
     if dtype.bits <= 8:
         return float(finite_values(dtype)[0]), float(finite_values(dtype)[-1])
@@ -134,3 +135,14 @@ def finite_range(dtype: DType) -> tuple[float, float]:
         return float(np.iinfo(dtype.stored).min), float(np.iinfo(dtype.stored).max)
     largest = float(np.finfo(np.float32 if dtype.name == "bf16" else dtype.stored).max)
     return -largest, largest
+
+
+@cache
+def least_step(dtype: DType) -> float:
+    """The least positive value."""
+    if dtype.kind != "float":
+        return 1.0
+    if dtype.bits > 16:
+        return float(np.finfo(dtype.stored).smallest_subnormal)
+    values = finite_values(dtype)
+    return float(values[values > 0][0])

@@ -2,11 +2,22 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from .boxes import Box, Shape, inside, shape_of, slices, whole, with_axis
+from .boxes import (
+    Box,
+    Shape,
+    common_part,
+    inside,
+    row_major_strides,
+    shape_of,
+    size_of,
+    slices,
+    whole,
+    with_axis,
+)
 from .dtypes import Array, DType
 
 
@@ -23,6 +34,10 @@ class Tensor(ABC):
     def values(self, box: Box | None = None) -> Array:
         return self.dtype.decode(self.read(whole(self.shape) if box is None else box))
 
+    def reshaped(self, shape: Shape) -> "Tensor":
+        """The same elements in row-major order, under other axes."""
+        return self if shape == self.shape else _Reshaped(self, shape)
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)
@@ -36,6 +51,11 @@ class InMemory(Tensor):
 
     def read(self, box: Box) -> Array:
         return np.asarray(self._stored[slices(box)])
+
+    def reshaped(self, shape: Shape) -> Tensor:
+        if self._stored.flags.c_contiguous:
+            return InMemory(self._stored.reshape(shape), self.dtype)
+        return super().reshaped(shape)
 
 
 def zeros_like(tensor: Tensor) -> Tensor:
@@ -55,6 +75,9 @@ class Retyped(Tensor):
     def read(self, box: Box) -> Array:
         return self._base.read(box)
 
+    def reshaped(self, shape: Shape) -> Tensor:
+        return Retyped(self._base.reshaped(shape), self.dtype)
+
 
 class Cropped(Tensor):
     def __init__(self, base: Tensor, box: Box) -> None:
@@ -65,19 +88,16 @@ class Cropped(Tensor):
         return self._base.read(inside(self._box, box))
 
 
-class Swapped(Tensor):
-    """Two axes exchanged."""
-
-    def __init__(self, base: Tensor, first: int, second: int) -> None:
-        self._base = base
-        self._axes = list(range(len(base.shape)))
-        self._axes[first], self._axes[second] = second, first
+class Permuted(Tensor):
+    def __init__(self, base: Tensor, axes: Sequence[int]) -> None:
+        self._base, self._axes = base, axes
         self.dtype = base.dtype
         self.shape = tuple(base.shape[axis] for axis in self._axes)
         self.strides = tuple(base.strides[axis] for axis in self._axes)
 
     def read(self, box: Box) -> Array:
-        return self._base.read(tuple(box[axis] for axis in self._axes)).transpose(self._axes)
+        in_base = tuple(box[self._axes.index(axis)] for axis in range(len(box)))
+        return self._base.read(in_base).transpose(self._axes)
 
 
 class Rolled(Tensor):
@@ -106,6 +126,48 @@ class Flattened(Tensor):
     def read(self, box: Box) -> Array:
         parts = _boxes_between(self._base.shape, box[0].start, box[0].stop)
         return np.concatenate([self._base.read(part).reshape(-1) for part in parts])
+
+
+class _Reshaped(Tensor):
+    _MAX_SPAN = 1 << 22  # Elements read at once, of which a box may need only some.
+
+    def __init__(self, base: Tensor, shape: Shape) -> None:
+        self._flat = Flattened(base)
+        self.dtype, self.shape, self.strides = base.dtype, shape, row_major_strides(shape)
+
+    def read(self, box: Box) -> Array:
+        if size_of(box) == 0:
+            return np.empty(shape_of(box), self.dtype.stored)
+        start = sum(span[0] * step for span, step in zip(box, self.strides, strict=True))
+        last = sum(span[-1] * step for span, step in zip(box, self.strides, strict=True))
+        if last - start > self._MAX_SPAN:
+            axis = next(axis for axis, span in enumerate(box) if len(span) > 1)
+            half = len(box[axis]) // 2
+            parts = (with_axis(box, axis, span) for span in (box[axis][:half], box[axis][half:]))
+            return np.concatenate([self.read(part) for part in parts], axis)
+        flat = self._flat.read((range(start, last + 1),))
+        strides = [step * flat.itemsize for step in self.strides]
+        return np.ndarray(shape_of(box), flat.dtype, flat, strides=strides).copy()
+
+
+class Tiled(Tensor):
+    """Tiles at their places, and zeros between them."""
+
+    def __init__(self, shape: Shape, boxes: Sequence[Box], tiles: Sequence[Tensor]) -> None:
+        self._boxes, self._tiles = boxes, tiles
+        self.dtype, self.shape, self.strides = tiles[0].dtype, shape, row_major_strides(shape)
+        self._starts = np.array([[span.start for span in box] for box in boxes])
+        self._stops = np.array([[span.stop for span in box] for box in boxes])
+
+    def read(self, box: Box) -> Array:
+        starts, stops = [span.start for span in box], [span.stop for span in box]
+        stored = np.zeros(shape_of(box), self.dtype.stored)
+        for place in np.flatnonzero(
+            ((self._starts < stops) & (self._stops > starts)).all(1)
+        ).tolist():
+            in_box, in_tile = common_part(box, self._boxes[place])
+            stored[slices(in_box)] = self._tiles[place].read(in_tile)
+        return stored
 
 
 def _boxes_between(shape: Shape, start: int, stop: int) -> Iterator[Box]:

@@ -1,0 +1,83 @@
+"""Opens a .safetensors file: a length, a header in JSON, and the tensors' bytes."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ..base.words import excerpt
+from ..errors import ForeignDtypeError, UnreadableError
+from ..tensors.boxes import MAX_RANK, row_major_strides
+from ..tensors.disk import DataFile, OnDisk
+from ..tensors.dtypes import DTYPES
+
+MAX_HEADER = 16 << 20
+_LENGTH_BYTES = 8
+_REMEDY = "Saving or copying it may have been cut short: save it again."
+_DTYPES = {
+    **{f"F{bits}": f"fp{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    "BF16": "bf16",
+    "BOOL": "bool",
+    "F8_E4M3": "fp8_e4m3",
+    "F8_E5M2": "fp8_e5m2",
+    "F8_E8M0": "fp8_e8m0",
+    "F4": "fp4_e2m1x2",
+}
+
+
+class Safetensors:
+    def __init__(self, path: Path, file: BinaryIO, size: int) -> None:
+        self._path = path
+        length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+        self._start = _LENGTH_BYTES + length
+        self._room = size - self._start
+        if self._room < 0:
+            raise UnreadableError(f"{path.name} is not a whole .safetensors file. {_REMEDY}")
+        if length > MAX_HEADER:
+            raise UnreadableError(
+                f"{path.name} has a header over the limit of {MAX_HEADER >> 20} MiB. Save fewer "
+                "tensors in one file."
+            )
+        try:
+            header = json.loads(file.read(length), object_pairs_hook=_without_repeats)
+            self.described: dict[str, Any] = {
+                k: v for k, v in header.items() if k != "__metadata__"
+            }
+        except (ValueError, RecursionError, AttributeError) as error:
+            raise UnreadableError(f"{path.name} has a damaged header. {_REMEDY}") from error
+
+    def open(self, key: str) -> OnDisk:
+        what = f"{excerpt(key)} in {self._path.name}"
+        match self.described[key]:
+            case {"dtype": str(code), "shape": [*shape], "data_offsets": [begin, end]} if len(
+                shape
+            ) <= MAX_RANK and all(
+                type(n) is int and 0 <= n < 1 << 60 for n in (*shape, begin, end)
+            ):
+                pass
+            case _:
+                raise UnreadableError(f"{what} is damaged, or has over {MAX_RANK} axes. {_REMEDY}")
+        if code not in _DTYPES:
+            raise ForeignDtypeError(
+                f"{what} holds {excerpt(code)}, which we cannot compare. Cast it."
+            )
+        dtype = DTYPES[_DTYPES[code]]
+        if dtype.packed and shape:
+            shape[-1] //= 2  # The header counts values, and torch counts bytes.
+        if end > self._room:
+            raise UnreadableError(
+                f"{what} ends at byte {end} of the data, but there are only {self._room}. {_REMEDY}"
+            )
+        if end - begin != (needed := math.prod(shape) * dtype.stored.itemsize):
+            raise UnreadableError(f"{what} has {end - begin} bytes, but needs {needed}. {_REMEDY}")
+        return OnDisk(
+            DataFile(self._path), self._start + begin, dtype, tuple(shape), row_major_strides(shape)
+        )
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(by_key := dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return by_key

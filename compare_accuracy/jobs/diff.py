@@ -1,0 +1,98 @@
+"""Compares any two files, folders or runs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..base.words import joined
+from ..judging.judge import judge_all
+from ..judging.judgement import Judgement
+from ..judging.pairing import Pairer
+from ..options.settings import Settings
+from ..report import Finding, Report, location
+from ..tensors.sources import NamedEntries, Source
+from . import advice, rows, run_health
+from .sides import RawType, RunSide, Side, open_side
+
+
+def diff(actual_path: Path, golden_path: Path, settings: Settings, raw: RawType) -> Report:
+    actual, golden = (open_side(path, settings, raw) for path in (actual_path, golden_path))
+    pairer = Pairer(*_sources(actual, golden), settings)
+    names = list(dict.fromkeys([*pairer.actual.names, *pairer.golden.names]))
+    judgements = judge_all(pairer, settings.kept(names))
+    report = Report(
+        job="diff",
+        run=str(actual.path),
+        golden_dir=str(golden.path),
+        verdict="error",
+        error=" ".join(_crash_messages(actual, golden)) or None,
+        notes=tuple(settings.ignored_notes(names)),
+        warnings=tuple(settings.unmatched_warnings(names)),
+    )
+    if actual.run:
+        outputs = actual.run.output_names
+        judgements = [replace(j, argument=outputs.get(j.row.name)) for j in judgements]
+    if any(judgement.row.failed for judgement in judgements):
+        return _failing(report, judgements, pairer, actual.run, golden.run)
+
+    report = rows.with_rows(report, judgements)
+    if report.error:
+        return report
+    if not judgements:
+        return replace(
+            report, error="No tensor is left to compare. Check both sides, and --ignore."
+        )
+    if not all(judgement.row for judgement in judgements):
+        return replace(report, next_step=advice.when_incomplete(report))
+    return rows.passing(report, strict=settings.strict)
+
+
+def _sources(actual: Side, golden: Side) -> tuple[Source, Source]:
+    """Two single tensors are a pair whatever their names."""
+    if actual.single and golden.single:
+        (name,) = actual.source.names
+        return actual.source, NamedEntries(str(golden.path), {name: golden.single})
+    return actual.source, golden.source
+
+
+def _crash_messages(*sides: Side) -> list[str]:
+    return [
+        f"In {side.path}: "
+        f"{run_health.crash_message(crash, run_health.crashed_op(crash, side.run.folders))}"
+        for side in sides
+        if side.run and (crash := side.run.verdicts.crash)
+    ]
+
+
+def _failing(
+    report: Report,
+    judgements: Sequence[Judgement],
+    pairer: Pairer,
+    ours: RunSide | None,
+    theirs: RunSide | None,
+) -> Report:
+    findings, notes = [], list(report.notes)
+    if ours:
+        from ..suspects.edits import EditFinder
+        from ..suspects.tracing import trace_failures
+
+        edits = EditFinder(ours.checkpoints.verify, theirs.checkpoints.verify) if theirs else None
+        if edits and (inputs := edits.differing_inputs()):
+            text = (
+                f"The runs were given different inputs ({joined(inputs)}), so their results differ "
+                "whatever the kernels do. Run both on the same ones, as with a fixed seed."
+            )
+            findings.append(Finding("different_inputs", text))
+        else:
+            first_suspect = edits.first_differing if edits else None
+            judgements, _, more = trace_failures(
+                judgements, ours.checkpoints, pairer, ours.folders, first_suspect
+            )
+            notes += more
+
+    first = judgements[rows.first_failure(judgements)]
+    report = rows.failing(rows.with_rows(report, judgements), first)
+    steps = [advice.first_failure_sentence(first.row)]
+    if report.suspect_ops and (op := report.suspect_ops[0]).evidence and op.line:
+        steps.append(f"The runs part at {location(op)}.")
+    return replace(report, findings=tuple(findings), notes=tuple(notes), next_step=tuple(steps))
