@@ -6,10 +6,13 @@ import sys
 import warnings
 from contextlib import suppress
 
+_THREADS = "OPENBLAS_NUM_THREADS"
+
 
 def main() -> None:
     # We use the cores ourselves. BLAS would start idle threads of its own as numpy loads.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    is_ours = _THREADS not in os.environ
+    os.environ.setdefault(_THREADS, "1")
     # Nothing that the imports create is garbage, so spare the collector from searching it.
     gc.disable()
     warnings.simplefilter(
@@ -18,6 +21,8 @@ def main() -> None:
     try:
         from .command.cli import run
 
+        if is_ours:
+            del os.environ[_THREADS]  # A traced script must not inherit it.
         gc.freeze()
         gc.enable()
         run()

@@ -17,6 +17,7 @@ from .dumps.runs import PathLike, find_run, work_dir_of
 from .dumps.verify import VerifyFolder
 from .errors import CompareError, UnreadableError, UsageError
 from .files.folder import golden_file_name
+from .files.traced_runs import recording_of
 from .jobs.checkpoints import RunCheck
 from .judging.judge import judge
 from .judging.pairing import Pairer
@@ -77,7 +78,14 @@ def compare_run(
     goldens = team.golden_dir if golden_dir is None else Path(golden_dir)
     try:
         moved = None if verify_dir is None else Path(verify_dir)
-        check = RunCheck(find_run(work_dir, run), goldens, moved, settings)
+        found = find_run(work_dir, run)
+        if not list_only and (folder := recording_of(found.path)):
+            from .files.recording import Recording
+            from .jobs.trace import check_recording
+
+            report = check_recording(Recording(folder), settings)
+            return replace(report, findings=(*found.notices, *report.findings))
+        check = RunCheck(found, goldens, moved, settings)
         return check.list_checkpoints() if list_only else check.compare()
     except CompareError as error:
         return Report(verdict="error", error=str(error))

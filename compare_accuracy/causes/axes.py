@@ -77,6 +77,11 @@ class AlongAxes:
             return False
         rest = np.square(actual - expected).sum()
         least = min(np.square(actual - golden).sum(), np.square(actual).sum())
+        top, bottom = top.sum(), bottom.sum()
+        by_one_value = (
+            golden * (top / bottom) if model.is_scale else (golden + top / bottom) * is_free
+        )
+        least = min(least, np.square(actual - by_one_value).sum())
         # A value for each row would "explain" any output whose rows are nearly constant.
         variation = np.square(expected - expected.mean(model.across, keepdims=True)).sum()
         dtype = self._failure.actual.dtype

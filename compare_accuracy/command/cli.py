@@ -2,21 +2,28 @@
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
 from .. import api
 from ..errors import UsageError
+from ..options.config import read_config
 from ..report import Report
 from ..version import __version__
 from . import console, flags, report_files
-from .delivery import INTERRUPTED, deliver, refuse, unforeseen
+from .delivery import INTERRUPTED, deliver, refuse, targets_of, unforeseen
 
 _NAME = "compare-accuracy"
 _HELP_FLAGS = {"help_option_names": ["-h", "--help"]}
 _EXAMPLES = """\b
-Examples:
+Commands, each with a --help of its own:
+  compare-accuracy trace test_op.py          from a failing test to the line
+  compare-accuracy diff out.pt want.pt       any two files, folders or runs
+
+\b
+Without one, it compares checkpoints:
   compare-accuracy                           the newest run under ./output
   compare-accuracy -w work -g golden_dir -v  with worst elements and a map
   compare-accuracy --list                    what was saved
@@ -26,7 +33,7 @@ Examples:
 
 \b
 Exit codes:
-  0  all checkpoints pass
+  0  all pass
   1  one fails, or --strict meets a notice, or --lint finds something
   2  no verdict: something is missing or unreadable, or the call is wrong
 """
@@ -111,7 +118,35 @@ def diff(**options: Any) -> int:
     return deliver(compare, options)
 
 
-_SUBCOMMANDS = {"diff": diff}
+@click.command(
+    context_settings={
+        **_HELP_FLAGS,
+        "ignore_unknown_options": True,
+        "allow_interspersed_args": False,
+    }
+)
+@flags.judging
+@flags.reports
+@click.argument("test", nargs=-1, type=click.UNPROCESSED, metavar="(SCRIPT | -m MODULE) [ITS ARGS]")
+def trace(**options: Any) -> int:
+    """Run a test as it is, match the kernel's ops to the torch reference by value, and name the
+    line where they part. Our flags go before the test, and its own after it."""
+
+    def run_and_explain() -> Report:
+        from ..files.recording import Recording
+        from ..jobs.trace import check_recording
+        from ..recording.launcher import recorded
+
+        config = read_config(options["config"] and Path(options["config"]), Path())
+        settings = config.settings(**flags.judging_arguments(options))
+        is_stdout_taken = report_files.STDOUT in targets_of(options).values()
+        with recorded(options["test"], output_to_stderr=is_stdout_taken) as folder:
+            return check_recording(Recording(folder, verify=False), settings)
+
+    return deliver(run_and_explain, options)
+
+
+_SUBCOMMANDS = {"trace": trace, "diff": diff}
 
 
 def run(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _PROGRESS_DELAY = 0.5
+_PHASES = {"matching": "Finding the ops in the reference", "repairing": "Trying repairs"}
 
 
 def show(write: Callable[[Page], object], stream: TextIO | None) -> None:
@@ -88,7 +89,11 @@ def progress_bar(stream: TextIO | None) -> Iterator[None]:
             checkpoint, count = done, total
         if bar is None and time.monotonic() - started > _PROGRESS_DELAY:
             bar = _started_bar(stream)
-        if bar is not None:
+        if bar is None:
+            return
+        if level in _PHASES:
+            bar.update(bar.task_ids[0], completed=done / total, description=_PHASES[level])
+        else:
             within = done / total if level == "elements" else 0
             label = f"Comparing {checkpoint + 1} of {count}"
             bar.update(bar.task_ids[0], completed=(checkpoint + within) / count, description=label)

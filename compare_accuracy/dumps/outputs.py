@@ -34,6 +34,25 @@ def final_value_files(verify: VerifyFolder) -> dict[int, Path]:
     return {int(m[1]): path for path in paths if (m := _FINAL_VALUE.fullmatch(path.name))}
 
 
+def last_stored_file(verify: VerifyFolder, argument: str) -> Path | None:
+    """For an argument that cannot have a golden. A store's file holds its whole destination."""
+    graph = verify.graph()
+    node = graph.finals.get(argument)
+    while node is not None and graph.ops[node] is None:
+        node = max(graph.parents(node), default=None)
+    return None if node is None else verify.kernel_file(graph.row(node).file)
+
+
+def remove_stand_in_goldens(verify: VerifyFolder, keep: Collection[int]) -> None:
+    """Of a traced run. Also the final values of all arguments but those in `keep`."""
+    folder = verify.kernel_file("")
+    unchanged = (
+        path for position, path in final_value_files(verify).items() if position not in keep
+    )
+    for path in (*folder.glob("tensor_graph~*~golden~*"), *folder.glob("usergolden~*"), *unchanged):
+        path.unlink()
+
+
 def read_outputs(verify: VerifyFolder, verdicts: Verdicts) -> dict[str, Output]:
     """By the argument's name. Those whose files are gone are left out."""
     rows = {int(m[1]): row for row in verdicts.output_rows if (m := _FINAL_VALUE.match(row.file))}

@@ -166,6 +166,11 @@ def is_in_a_run(file: Path) -> bool:
     return file.suffix in (".data", ".csv", ".html") and any(_is_run(f.parent) for f in folders)
 
 
+def output_root() -> Path:
+    """Where PyPTO will write a run that is started from here."""
+    return next(iter(_environment_roots()), Path("output"))
+
+
 def _environment_roots() -> list[Path]:
     roots = (("TILE_FWK_OUTPUT_DIR", ""), ("ASCEND_WORK_PATH", "pypto"))
     return [Path(value, below) for name, below in roots if (value := os.environ.get(name))]

@@ -40,7 +40,7 @@ def wrong_tiles(tiling: Tiling, tolerance: Tolerance) -> WrongTiles:
         sentence = "All of them are wrong."
 
     cause, first = None, wrong[0]
-    if elsewhere := _place_that_passes(tiles[first], golden, tolerance):
+    if elsewhere := place_that_passes(tiles[first], golden, tolerance):
         cause = Finding(
             "other_block",
             f"The tile at {box_text(boxes[first], golden.shape)} holds the golden's "
@@ -50,7 +50,7 @@ def wrong_tiles(tiling: Tiling, tolerance: Tolerance) -> WrongTiles:
     return WrongTiles([positions[place] for place in wrong], sentence, cause)
 
 
-def _place_that_passes(tile: Tensor, golden: Tensor, tolerance: Tolerance) -> Box | None:
+def place_that_passes(tile: Tensor, golden: Tensor, tolerance: Tolerance) -> Box | None:
     if passes(zeros_like(tile), tile, tolerance):
         return None  # Anything small would match.
     starts = [range(n - t + 1) for n, t in zip(golden.shape, tile.shape, strict=True)]

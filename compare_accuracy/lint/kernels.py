@@ -33,7 +33,14 @@ class Function:
 
     def is_traced_loop(self, node: ast.AST) -> bool:
         """PyPTO records its body once, whereas Python runs that of any other loop each time."""
-        return isinstance(node, ast.For) and self.callee_of(node.iter) in _LOOPS
+        if not isinstance(node, ast.For) or not isinstance(node.iter, ast.Call):
+            return False
+        runs_once = [ast.unparse(bound) for bound in node.iter.args] in (
+            ["1"],
+            ["0", "1"],
+            ["0", "1", "1"],
+        )
+        return self.callee_of(node.iter) in _LOOPS and not runs_once
 
     @property
     def is_kernel(self) -> bool:

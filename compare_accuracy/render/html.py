@@ -10,6 +10,7 @@ from ..tensors.tolerance import FAIL_FACTOR
 from ..version import __version__
 from . import chart, heatmaps, sections
 from .page import printable
+from .side_by_side import listings
 from .suspects import suspect_lines
 
 _MOST_PICTURES, _MOST_SECTIONS = 40, 300  # These keep the file within a few MB.
@@ -39,7 +40,11 @@ def _page(report: Report, has_verdict: bool) -> str:
         lstrip_blocks=True,
     )
     rows, first = rows_of(report), first_row(report)
-    remarked = [(place, c) for place, c in enumerate(rows) if c.failed or c.message or c.findings]
+    remarked = [
+        (place, c)
+        for place, c in enumerate(rows)
+        if c.failed or c.message or c.findings or c.suspect_ops
+    ]
     remarked.sort(key=lambda r: (r[1] is not first, r[1].passed, r[1].inherited_from is not None))
     pictured = [(p, c.details.error_map) for p, c in remarked if c.details and c.details.error_map]
     shown = dict(remarked[:_MOST_SECTIONS])
@@ -54,6 +59,7 @@ def _page(report: Report, has_verdict: bool) -> str:
         chart=chart.chart_of(report),
         remarked=shown,
         left_out=len(remarked) - len(shown),
+        listings=list(listings(report)) if report.counterparts else [],
         rows=rows,
         first=first,
         has_verdict=has_verdict,

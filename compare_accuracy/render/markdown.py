@@ -9,6 +9,7 @@ from ..base.words import counted
 from ..report import Report, first_row, rows_of
 from . import sections
 from .page import Page, printable
+from .side_by_side import add_side_by_side
 from .text import write_ending, write_remarks
 
 _WIDTH = 100
@@ -21,10 +22,14 @@ def render(report: Report) -> bytes:
     write_remarks(remarks, report, verbose=False)
     for text in sections.tolerance_sources(report)[:12]:
         remarks.say(text)
+    beside = Page(_WIDTH)
+    if report.counterparts:
+        add_side_by_side(beside, report, verbose=False)
     parts = [
         f"### compare-accuracy {sections.summary(report)}",
         report.run and f"Run: {_code(report.run)}",
         _block(ending),
+        _block(beside),
         _table(report),
         _block(remarks),
     ]

@@ -133,7 +133,11 @@ def role(checkpoint: Checkpoint, report: Report) -> str:
         return "first failure"
     if checkpoint.inherited_from is not None:
         return f"computed from {checkpoint.inherited_from}"
-    return "independent failure" if checkpoint.suspect_ops else checkpoint.status or ""
+    return (
+        "independent failure"
+        if checkpoint.suspect_ops and checkpoint.failed
+        else checkpoint.status or ""
+    )
 
 
 def likeness(row: Checkpoint) -> str | None:

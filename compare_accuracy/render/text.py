@@ -23,6 +23,11 @@ def write_report(page: Page, report: Report, *, verbose: bool) -> Page:
         page.add(Span(labels[0], "dim"), page.span(report.run))
     if report.checkpoints and report.golden_dir is not None:
         page.add(Span(labels[1], "dim"), page.span(report.golden_dir))
+    if report.counterparts:
+        from .side_by_side import add_side_by_side
+
+        page.gap()
+        add_side_by_side(page, report, verbose=verbose)
     if rows_of(report):
         page.gap()
         add_table(page, report)
@@ -87,7 +92,11 @@ def write_checkpoint(page: Page, checkpoint: Checkpoint, report: Report, *, verb
     if sections.says_no_cause(checkpoint, report):
         hint = "" if verbose else " -v shows the worst elements and where they lie."
         page.say(f"No simple cause fits.{hint}", indent=2)
-    repeats = checkpoint is not first_row(report) and checkpoint.suspect_ops == report.suspect_ops
+    repeats = (
+        report.first_failure is not None
+        and checkpoint is not first_row(report)
+        and checkpoint.suspect_ops == report.suspect_ops
+    )
     if checkpoint.suspect_ops and repeats:
         page.say(f"Suspect ops: the same as for {report.first_failure}.", indent=2)
     elif checkpoint.suspect_ops:

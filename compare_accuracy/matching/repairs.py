@@ -1,0 +1,196 @@
+"""Looks for one edit with which the kernel, replayed in numpy, gives the goldens."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..base import progress
+from ..dumps.opcodes import VIEW
+from ..tensors.dtypes import Array
+from .closeness import FLOOR, error_between
+from .edits import Editor, Knob
+from .naming import Names
+from .offset_edits import view_edits
+from .program import Program, Step, upstream
+from .replay import Edit, Replayer
+from .tiles import StoredTile
+
+_BUDGET = 4_000_000  # In the replayer's units, for the search.
+_MAX_PROOF_ELEMENTS = 1 << 25
+_GAIN = 0.4  # A repair leaves at most this share of the error.
+_CLEARLY_BETTER = 0.6
+_ROUNDING = 0.4  # The error of rounding the result once, in units of its dtype's epsilon.
+_SECANT_STEPS = 8
+_NEAR = 0.02  # A fitted constant that lies so near one of the reference's is taken to be it.
+_MAX_FAILED_PROOFS = 8
+
+
+class Repair(NamedTuple):
+    edit: Edit
+    error_before: float
+    error_after: float
+    is_whole: bool
+    """Whether it was checked on every tile of the outputs, and not only on some."""
+
+
+class RepairSearch:
+    def __init__(
+        self,
+        program: Program,
+        names: Names,
+        tiles: Sequence[StoredTile],
+        wrong: Sequence[StoredTile],
+        scalars: Sequence[float],
+    ) -> None:
+        """It works on one of the `wrong` tiles, and checks what it finds on all `tiles`."""
+        self._program, self._names, self._tiles, self._scalars = program, names, tiles, scalars
+        self._replayer = Replayer(program)
+        self._editor = Editor(self._replayer, names)
+        worst = max(tile.error for tile in wrong)
+        telling = (tile for tile in wrong if tile.error >= min(worst, 1) / 4)
+        self._tile = min(telling, key=lambda tile: (tile.step.dtype.kind != "float", tile.step.id))
+        self._golden = self._tile.golden()
+        self._slice = upstream([self._tile.step])
+        self._enough = min(self._tile.allowed, _GAIN * self._tile.error)
+        self._perfect = max(FLOOR / 10, _ROUNDING * self._tile.step.dtype.epsilon)
+
+    def search(self, likeliest: Sequence[Step], shifts: Collection[int]) -> Repair | None:
+        """`likeliest` puts some steps first. The others follow, the nearest first."""
+        in_slice = set(self._slice)
+        by_site: dict[object, Step] = {}
+        for step in (*likeliest, *reversed(self._slice)):
+            if step in in_slice and step.line and step.size:
+                by_site.setdefault((step.site, step.visit), step)
+        steps = list(by_site.values())
+        return self._best_of(self._changes(steps, shifts)) or self._best_of(self._additions(steps))
+
+    def _scopes(self, step: Step) -> Iterator[set[Step]]:
+        """An edit of a helper's line acts on all its calls, and one of a call on just that."""
+        everywhere = set(self._program.by_site[step.site]) if step.site else {step}
+        yield everywhere
+        if len(here := {other for other in everywhere if other.visit == step.visit}) < len(
+            everywhere
+        ):
+            yield here
+
+    def _changes(self, steps: Sequence[Step], shifts: Collection[int]) -> Iterator[Edit | Knob]:
+        handed_on: dict[object, tuple[Step, list[Step]]] = {}
+        for user in (step for step in self._slice if step.line and step.opcode != VIEW):
+            for parent in user.parents:
+                if parent.line and parent.frame != user.frame:
+                    handed_on.setdefault(parent.site, (parent, []))[1].append(user)
+        for step in steps:
+            if step.opcode == VIEW:
+                yield from view_edits(self._program, self._names, step, shifts)
+            else:
+                for scope in self._scopes(step):
+                    yield from self._editor.changes(step, scope)
+        for source, users in handed_on.values():
+            yield from self._editor.carried(source, users)
+
+    def _additions(self, steps: Sequence[Step]) -> Iterator[Edit | Knob]:
+        for step in steps:
+            for scope in self._scopes(step):
+                yield from self._editor.additions(step, scope)
+
+    def _best_of(self, candidates: Iterator[Edit | Knob]) -> Repair | None:
+        """The first that works, unless a later one leaves clearly less error."""
+        best: Repair | None = None
+        failed_proofs = 0
+        for candidate in candidates:
+            if self._replayer.cost > _BUDGET or failed_proofs > _MAX_FAILED_PROOFS:
+                break
+            progress.announce("repairing", self._replayer.cost, _BUDGET)
+            edit, error = (
+                self._turned(candidate)
+                if isinstance(candidate, Knob)
+                else (candidate, self._error(candidate))
+            )
+            if error <= (_CLEARLY_BETTER * best.error_after if best else self._enough):
+                if (is_whole := self._holds_elsewhere(edit)) is None:
+                    failed_proofs += 1
+                    continue
+                best = Repair(edit, self._tile.error, error, is_whole)
+                if error <= self._perfect:
+                    break
+        return best
+
+    def _result(self, edit: Edit) -> Array | None:
+        changed = self._replayer.run(edit, self._slice)
+        values = changed.get(self._tile.step) if changed else None
+        return values if values is not None and values.shape == self._golden.shape else None
+
+    def _error(self, edit: Edit) -> float:
+        values = self._result(edit)
+        return math.inf if values is None else error_between(values, self._golden)
+
+    def _turned(self, knob: Knob) -> tuple[Edit, float]:
+        """The constant that fits best: one of the reference's, or else by the secant method."""
+        known = [c for scalar in self._scalars for c in (scalar, 1 / scalar, -scalar)]
+        results: dict[float, Array] = {}
+        errors: dict[float, float] = {}
+
+        def attempt(constant: float) -> None:
+            values = self._result(knob.edit_with(constant)) if constant not in errors else None
+            if values is not None:
+                results[constant], errors[constant] = values, error_between(values, self._golden)
+            errors.setdefault(constant, math.inf)
+
+        for constant in (
+            knob.start,
+            1.25 * knob.start or 1.0,
+            *(known if knob.is_in_the_source else ()),
+        ):
+            attempt(constant)
+        for _ in range(_SECANT_STEPS):
+            best, second = sorted(errors, key=errors.__getitem__)[:2]
+            if errors[best] <= self._perfect or errors[second] == math.inf:
+                break
+            slope = (results[second] - results[best]).astype(np.float64) / (second - best)
+            guess = best + float(
+                (slope * (self._golden - results[best])).sum() / np.square(slope).sum()
+            )
+            if not math.isfinite(guess) or guess in errors:
+                break
+            attempt(guess)
+            if errors[guess] >= errors[second]:
+                attempt((best + guess) / 2)
+                if errors[(best + guess) / 2] >= errors[second]:
+                    break
+
+        best = min(errors, key=errors.__getitem__)
+        for constant in (
+            c for c in (*known, float(round(best))) if abs(c - best) <= _NEAR * abs(best)
+        ):
+            attempt(constant)
+            if errors[constant] <= max(self._perfect, 1.2 * errors[best]):
+                return knob.edit_with(constant), errors[constant]
+        return knob.edit_with(best), errors[best]
+
+    def _holds_elsewhere(self, edit: Edit) -> bool | None:
+        """None if some tile is wrong with the edit. Else whether all of them were checked."""
+        tiles, steps = self._tiles, self._program.steps
+        is_whole = sum(step.size for step in steps if step.computes) <= _MAX_PROOF_ELEMENTS
+        batches = [tiles] if is_whole else [[tiles[len(tiles) * n // 4]] for n in range(4)]
+        cost = self._replayer.cost
+        for batch in batches:
+            changed = self._replayer.run(
+                edit, steps if is_whole else upstream(t.step for t in batch)
+            )
+            if changed is None:
+                # An op that we cannot replay lies on the way to another output.
+                is_whole, batch = False, [t for t in batch if t.target is self._tile.target]
+                changed = self._replayer.run(edit, upstream(tile.step for tile in batch))
+            for tile in batch:
+                is_changed = changed is not None and tile.step in changed
+                error = (
+                    error_between(changed[tile.step], tile.golden())
+                    if changed and is_changed
+                    else tile.error
+                )
+                if changed is None or error > max(tile.allowed, 2 * self._enough):
+                    return None
+        self._replayer.cost = cost
+        return is_whole

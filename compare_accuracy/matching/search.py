@@ -1,0 +1,253 @@
+"""Finds a tile among the reference's values, along any axes, with or without a factor."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ..files.recording import Recording, Value
+from ..tensors.boxes import Shape, row_major_strides
+from ..tensors.dtypes import Array
+from .closeness import error_between, without_masks
+
+MAX_ELEMENTS = 1 << 22  # Held at a time.
+_ALIGNMENT = 16  # In a large tensor, tiles are taken to start at multiples of this.
+_UNALIGNED_UP_TO = 1 << 17
+_MAX_CANDIDATES = 1 << 15
+_MAX_SURVIVORS = 6
+_SLACK = 3  # One element's error, in units of the tile's.
+_WITNESSES = 3
+
+
+class Location(NamedTuple):
+    value: Value
+    offset: int
+    strides: Shape
+    """For each of the tile's axes that is longer than 1."""
+    error: float
+    factor: float | None = 1.0
+    """The tile is the reference's values times this. None if each row has a factor of its own."""
+
+    def extent_along(self, stride: int) -> tuple[int, int] | None:
+        """The tile's first index and the value's length, on the axis of that stride."""
+        shape = self.value.stored_shape
+        for length, step in zip(shape, row_major_strides(shape), strict=True):
+            if step == stride:
+                return self.offset // step % length, length
+        return None
+
+
+class Tile:
+    """A kernel op's output, ready to be sought."""
+
+    def __init__(self, values: Array, noise: float) -> None:
+        self.values: Array = without_masks(values).astype(np.float32, copy=False).squeeze()
+        self.noise = noise
+        self._sizes = np.abs(self.values)
+        self.typical = math.sqrt(float(np.square(self.values, dtype=np.float64).mean()))
+
+    @cached_property
+    def free_pivot(self) -> tuple[int, ...]:
+        """The element by which it is looked up. A large one is rare."""
+        return self._largest(self._sizes, 1)
+
+    @cached_property
+    def aligned_pivot(self) -> tuple[int, ...]:
+        pivot = self._largest(
+            self._sizes[(slice(None, None, _ALIGNMENT),) * self.values.ndim], _ALIGNMENT
+        )
+        if self._sizes[pivot] > self.noise * self.typical:
+            return pivot
+        return (*self._largest(self._sizes[..., 0], 1), 0)
+
+    def _largest(self, sizes: Array, step: int) -> tuple[int, ...]:
+        # The very largest may be one that saturates, as exp(x - max) does in every row.
+        peak = sizes.max()
+        if np.count_nonzero(sizes == peak) > 1 and (sizes < peak).any():
+            sizes = np.where(sizes < peak, sizes, 0) if sizes[sizes < peak].any() else sizes
+        return tuple(step * int(at) for at in np.unravel_index(sizes.argmax(), sizes.shape))
+
+    def witnesses(self, pivot: tuple[int, ...], axis: int) -> list[tuple[int, float]]:
+        """Other telling elements in line with the pivot, each with its distance from it."""
+        line = np.moveaxis(self.values, axis, -1)[pivot[:axis] + pivot[axis + 1 :]]
+        order = np.argsort(-np.abs(line))
+        places = [at for at in order[: _WITNESSES + 1].tolist() if at != pivot[axis]]
+        return [(at - pivot[axis], float(line[at])) for at in places[:_WITNESSES]]
+
+
+class Haystack:
+    """Values of one shape, one after the other; or a part of one that is too large to hold."""
+
+    def __init__(
+        self, recording: Recording, values: Sequence[Value], span: range, noise: float
+    ) -> None:
+        self.values, self._start, self._each, self.noise = values, span.start, len(span), noise
+        with np.errstate(over="ignore"):
+            parts = [
+                without_masks(recording.flat(v).values((span,)).astype(np.float32, copy=False))
+                for v in values
+            ]
+        self._flat = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        self._shape = values[0].stored_shape
+        self._is_aligned = self._flat.size > _UNALIGNED_UP_TO and self._shape[-1] >= _ALIGNMENT
+
+    @cached_property
+    def _anchors(self) -> Array:
+        """The positions at which a tile's pivot can lie."""
+        if not self._is_aligned:
+            return np.arange(self._flat.size)
+        row = min(self._shape[-1], self._each)
+        return (
+            np.arange(0, self._flat.size, row)[:, None] + np.arange(0, row, _ALIGNMENT)
+        ).reshape(-1)
+
+    @cached_property
+    def _sorted(self) -> tuple[Array, Array]:
+        keys = self._flat.take(self._anchors, mode="clip")
+        order = np.argsort(keys)
+        return keys[order], self._anchors[order]
+
+    def find(self, tile: Tile) -> Location | None:
+        if tile.values.size > self._each:
+            return None
+        pivot = tile.aligned_pivot if self._is_aligned else tile.free_pivot
+        wanted, (keys, positions) = float(tile.values[pivot]), self._sorted
+        margin = self._margin(tile, wanted)
+        low, high = keys.searchsorted(np.array([wanted - margin, wanted + margin], keys.dtype))
+        if low == high:
+            return None
+        if high - low > _MAX_CANDIDATES:
+            low = max(low, keys.searchsorted(np.float32(wanted)) - _MAX_CANDIDATES // 2)
+        candidates = positions[low : min(high, low + _MAX_CANDIDATES)]
+        return self._best(tile, pivot, candidates, is_scaled=False)
+
+    def find_scaled(self, tile: Tile) -> Location | None:
+        """Any anchor can be the pivot, so this is for a few tiles only."""
+        if tile.values.size > self._each:
+            return None
+        pivot = tile.aligned_pivot if self._is_aligned else tile.free_pivot
+        return self._best(tile, pivot, self._anchors, is_scaled=True)
+
+    def find_overhanging(self, tile: Tile) -> tuple[Location, int, int] | None:
+        """A tile that agrees up to the value's end and goes on; with that axis and that length."""
+        for axis, length in enumerate(tile.values.shape if tile.values.ndim > 1 else ()):
+            if first := self.find(Tile(tile.values.take([0], axis), tile.noise)):
+                for stride in row_major_strides(self._shape):
+                    start, end = first.extent_along(stride) or (0, length)
+                    if end - start < length and stride not in first.strides:
+                        part = Tile(tile.values.take(np.arange(end - start), axis), tile.noise)
+                        if location := self.find(part):
+                            return location, axis, end - start
+        return None
+
+    def _margin(self, tile: Tile, wanted: float) -> float:
+        return _SLACK * max(tile.noise, self.noise) * (abs(wanted) + tile.typical)
+
+    def _best(
+        self, tile: Tile, pivot: tuple[int, ...], positions: Array, *, is_scaled: bool
+    ) -> Location | None:
+        ways: list[tuple[Array, Shape]] = [(positions, ())]
+        for axis in reversed(range(tile.values.ndim)):
+            # Each row may have a factor of its own, so only the last axis can witness one.
+            witnesses = [] if is_scaled and ways[0][1] else tile.witnesses(pivot, axis)
+            ways = [
+                (left, (stride, *strides))
+                for positions, strides in ways
+                for stride in self._strides_for(tile, axis, strides)
+                if (
+                    left := self._witnessed(tile, pivot, positions, stride, witnesses, is_scaled)
+                ).size
+            ]
+            if not ways:
+                return None
+        found = (
+            self._checked(tile, position - int(np.dot(pivot, strides)), strides, is_scaled)
+            for positions, strides in ways
+            for position in positions[:_MAX_SURVIVORS].tolist()
+        )
+        return min(filter(None, found), key=lambda at: (at.factor is None, at.error), default=None)
+
+    def _strides_for(self, tile: Tile, axis: int, inner: Shape) -> Iterator[int]:
+        """An axis of the value; one that it has merged; or every other element, for a rotary."""
+        merged = inner[0] * tile.values.shape[axis + 1] if inner else 2
+        for stride in dict.fromkeys((*row_major_strides(self._shape)[::-1], merged)):
+            if stride not in inner and stride * (tile.values.shape[axis] - 1) < self._each:
+                yield stride
+
+    def _witnessed(
+        self,
+        tile: Tile,
+        pivot: tuple[int, ...],
+        positions: Array,
+        stride: int,
+        witnesses: list[tuple[int, float]],
+        is_scaled: bool,
+    ) -> Array:
+        for distance, wanted in witnesses:
+            there = self._flat.take(positions + distance * stride, mode="clip")
+            if is_scaled:
+                there = there * (tile.values[pivot] / self._flat.take(positions, mode="clip"))
+            positions = positions[np.abs(there - wanted) <= self._margin(tile, wanted)]
+            if not positions.size:
+                break
+        return positions
+
+    def _checked(self, tile: Tile, offset: int, strides: Shape, is_scaled: bool) -> Location | None:
+        ours = tile.values
+        last = offset + sum((n - 1) * step for n, step in zip(ours.shape, strides, strict=True))
+        which = offset // self._each
+        if offset < 0 or last // self._each != which or last >= self._flat.size:
+            return None
+        width = self._flat.itemsize
+        theirs = np.ndarray(
+            ours.shape, self._flat.dtype, self._flat, offset * width, [s * width for s in strides]
+        )
+        allowed = max(tile.noise, self.noise)
+        for factor in _factors(ours, theirs) if is_scaled else [np.float32(1)]:
+            if (error := error_between(ours, theirs * factor)) <= allowed:
+                constant = None if np.ndim(factor) else float(factor)
+                return Location(
+                    self.values[which], self._start + offset % self._each, strides, error, constant
+                )
+        return None
+
+
+def _factors(ours: Array, theirs: Array) -> Iterator[Array]:
+    ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
+    yield (ours * theirs).sum() / np.square(theirs).sum()
+    if ours.ndim > 1 and ours.shape[-1] >= 2 * _WITNESSES:
+        energies = np.square(theirs).sum(-1, keepdims=True)
+        yield (ours * theirs).sum(-1, keepdims=True) / np.maximum(energies, 1e-300)
+
+
+class Batch(NamedTuple):
+    """What a haystack holds, without holding it."""
+
+    values: Sequence[Value]
+    span: range
+
+
+def batches(values: Sequence[Value]) -> Iterator[Batch]:
+    """A reference with a Python loop has thousands of small values from each of its lines."""
+    groups: dict[object, list[Value]] = {}
+    for value in values:
+        groups.setdefault((value.site, value.op, value.stored_shape), []).append(value)
+    for group in groups.values():
+        size = group[0].size
+        if size <= MAX_ELEMENTS:
+            count = MAX_ELEMENTS // size
+            yield from (
+                Batch(group[at : at + count], range(size)) for at in range(0, len(group), count)
+            )
+            continue
+        # Parts of a power of two of rows, so that they end where tiles do.
+        row = next(
+            step for step in row_major_strides(group[0].stored_shape) if step <= MAX_ELEMENTS
+        )
+        part = row << ((MAX_ELEMENTS // row).bit_length() - 1)
+        for value in group:
+            yield from (
+                Batch([value], range(at, min(size, at + part))) for at in range(0, size, part)
+            )

@@ -1,0 +1,129 @@
+"""The kernel's lines beside the reference's, as rows for every format that people read."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..base.words import counted
+from ..report import Counterpart, Report, location
+from .page import Page, Span, aligned, column_widths, width_of
+
+_CONTEXT = 14  # Lines shown before the first suspect, without -v.
+_MOST_WITHOUT_A_SUSPECT = 24
+_LEAST_EXPRESSION = 16
+
+
+class Row(NamedTuple):
+    counterpart: Counterpart
+    outcome: str
+    is_first_suspect: bool
+
+
+def rows(report: Report) -> list[Row]:
+    first = report.suspect_ops[0] if report.suspect_ops else None
+    blamed = (first.file, first.line) if first else None
+    return [Row(c, _outcome(c), (c.file, c.line) == blamed) for c in report.counterparts]
+
+
+def _outcome(row: Counterpart) -> str:
+    count = f"{row.agreeing} of {row.executions}"
+    match row.relation:
+        case "agrees":
+            return f"{count} agree"
+        case "proportional":
+            return f"{count}: {row.remark}"
+        case "differs":
+            return row.remark or f"{count}: differs"
+        case "inherited":
+            return f"{count}: computed from the suspect"
+        case "unmatched":
+            return f"{count} agree" if row.agreeing else "no counterpart"
+    return row.remark or ""
+
+
+def add_side_by_side(page: Page, report: Report, *, verbose: bool) -> None:
+    every = rows(report)
+    at = next((place for place, row in enumerate(every) if row.is_first_suspect), None)
+    start, stop = 0, len(every)
+    if not verbose and at is None:
+        stop = min(stop, _MOST_WITHOUT_A_SUSPECT)
+    elif not verbose and at is not None:
+        start, stop = max(0, at - _CONTEXT), min(stop, at + 4)
+
+    cells = [
+        [Span(heading, "dim") for heading in ("  kernel", "", "", "reference", "", "executions")]
+    ]
+    cells += (list(_cells(page, row)) for row in every[start:stop])
+    widths = column_widths(cells)
+    room = max(_LEAST_EXPRESSION, page.width - sum(widths) + widths[4] - 2 * len(widths))
+    for line in cells:
+        line[4] = _shortened(line[4], room)
+    widths = column_widths(cells)
+    for place, line in enumerate(cells):
+        page.add(*aligned(line, widths, left=len(line)))
+        if place == 0 and start:
+            page.say(f"... {counted(start, 'earlier line')}", style="dim", indent=2)
+    if stop < len(every):
+        page.say(
+            f"... {counted(len(every) - stop, 'later line')}; -v shows all", style="dim", indent=2
+        )
+
+
+def _cells(page: Page, row: Row) -> Iterator[Span]:
+    line, reference = row.counterpart, row.counterpart.reference
+    style = "bold red" if row.is_first_suspect else ""
+    yield page.span(f"{'>' if row.is_first_suspect else ' '} {location(line)}", style or "cyan")
+    yield page.span(line.name or "", style)
+    yield page.span(line.opcode, style or "dim")
+    yield page.span(location(reference) if reference else "", "cyan")
+    yield page.span((reference.source or "") if reference else "")
+    yield page.span(row.outcome, style or ("green" if line.relation == "agrees" else "dim"))
+
+
+def _shortened(cell: Span, room: int) -> Span:
+    """An expression's last call is the op, so its start is what goes."""
+    text = cell.text
+    if width_of(text) <= room:
+        return cell
+    while width_of(text) > room - 3:
+        text = text[1:]
+    return Span(f"...{text}", cell.style)
+
+
+class Listed(NamedTuple):
+    """A line of a source file, as the HTML report shows it."""
+
+    number: int | None
+    text: str
+    relation: str
+    note: str
+
+
+def listings(report: Report) -> Iterator[tuple[str, list[Listed]]]:
+    """The kernel's source and then the reference's, each line with what it corresponds to."""
+    kernel: dict[tuple[str, int], tuple[str, str]] = {}
+    reference: dict[tuple[str, int], tuple[str, str]] = {}
+    for line, outcome, is_first in rows(report):
+        relation = "suspect" if is_first else line.relation
+        beside = f"{location(line.reference)}, " if line.reference else ""
+        kernel[line.file, line.line] = relation, beside + outcome
+        if line.reference and (
+            is_first or (line.reference.file, line.reference.line) not in reference
+        ):
+            reference[line.reference.file, line.reference.line] = relation, location(line)
+    for op in report.suspect_ops[:1]:
+        kernel.setdefault((op.file or "", op.line or 0), ("suspect", ""))
+    for title, marks in (("Kernel", kernel), ("Reference", reference)):
+        yield title, list(_excerpts(report, marks))
+
+
+def _excerpts(report: Report, marks: dict[tuple[str, int], tuple[str, str]]) -> Iterator[Listed]:
+    shown = sorted({(file, n + step) for file, n in marks for step in range(-2, 3)})
+    previous = None
+    for file, number in shown:
+        lines = report.source_files.get(file, ())
+        if 0 < number <= len(lines):
+            if previous != (file, number - 1):
+                yield Listed(None, os.path.basename(file), "file", "")
+            previous = file, number
+            yield Listed(number, lines[number - 1], *marks.get(previous, ("", "")))
