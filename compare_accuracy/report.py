@@ -72,6 +72,8 @@ class Counterpart:
     remark: str | None = None
     reference: SourceLine | None = None
     reference_op: str | None = None
+    is_inner: bool = False
+    """Whether that op is a step inside a fused one, such as the sum in a softmax."""
 
 
 def location(op: SuspectOp | SourceLine | Counterpart) -> str:

@@ -89,7 +89,9 @@ def _reading(row: Counterpart, step: Step, is_blamed: bool) -> Counterpart:
 def _beside(row: Counterpart, value: Value | None) -> Counterpart:
     if value is None or value.site is None:
         return row
-    return replace(row, reference=SourceLine(*value.site), reference_op=value.op)
+    return replace(
+        row, reference=SourceLine(*value.site), reference_op=value.op, is_inner=value.is_inner
+    )
 
 
 def _downstream(steps: Sequence[Step], sources: set[Step]) -> set[Step]:

@@ -14,7 +14,8 @@ from .leads import Lead
 from .matcher import Matches
 from .naming import Names
 from .program import Site, Step, upstream
-from .repairs import Repair, RepairSearch
+from .repair_leads import repair_leads
+from .repairs import RepairSearch
 from .tiles import Target, stored_tiles
 
 _MAX_JOINS = 64
@@ -58,13 +59,16 @@ class Diagnosis:
         )
         misplaced = self._misplaced_leads()
         leads = list(self._unwritten) if not self.wrong or misplaced else []
+        roundabout: list[Lead] = []
         if self.wrong and not leads:
             search = RepairSearch(
                 self._program, self._names, self._tiles, self.wrong, self._matches.reference.scalars
             )
             shifts = [shift for misread in misreads for shift in misread.shifts]
-            if repair := search.search(self._repair_order(), shifts):
-                leads.append(_repair_lead(repair))
+            leads, roundabout = repair_leads(
+                self._matches, search.search(self._repair_order(), shifts)
+            )
+        repaired = len(leads) if leads and leads[0].is_repair else 0
         leads += [*self._unwritten, *misplaced]
         leads += coverage.overhang_leads(self._matches, self.region)
         from_reads = [lead for misread in misreads for lead in misread.leads]
@@ -73,6 +77,10 @@ class Diagnosis:
         leads += self._rounding_leads() if self._is_slight else ()
         leads += self._parting_leads()
         leads += self._dropped_step_leads()
+        at = max(1, repaired)
+        leads[at:at] = roundabout
+        if repaired:  # What else pointed elsewhere is explained by now.
+            leads[repaired:] = [lead._replace(evidence=None) for lead in leads[repaired:]]
         rest = itertools.chain(self.region, reversed(self.slice))
         return leads + [
             Lead(step, certainty="possible") for step in sorted(rest, key=lambda s: not s.computes)
@@ -156,12 +164,18 @@ class Diagnosis:
 
     def _repair_order(self) -> list[Step]:
         suspects = (step for step in self.region if not step.is_raw)
-        return [*sorted(suspects, key=lambda step: step.site in self._harmless), *self.region]
+        # Of two views that read the same, the later one is the copy that was not edited.
+        return [*sorted(suspects, key=lambda step: step.site in self._harmless), *self.region[::-1]]
 
     def _parting_leads(self) -> Iterator[Lead]:
         if not self.partings:
             return
         matches, first = self._matches, self.partings[0]
+        if first.opcode == STORE:
+            yield Lead(
+                first, "Its parts are in the reference, but not put together so. Check their order."
+            )
+            return
         executions = self._program.by_site[first.site] if first.site else []
         agreeing = sum(step in matches.found for step in executions)
         feeding = upstream([first], lambda step: step.computes and step not in matches.found)
@@ -247,16 +261,6 @@ class Diagnosis:
                     f"It rounds to {step.dtype.name}, which can account for errors of this size.",
                     "possible",
                 )
-
-
-def _repair_lead(repair: Repair) -> Lead:
-    extent = "the goldens" if repair.is_whole else "the golden in the tiles that we tried"
-    errors = f"{number(repair.error_before, 2)} to {number(repair.error_after, 2)}"
-    evidence = (
-        f"With {repair.edit.words}, a replay of the kernel gives {extent}: a wrong tile's relative "
-        f"error goes from {errors}."
-    )
-    return Lead(repair.edit.blamed, evidence, "proven" if repair.is_whole else "likely")
 
 
 def _factor_text(factor: float | None) -> str:

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ..base.words import number
-from ..dumps.opcodes import CAST, MATMUL, MOVERS, STORE, TRANSPOSES, VIEW
+from ..dumps.listing import Line
+from ..dumps.opcodes import CAST, COMPOSITES, MATMUL, MOVERS, STORE, TRANSPOSES, VIEW
 from ..dumps.semantics import (
     BINARY,
     CAST_MODES,
@@ -28,6 +29,11 @@ _ARITHMETIC = ("MUL", "ADD", "SUB", "DIV")
 _OFTEN_FORGOTTEN = ("NEG", "ABS", "RELU", "EXP", "SQRT", "RECIPROCAL")
 _MAX_OTHER_VALUES = 32
 
+# An edit's oddness is the sum of these. That of a wrong operator, constant, axis or flag is 0.
+_OTHER_OPERAND, _ADDED_STEP, _REMOVED_STEP = 1, 2, 3
+_USES_THE_UNUSED, _LEAVES_UNUSED = -2, 2
+_INSIDE_A_LINE, _INSIDE_A_COMPOSITE = 1, 3
+
 
 class Knob(NamedTuple):
     """Edits that differ only in a constant."""
@@ -48,6 +54,27 @@ class _Other(NamedTuple):
 class Editor:
     def __init__(self, replayer: Replayer, names: Names) -> None:
         self._replayer, self._program, self._names = replayer, replayer.program, names
+        self._users: dict[object, set[Site | None]] = {}
+        for user in (step for step in self._program.steps if step.op):
+            for parent in user.inputs():
+                self._users.setdefault(parent.site or parent, set()).add(user.site)
+
+    def is_unused(self, step: Step) -> bool:
+        """A value that is computed or passed in for nothing was likely meant for something."""
+        return (step.site or step) not in self._users
+
+    def _oddness(self, step: Step, parent: Step, given: Step | None, *, is_replaced: bool) -> int:
+        oddness = _USES_THE_UNUSED if given and self.is_unused(given) else 0
+        is_only_use = self._users.get(parent.site or parent) == {step.site}
+        if is_replaced and is_only_use and parent.opcode != FILL:
+            oddness += _LEAVES_UNUSED
+        if parent.line == step.line and step.line and parent.computes and parent.opcode != FILL:
+            oddness += _INSIDE_A_COMPOSITE if self._is_composite(step.line) else _INSIDE_A_LINE
+        return oddness
+
+    def _is_composite(self, line: Line) -> bool:
+        syntax = self._program.source.syntax(line.file)
+        return any(line.number in syntax.library_calls_of(name) for name in COMPOSITES)
 
     def changes(self, step: Step, scope: Collection[Step]) -> Iterator[Edit | Knob]:
         """Of what is written."""
@@ -57,13 +84,15 @@ class Editor:
         if operation or step.opcode == STORE:
             yield from self._other_operands(step, scope)
 
-    def additions(self, step: Step, scope: Collection[Step]) -> Iterator[Edit | Knob]:
-        """Of a step that was left out, just before this one."""
+    def additions(
+        self, step: Step, scope: Collection[Step], *, of_the_unused: bool
+    ) -> Iterator[Edit | Knob]:
+        """Of a step that was left out just before this one: with an unused value, or any other."""
         if step.opcode != STORE and (step.opcode in MOVERS or not self._replayer.operation(step)):
             return
         for place, parent in enumerate(step.parents):
             if parent.dtype.kind != "bool" and parent not in step.parents[:place]:
-                yield from self._steps_before(step, scope, place)
+                yield from self._steps_before(step, scope, place, of_the_unused)
 
     def _with(self, step: Step, scope: Collection[Step], words: str, **fields: Any) -> Edit:
         def apply(at: Step, changed: Changed) -> Array | None:
@@ -107,7 +136,14 @@ class Editor:
             yield edit(f"the {which} taken", is_flipped=not operation.is_flipped)
         if opcode in REDUCTIONS:
             for axis in set(range(len(step.shape))) - {operation.axis % len(step.shape)}:
-                yield edit(f"axis {axis} reduced in place of axis {operation.axis}", axis=axis)
+                words = f"axis {axis} reduced in place of axis {operation.axis}"
+                yield edit(words, axis=axis)
+                # A softmax reduces twice.
+                twins = {
+                    s for s in self._program.steps if s.line == step.line and s.opcode in REDUCTIONS
+                }
+                if len(twins) > len(scope):
+                    yield self._with(step, twins, words, axis=axis)
         if opcode == MATMUL:
             for flags in itertools.product((False, True), repeat=2):
                 pairs = zip("ab", flags, operation.transposed, strict=True)
@@ -134,12 +170,15 @@ class Editor:
             yield Edit(step, scope, swapped, "the operands swapped")
         if step.opcode in BINARY or step.opcode in UNARY or step.opcode in TRANSPOSES:
             for place, parent in enumerate(step.parents):
-                words = f"just {self._names.of(parent)} in place of this {step.opcode}"
+                words = (
+                    f"just {self._names.as_operand(parent, step)} in place of this {step.opcode}"
+                )
                 yield Edit(
                     step,
                     scope,
                     partial(self._just_operand, place),
                     words,
+                    _REMOVED_STEP,
                 )
 
     def _just_operand(self, place: int, step: Step, changed: Changed) -> Array:
@@ -182,15 +221,20 @@ class Editor:
                         self._replayer.values(source, changed) if (source := other.at(at)) else None
                     )
 
-                yield self._with_operands(
-                    step, scope, places, new, f"{other.name} in place of {self._names.of(parent)}"
+                words = f"{other.name} in place of {self._names.as_operand(parent, step)}"
+                oddness = _OTHER_OPERAND + self._oddness(
+                    step,
+                    parent,
+                    other.example,
+                    is_replaced=len(places) == step.parents.count(parent),
                 )
+                yield self._with_operands(step, scope, places, new, words)._replace(oddness=oddness)
 
     def _steps_before(
-        self, step: Step, scope: Collection[Step], place: int
+        self, step: Step, scope: Collection[Step], place: int, of_the_unused: bool
     ) -> Iterator[Edit | Knob]:
         parent = step.parents[place]
-        name = self._names.of(parent)
+        name = self._names.as_operand(parent, step)
         places = [at for at, other in enumerate(step.parents) if other is parent]
 
         def through(
@@ -208,23 +252,31 @@ class Editor:
                     else None
                 )
 
-            return self._with_operands(step, scope, places, new, f"{words} in place of {name}")
+            oddness = self._oddness(
+                step, parent, other.example if other else None, is_replaced=False
+            )
+            edit = self._with_operands(step, scope, places, new, f"{words} in place of {name}")
+            return edit._replace(oddness=_ADDED_STEP + oddness)
 
-        for opcode in _OFTEN_FORGOTTEN:
-            yield through(opcode, f"{UNARY[opcode][0]}({name})")
         for other, opcode in itertools.product(self._others(step), _ARITHMETIC):
-            if _can_broadcast(other.example, parent):
+            if (
+                _can_broadcast(other.example, parent)
+                and self.is_unused(other.example) == of_the_unused
+            ):
                 yield through(opcode, f"{name} {BINARY[opcode][0]} {other.name}", other=other)
-        yield Knob(lambda c: through("MULS", f"{name} * {number(c, 5)}", c), 1.0, False)
-        yield Knob(lambda c: through("ADDS", f"{name} + {number(c, 5)}", c), 0.0, False)
+        if not of_the_unused:
+            yield from (
+                through(opcode, f"{UNARY[opcode][0]}({name})") for opcode in _OFTEN_FORGOTTEN
+            )
+            yield Knob(lambda c: through("MULS", f"{name} * {number(c, 5)}", c), 1.0, False)
+            yield Knob(lambda c: through("ADDS", f"{name} + {number(c, 5)}", c), 0.0, False)
 
     def _others(self, step: Step) -> list[_Other]:
         """The values that have a name in the source, the most recent first; and the arguments."""
         others = []
         for site in self._names.named_sites(step.call):
             if example := self._program.latest(site, step) or self._later_example(site, step):
-                name = self._names.of(example)
-                name = name if example.frame == step.frame else f"the last {name}"
+                name = self._names.as_operand(example, step)
                 others.append(_Other(name, partial(self._program.latest, site), example))
         others.sort(key=lambda other: abs(step.id - other.example.id))
         arguments = (
@@ -263,7 +315,7 @@ class Editor:
                 return self._replayer.evaluate(at, changed, operands=operands)
 
             words = f"{self._names.of(example)} handed on in place of {self._names.of(source)}"
-            yield Edit(users[0], scope, apply, words)
+            yield Edit(users[0], scope, apply, words, _OTHER_OPERAND, handed_on=source)
 
 
 def _always(value: Step, at: Step) -> Step:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..dumps.listing import Line
 from ..files.recording import Recording
 from ..report import Counterpart, SuspectOp
 from ..tensors.rounding import by_value
@@ -105,20 +106,33 @@ def _targets(program: Program, reference: Reference, outputs: Sequence[Output]) 
 
 def _suspects(program: Program, leads: Sequence[Lead]) -> Iterator[SuspectOp]:
     seen: set[object] = set()
-    for step, evidence, _, loop in leads:
-        if (key := loop or (step.line, step.opcode)) in seen or len(seen) == _MAX_SUSPECTS:
-            continue
-        seen.add(key)
-        describer = program.runs[step.call].describer
-        if loop:
-            at = program.source.at(loop)
+    for lead in leads:
+        step, describer = lead.step, program.runs[lead.step.call].describer
+        opcode, line = (
+            ("LOOP", lead.loop) if lead.loop else ("HAND_OVER", _handing_line(program, lead))
+        )
+        if line and line not in seen:
+            seen.add(line)
+            at = program.source.at(line)
             yield SuspectOp(
-                "LOOP",
+                opcode,
                 at.file,
                 at.line,
                 at.source,
-                related=describer.related(loop),
-                evidence=evidence,
+                related=describer.related(line),
+                evidence=lead.evidence,
             )
-        else:
-            yield replace(describer.describe(step.node), evidence=evidence)
+        elif not line and (step.line, step.opcode) not in seen:
+            seen.add((step.line, step.opcode))
+            yield replace(describer.describe(step.node), evidence=lead.evidence)
+        if len(seen) == _MAX_SUSPECTS:
+            return
+
+
+def _handing_line(program: Program, lead: Lead) -> Line | None:
+    """`state[:] = value` leaves no op, so it is sought in the source."""
+    if not lead.handed_on or not (line := lead.handed_on.line):
+        return None
+    syntax = program.source.syntax(line.file)
+    numbers = syntax.hand_overs_of(syntax.name_at(line.number), line.number)
+    return Line(line.file, numbers[0]) if len(numbers) == 1 else None

@@ -14,3 +14,6 @@ class Lead(NamedTuple):
     certainty: Certainty = "likely"
     loop: Line | None = None
     """If it is not the step that is suspected, but the count of this loop around it."""
+    handed_on: Step | None = None
+    """If it is the line that hands this value to the step's iteration."""
+    is_repair: bool = False

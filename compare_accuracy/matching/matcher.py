@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..base import progress
 from ..dumps.opcodes import CAST, MOVERS, STORE
 from ..files.recording import Value
+from ..tensors.dtypes import Array
 from .closeness import FLOOR, QUANTIZED, is_distinctive, rounding_noise
 from .program import Program, Site, Step
 from .reference import Reference, copied_from
@@ -144,6 +145,20 @@ class Matches:
             is_better = location.error <= 2 * so_far.error + FLOOR / 100
         if is_better:
             self.found[step] = location
+
+    def locations_of(self, examples: Sequence[tuple[Step, Array]]) -> list[Location | None]:
+        """Where other values than these steps had would be found."""
+        tiles = [Tile(values, self.noise[step.id]) for step, values in examples]
+        found: list[Location | None] = [None] * len(tiles)
+        telling = [
+            place for place, tile in enumerate(tiles) if is_distinctive(tile.values, tile.noise)
+        ]
+        for batch in batches(self.reference.computed) if telling else ():
+            haystack = self._haystack(batch)
+            for place in telling:
+                if (so_far := found[place]) is None or so_far.value.is_inner:
+                    found[place] = haystack.find(tiles[place]) or so_far
+        return found
 
     def look_closer(self, steps: Iterable[Step]) -> None:
         """For ops that were not found: a factor, or a tile that goes beyond the reference's end."""

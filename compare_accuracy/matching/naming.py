@@ -14,6 +14,14 @@ class Names:
     def of(self, step: Step) -> str:
         return self.variable(step) or self._unnamed(step)
 
+    def as_operand(self, value: Step, user: Step) -> str:
+        is_earlier = (
+            value.line is not None
+            and value.frame != user.frame
+            and value.loops.keys() == user.loops.keys()
+        )
+        return f"the last iteration's {self.of(value)}" if is_earlier else self.of(value)
+
     def variable(self, step: Step) -> str | None:
         if step.op is None:
             return step.argument

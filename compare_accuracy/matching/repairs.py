@@ -1,5 +1,6 @@
 """Looks for one edit with which the kernel, replayed in numpy, gives the goldens."""
 
+import itertools
 import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from .replay import Edit, Replayer
 from .tiles import StoredTile
 
 _BUDGET = 4_000_000  # In the replayer's units, for the search.
+_AFTER_THE_FIRST = 500_000
+_MAX_REPAIRS, _MAX_EXAMPLES = 16, 32
 _MAX_PROOF_ELEMENTS = 1 << 25
 _GAIN = 0.4  # A repair leaves at most this share of the error.
 _CLEARLY_BETTER = 0.6
@@ -33,6 +36,8 @@ class Repair(NamedTuple):
     error_after: float
     is_whole: bool
     """Whether it was checked on every tile of the outputs, and not only on some."""
+    examples: dict[Step, Array]
+    """The new values of the ops that it changes, in one execution of each."""
 
 
 class RepairSearch:
@@ -56,19 +61,58 @@ class RepairSearch:
         self._enough = min(self._tile.allowed, _GAIN * self._tile.error)
         self._perfect = max(FLOOR / 10, _ROUNDING * self._tile.step.dtype.epsilon)
 
-    def search(self, likeliest: Sequence[Step], shifts: Collection[int]) -> Repair | None:
-        """`likeliest` puts some steps first. The others follow, the nearest first."""
+    def search(self, likeliest: Sequence[Step], shifts: Collection[int]) -> list[Repair]:
+        """`likeliest` puts some steps first, and the others follow, the nearest first.
+
+        It goes on a little after the first that works, as a fault can be undone in several places.
+        """
         in_slice = set(self._slice)
         by_site: dict[object, Step] = {}
         for step in (*likeliest, *reversed(self._slice)):
             if step in in_slice and step.line and step.size:
                 by_site.setdefault((step.site, step.visit), step)
         steps = list(by_site.values())
-        return self._best_of(self._changes(steps, shifts)) or self._best_of(self._additions(steps))
+        candidates = itertools.chain(
+            self._additions(steps, of_the_unused=True),
+            self._changes(steps, shifts),
+            self._additions(steps, of_the_unused=False),
+        )
+
+        repairs: list[Repair] = []
+        budget, failed_proofs = _BUDGET, 0
+        for candidate in candidates:
+            if (
+                self._replayer.cost > budget
+                or failed_proofs > _MAX_FAILED_PROOFS
+                or len(repairs) == _MAX_REPAIRS
+            ):
+                break
+            progress.announce("repairing", self._replayer.cost, budget)
+            edit, error = (
+                self._turned(candidate)
+                if isinstance(candidate, Knob)
+                else (candidate, self._error(candidate))
+            )
+            if error > self._enough:
+                continue
+            if (is_whole := self._holds_elsewhere(edit)) is None:
+                failed_proofs += 1
+                continue
+            changed = self._replayer.run(edit, self._slice) or {}
+            latest = {(step.site, step.visit): step for step in changed if step.computes}
+            examples = {
+                step: changed[step] for step in itertools.islice(latest.values(), _MAX_EXAMPLES)
+            }
+            repairs.append(Repair(edit, self._tile.error, error, is_whole, examples))
+            if error <= self._perfect:
+                budget = min(budget, self._replayer.cost + _AFTER_THE_FIRST)
+        least = min((repair.error_after for repair in repairs), default=0.0)
+        return [r for r in repairs if r.error_after <= max(self._perfect, least / _CLEARLY_BETTER)]
 
     def _scopes(self, step: Step) -> Iterator[set[Step]]:
         """An edit of a helper's line acts on all its calls, and one of a call on just that."""
-        everywhere = set(self._program.by_site[step.site]) if step.site else {step}
+        outputs = [step.site._replace(output=output) for output in (0, 1)] if step.site else []
+        everywhere = {other for site in outputs for other in self._program.by_site.get(site, ())}
         yield everywhere
         if len(here := {other for other in everywhere if other.visit == step.visit}) < len(
             everywhere
@@ -90,32 +134,10 @@ class RepairSearch:
         for source, users in handed_on.values():
             yield from self._editor.carried(source, users)
 
-    def _additions(self, steps: Sequence[Step]) -> Iterator[Edit | Knob]:
+    def _additions(self, steps: Sequence[Step], *, of_the_unused: bool) -> Iterator[Edit | Knob]:
         for step in steps:
             for scope in self._scopes(step):
-                yield from self._editor.additions(step, scope)
-
-    def _best_of(self, candidates: Iterator[Edit | Knob]) -> Repair | None:
-        """The first that works, unless a later one leaves clearly less error."""
-        best: Repair | None = None
-        failed_proofs = 0
-        for candidate in candidates:
-            if self._replayer.cost > _BUDGET or failed_proofs > _MAX_FAILED_PROOFS:
-                break
-            progress.announce("repairing", self._replayer.cost, _BUDGET)
-            edit, error = (
-                self._turned(candidate)
-                if isinstance(candidate, Knob)
-                else (candidate, self._error(candidate))
-            )
-            if error <= (_CLEARLY_BETTER * best.error_after if best else self._enough):
-                if (is_whole := self._holds_elsewhere(edit)) is None:
-                    failed_proofs += 1
-                    continue
-                best = Repair(edit, self._tile.error, error, is_whole)
-                if error <= self._perfect:
-                    break
-        return best
+                yield from self._editor.additions(step, scope, of_the_unused=of_the_unused)
 
     def _result(self, edit: Edit) -> Array | None:
         changed = self._replayer.run(edit, self._slice)

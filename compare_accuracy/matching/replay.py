@@ -26,6 +26,10 @@ class Edit(NamedTuple):
     """The step's new values, or None to leave it as it is."""
     words: str
     """Completes "With ..."."""
+    oddness: int = 0
+    """How rarely people make the slip that it undoes."""
+    handed_on: Step | None = None
+    """If it is not the step's own line that is edited, but the one that hands it this value."""
 
 
 class CannotReplayError(Exception):

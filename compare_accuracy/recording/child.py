@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType, TracebackType
+from types import ModuleType
 
 from ..errors import CompareError
 from ..files.recording import Ending
@@ -40,7 +40,7 @@ def _run(command: Sequence[str]) -> tuple[Ending, str]:
             print(error.code, file=sys.stderr)
         return ending_of(error) if error.code else ("ok", "")
     except Exception as error:
-        traceback.print_exception(type(error), error, _without_our_frames(error.__traceback__))
+        _print_without_our_frames(error)
         return ending_of(error)
     return "ok", ""
 
@@ -53,10 +53,11 @@ def _run_script(path: str) -> None:
     exec(code, vars(module))
 
 
-def _without_our_frames(trace: TracebackType | None) -> TracebackType | None:
-    while trace and trace.tb_frame.f_code.co_filename in (__file__, "<frozen runpy>"):
-        trace = trace.tb_next
-    return trace
+def _print_without_our_frames(error: Exception) -> None:
+    shown = traceback.TracebackException.from_exception(error)
+    ours = (os.path.dirname(__file__), "<frozen runpy>")
+    shown.stack[:] = [frame for frame in shown.stack if not frame.filename.startswith(ours)]
+    print(*shown.format(), sep="", end="", file=sys.stderr)
 
 
 if __name__ == "__main__":

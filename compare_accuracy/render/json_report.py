@@ -33,7 +33,7 @@ _KEYS: dict[type, str] = {
     SuspectOp: "opcode file line source composite between offset valid_shape related evidence",
     SourceLine: "file line source",
     Counterpart: """file line source name opcode executions agreeing relation remark reference
-        reference_op""",
+        reference_op is_inner""",
     PyptoCheck: "phase passed finite",
     Element: "at actual golden ratio",
     Statistics: "min max mean std nan_count inf_count",

@@ -149,7 +149,7 @@ def likeness(row: Checkpoint) -> str | None:
 def says_no_cause(row: Checkpoint, report: Report) -> bool:
     """Whether causes were sought, and none was found."""
     is_void = any(finding.kind == "zero_inputs" for finding in report.findings)
-    return row.status == "fail" and not row.findings and not is_void
+    return row.status == "fail" and not row.findings and not is_void and report.certainty is None
 
 
 def pypto_text(checks: tuple[PyptoCheck, ...]) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..base.words import counted
-from ..report import Counterpart, Report, location
+from ..report import Counterpart, Report, SourceLine, location
 from .page import Page, Span, aligned, column_widths, width_of
 
 _CONTEXT = 14  # Lines shown before the first suspect, without -v.
@@ -35,7 +35,7 @@ def _outcome(row: Counterpart) -> str:
         case "differs":
             return row.remark or f"{count}: differs"
         case "inherited":
-            return f"{count}: computed from the suspect"
+            return f"{count}: downstream"
         case "unmatched":
             return f"{count} agree" if row.agreeing else "no counterpart"
     return row.remark or ""
@@ -50,10 +50,15 @@ def add_side_by_side(page: Page, report: Report, *, verbose: bool) -> None:
     elif not verbose and at is not None:
         start, stop = max(0, at - _CONTEXT), min(stop, at + 4)
 
-    cells = [
-        [Span(heading, "dim") for heading in ("  kernel", "", "", "reference", "", "executions")]
-    ]
-    cells += (list(_cells(page, row)) for row in every[start:stop])
+    shown = every[start:stop]
+    sides = [row.counterpart for row in shown], [row.counterpart.reference for row in shown]
+    files = [{os.path.basename(line.file) for line in side if line} for side in sides]
+    is_one_file = len(files[0] | files[1]) == 1
+    if is_one_file:
+        page.say(f"Lines of {files[0].pop()}", style="dim")
+    headings = ("  kernel", "", "", "reference", "", "executions")
+    cells = [[Span(heading, "dim") for heading in headings]]
+    cells += (list(_cells(page, row, is_one_file)) for row in shown)
     widths = column_widths(cells)
     room = max(_LEAST_EXPRESSION, page.width - sum(widths) + widths[4] - 2 * len(widths))
     for line in cells:
@@ -69,25 +74,29 @@ def add_side_by_side(page: Page, report: Report, *, verbose: bool) -> None:
         )
 
 
-def _cells(page: Page, row: Row) -> Iterator[Span]:
+def _cells(page: Page, row: Row, is_one_file: bool) -> Iterator[Span]:
+    def place(at: Counterpart | SourceLine) -> str:
+        return str(at.line) if is_one_file else location(at)
+
     line, reference = row.counterpart, row.counterpart.reference
     style = "bold red" if row.is_first_suspect else ""
-    yield page.span(f"{'>' if row.is_first_suspect else ' '} {location(line)}", style or "cyan")
+    yield page.span(f"{'>' if row.is_first_suspect else ' '} {place(line)}", style or "cyan")
     yield page.span(line.name or "", style)
     yield page.span(line.opcode, style or "dim")
-    yield page.span(location(reference) if reference else "", "cyan")
-    yield page.span((reference.source or "") if reference else "")
+    yield page.span(place(reference) if reference else "", "cyan")
+    step = f"{line.reference_op} in " if line.is_inner else ""
+    yield page.span(f"{step}{reference.source}" if reference else "")
     yield page.span(row.outcome, style or ("green" if line.relation == "agrees" else "dim"))
 
 
 def _shortened(cell: Span, room: int) -> Span:
-    """An expression's last call is the op, so its start is what goes."""
-    text = cell.text
-    if width_of(text) <= room:
+    """The op is named at an expression's start or at its end, so the middle goes."""
+    head, tail = cell.text[: len(cell.text) // 2], cell.text[len(cell.text) // 2 :]
+    if width_of(cell.text) <= room:
         return cell
-    while width_of(text) > room - 3:
-        text = text[1:]
-    return Span(f"...{text}", cell.style)
+    while width_of(f"{head}...{tail}") > room:
+        head, tail = (head[:-1], tail) if len(head) > len(tail) else (head, tail[1:])
+    return Span(f"{head}...{tail}", cell.style)
 
 
 class Listed(NamedTuple):

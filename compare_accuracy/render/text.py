@@ -100,7 +100,9 @@ def write_checkpoint(page: Page, checkpoint: Checkpoint, report: Report, *, verb
     if checkpoint.suspect_ops and repeats:
         page.say(f"Suspect ops: the same as for {report.first_failure}.", indent=2)
     elif checkpoint.suspect_ops:
-        _write_suspects(page, suspect_lines(checkpoint.suspect_ops), verbose)
+        lines = suspect_lines(checkpoint.suspect_ops)
+        most = 1 if report.certainty == "proven" else _MOST_LINES
+        _write_suspects(page, lines, len(lines) if verbose else most)
     if verbose and checkpoint.details:
         from .plots import add_details
 
@@ -115,8 +117,8 @@ def _is_shown(row: Checkpoint, verbose: bool) -> bool:
     return bool(row.message or row.findings or row.suspect_ops)
 
 
-def _write_suspects(page: Page, lines: list[SuspectLine], verbose: bool) -> None:
-    shown = lines if verbose else lines[:_MOST_LINES]
+def _write_suspects(page: Page, lines: list[SuspectLine], most: int) -> None:
+    shown = lines[:most]
     page.say("Suspects, the likeliest first:", indent=2, style="bold")
     rows = [[page.span(line.place, "cyan"), page.span(line.opcodes, "bold")] for line in shown]
     widths = column_widths(rows)
