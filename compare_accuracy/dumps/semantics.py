@@ -78,6 +78,8 @@ class Operation(NamedTuple):
     """The scalar comes first; or top-k takes the smallest."""
     transposed: tuple[bool, bool] = (False, False)
     mode: int = 0
+    wraps: bool = False
+    """An integer that is out of range wraps around, and does not saturate."""
     swapped_axes: tuple[int, int] = (0, 0)
 
 
@@ -104,7 +106,8 @@ def readings(op: Op, dtype: DType, shape: Shape) -> Iterator[Operation]:
     if op.opcode in ("SUBS", "DIVS", TOP_K):
         yield plain._replace(is_flipped=True)
     elif op.opcode == CAST:
-        yield from (plain._replace(mode=mode) for mode in (0, *CAST_MODES))
+        for wraps, mode in itertools.product((False, True), (plain.mode, *CAST_MODES)):
+            yield plain._replace(mode=mode, wraps=wraps)
     elif op.opcode in TRANSPOSES:
         pairs = itertools.combinations(range(len(shape)), 2)
         yield from (plain._replace(swapped_axes=pair) for pair in pairs)
@@ -114,7 +117,10 @@ def compute(operation: Operation, operands: Sequence[Array]) -> Array:
     """Raises ValueError or IndexError for an unknown op, or operands that do not fit."""
     values, dtype = _unrounded(operation, operands), operation.dtype
     if dtype.kind == "int":
-        return np.clip(np.rint(values), *finite_range(dtype))
+        low, high = finite_range(dtype)
+        if operation.wraps:
+            return (np.rint(values) - low) % (high - low + 1) + low
+        return np.clip(np.rint(values), low, high)
     return values if dtype.bits >= 32 else rounded(values, dtype)
 
 

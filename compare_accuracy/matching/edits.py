@@ -154,6 +154,8 @@ class Editor:
         if opcode == CAST and step.computes:
             for mode in CAST_MODES.keys() - {operation.mode}:
                 yield edit(CAST_MODES[mode][0], mode=mode)
+            if operation.wraps:
+                yield edit("saturation in place of wrapping around", wraps=False)
         if step.dtype.kind == "float" and step.dtype.bits < WIDE.bits and opcode not in MOVERS:
             yield edit(
                 f"the result of {opcode} kept in fp32, not rounded to {step.dtype.name}", dtype=WIDE

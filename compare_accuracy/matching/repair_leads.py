@@ -41,9 +41,8 @@ def repair_leads(matches: Matches, repairs: Sequence[Repair]) -> RepairLeads:
             stands_out = all(
                 scores[place] >= scores[other] + _MARGIN for other in sound if other != place
             )
-            leads.sound.append(
-                _lead(repair, "proven" if stands_out and repair.is_whole else "likely")
-            )
+            is_sure = stands_out and repair.is_whole and min(changes[place], default=0) >= 0
+            leads.sound.append(_lead(repair, "proven" if is_sure else "likely"))
     return leads
 
 

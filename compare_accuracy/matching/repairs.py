@@ -95,10 +95,12 @@ class RepairSearch:
             )
             if error > self._enough:
                 continue
+            changed = self._replayer.run(edit, self._slice) or {}
+            if self._is_wiped(edit.blamed, changed.get(edit.blamed)):
+                continue
             if (is_whole := self._holds_elsewhere(edit)) is None:
                 failed_proofs += 1
                 continue
-            changed = self._replayer.run(edit, self._slice) or {}
             latest = {(step.site, step.visit): step for step in changed if step.computes}
             examples = {
                 step: changed[step] for step in itertools.islice(latest.values(), _MAX_EXAMPLES)
@@ -108,6 +110,14 @@ class RepairSearch:
                 budget = min(budget, self._replayer.cost + _AFTER_THE_FIRST)
         least = min((repair.error_after for repair in repairs), default=0.0)
         return [r for r in repairs if r.error_after <= max(self._perfect, least / _CLEARLY_BETTER)]
+
+    def _is_wiped(self, step: Step, values: Array | None) -> bool:
+        """A running maximum that is made constant hides a missing rescale, and repairs nothing."""
+        return (
+            values is not None
+            and bool((values == values.flat[0]).all())
+            and bool(np.ptp(self._program.values(step).astype(np.float64)) > 0)
+        )
 
     def _scopes(self, step: Step) -> Iterator[set[Step]]:
         """An edit of a helper's line acts on all its calls, and one of a call on just that."""
