@@ -33,8 +33,15 @@ class OnCpu(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         options = {key: _on_cpu(value) for key, value in (kwargs or {}).items()}
-        if func is torch.device and _on_cpu(next(iter(args), None)) == "cpu":
+        # A bare number names one of the accelerators.
+        if type(options.get("device")) is int:
+            options["device"] = "cpu"
+        if func is torch.Tensor.to and len(args) > 1 and type(args[1]) is int:
+            args = (args[0], "cpu", *args[2:])
+        if func is torch.device and args and (_on_cpu(args[0]) == "cpu" or type(args[0]) is int):
             return func("cpu")
+        if func is torch.rand and not (options.get("dtype") or torch.float32).is_floating_point:
+            func = func if options["dtype"].is_complex else torch.zeros  # An NPU truncates.
         return func(*map(_on_cpu, args), **options)
 
 
