@@ -111,6 +111,8 @@ def _index_along(program: Program, step: Step, axis: int) -> str | None:
     loops = program.runs[step.call].call.loops
     expressions = step.op.offset_expressions() if step.op else []
     names = re.findall(r"[A-Za-z_]\w*", expressions[axis]) if axis < len(expressions) else []
+    if any("GetInputData" in name or "GetTensorData" in name for name in names):
+        return None  # It is looked up, as in a page table, so a longer loop would not go on there.
     return max(
         (n for n in names if n in loops and n in step.loops), key=loops.__getitem__, default=None
     )

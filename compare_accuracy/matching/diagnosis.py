@@ -66,7 +66,7 @@ class Diagnosis:
             )
             shifts = [shift for misread in misreads for shift in misread.shifts]
             leads, roundabout = repair_leads(
-                self._matches, search.search(self._repair_order(), shifts)
+                self._matches, search.search(self._repair_order(), shifts, self._matches.found)
             )
         repaired = len(leads) if leads and leads[0].is_repair else 0
         leads += [*self._unwritten, *misplaced]

@@ -69,12 +69,12 @@ class Editor:
         if is_replaced and is_only_use and parent.opcode != FILL:
             oddness += _LEAVES_UNUSED
         if parent.line == step.line and step.line and parent.computes and parent.opcode != FILL:
-            oddness += _INSIDE_A_COMPOSITE if self._is_composite(step.line) else _INSIDE_A_LINE
+            oddness += _INSIDE_A_COMPOSITE if self._composite_at(step.line) else _INSIDE_A_LINE
         return oddness
 
-    def _is_composite(self, line: Line) -> bool:
+    def _composite_at(self, line: Line) -> str | None:
         syntax = self._program.source.syntax(line.file)
-        return any(line.number in syntax.library_calls_of(name) for name in COMPOSITES)
+        return next((n for n in COMPOSITES if line.number in syntax.library_calls_of(n)), None)
 
     def changes(self, step: Step, scope: Collection[Step]) -> Iterator[Edit | Knob]:
         """Of what is written."""
@@ -103,7 +103,8 @@ class Editor:
                 else None
             )
 
-        return Edit(step, scope, apply, words)
+        composite = self._composite_at(step.line) if step.line else None
+        return Edit(step, scope, apply, f"{words} inside pypto.{composite}" if composite else words)
 
     def _other_operations(
         self, step: Step, scope: Collection[Step], operation: Operation
@@ -121,6 +122,11 @@ class Editor:
                 operation.scalar,
                 True,
             )
+        if opcode == "DIV" and [(p.opcode, p.line) for p in step.parents] == [
+            (FILL, step.line),
+            ("SQRT", step.line),
+        ]:
+            yield edit("sqrt in place of rsqrt", opcode="MUL")  # PyPTO divides ones by the root.
         for family in (BINARY, UNARY, REDUCTIONS):
             for other in family if opcode in family else ():
                 if other != opcode:

@@ -38,6 +38,8 @@ def explain(
     with np.errstate(all="ignore"):
         program = _program(recording, outputs, call)
         judged = [output for output in outputs if output.call == call and output.golden]
+        if any(o.argument.name in failing and not o.is_guessed for o in judged):
+            judged = [output for output in judged if not output.is_guessed]
         given = [step.value for step in program.arguments if step.value and not step.parents]
         reference = Reference(recording, filter(None, (output.golden for output in judged)), given)
         matches, names = Matches(program, reference), Names(program)

@@ -64,6 +64,10 @@ class _FinalValues:
 
         computed = self._computed_from(call)
         finals = [value for value in self._by_size.get(size, ()) if value.id in computed]
+        if any(other.golden for other in siblings):
+            finals = [value for value in finals if value.id not in self._used_in_checks]
+            if len(finals) > 1:
+                return output
         if len(finals) > 1 and len(recording.calls) > 1:
             edges = [0, *(c.first_later_value for c in recording.calls), len(recording.values)]
             finals = [v for v in finals if edges[output.call] <= v.id < edges[output.call + 2]]
@@ -91,6 +95,11 @@ class _FinalValues:
                 if value.op not in COPIES or not computed.isdisjoint(value.inputs):
                     computed.add(value.id)
         return computed
+
+    @cached_property
+    def _used_in_checks(self) -> set[int]:
+        """Such as the tolerance for each element of another output."""
+        return {n for value in self._recording.values if value.from_kernel for n in value.inputs}
 
     @cached_property
     def _by_size(self) -> dict[int, list[Value]]:

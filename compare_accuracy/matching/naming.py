@@ -15,12 +15,20 @@ class Names:
         return self.variable(step) or self._unnamed(step)
 
     def as_operand(self, value: Step, user: Step) -> str:
+        origin = value
+        while not origin.computes and not self.variable(origin) and origin.inputs():
+            origin = origin.inputs()[-1]
         is_earlier = (
-            value.line is not None
-            and value.frame != user.frame
-            and value.loops.keys() == user.loops.keys()
+            origin.line is not None
+            and origin.frame != user.frame
+            and len(origin.loops) >= len(user.loops) > 0
         )
-        return f"the last iteration's {self.of(value)}" if is_earlier else self.of(value)
+        name = self.of(value)
+        if is_earlier:
+            return f"the last iteration's {name}"
+        has_namesake = any(other is not value and self.of(other) == name for other in user.parents)
+        is_unclear = has_namesake and self.variable(origin)
+        return f"the {name} of line {origin.line.number}" if is_unclear and origin.line else name
 
     def variable(self, step: Step) -> str | None:
         if step.op is None:

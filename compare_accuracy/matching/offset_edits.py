@@ -90,7 +90,8 @@ def _offsets(
             yield f"{index} * {tile}", line(False, index)
             yield f"{shown} + {index} * {tile}", line(True, index)
     for shift in dict.fromkeys((*shifts, 1, -1, tile, -tile)):
-        yield f"{shown} {'+' if shift > 0 else '-'} {abs(shift)}", line(True, shift=shift)
+        moved = f"{shown} {'+' if shift > 0 else '-'} {abs(shift)}"
+        yield str(int(own) + shift) if own.isdecimal() else moved, line(True, shift=shift)
 
     siblings = {
         _expression(step, at): (step, at)

@@ -32,7 +32,7 @@ from ..tensors.boxes import (
 )
 from ..tensors.disk import DataFile, OnDisk
 from ..tensors.dtypes import DTYPES, Array, DType
-from ..tensors.tensor import Tensor
+from ..tensors.tensor import Cropped, Tensor
 
 MAX_STEPS = 200_000
 _CACHE_BYTES = 64 << 20
@@ -223,6 +223,13 @@ class Program:
         path = self.runs[step.call].verify.kernel_file(step.file)
         if step.dtype.packed or step.opcode == STORE:
             return None
+        # PyPTO dumps nothing for a tensor with a dynamic axis, as an in-place reshape gives.
+        if min(step.tile_shape, default=0) < 0 and step.opcode in MOVERS and not path.exists():
+            source = self.tensor(step.parents[0]) if step.parents else None
+            if source and step.opcode == VIEW:
+                return Cropped(source, step.box)
+            if source and source.size == step.size:
+                return source.reshaped(step.shape)
         return OnDisk(DataFile(path), 0, step.dtype, step.shape, row_major_strides(step.shape))
 
     def values(self, step: Step) -> Array:

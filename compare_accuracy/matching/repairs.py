@@ -20,6 +20,7 @@ from .tiles import StoredTile
 
 _BUDGET = 4_000_000  # In the replayer's units, for the search.
 _AFTER_THE_FIRST = 500_000
+_LIKELIEST = 4
 _MAX_REPAIRS, _MAX_EXAMPLES = 16, 32
 _MAX_PROOF_ELEMENTS = 1 << 25
 _GAIN = 0.4  # A repair leaves at most this share of the error.
@@ -61,7 +62,9 @@ class RepairSearch:
         self._enough = min(self._tile.allowed, _GAIN * self._tile.error)
         self._perfect = max(FLOOR / 10, _ROUNDING * self._tile.step.dtype.epsilon)
 
-    def search(self, likeliest: Sequence[Step], shifts: Collection[int]) -> list[Repair]:
+    def search(
+        self, likeliest: Sequence[Step], shifts: Collection[int], agreeing: Collection[Step]
+    ) -> list[Repair]:
         """`likeliest` puts some steps first, and the others follow, the nearest first.
 
         It goes on a little after the first that works, as a fault can be undone in several places.
@@ -72,14 +75,19 @@ class RepairSearch:
             if step in in_slice and step.line and step.size:
                 by_site.setdefault((step.site, step.visit), step)
         steps = list(by_site.values())
+        # In a long kernel the budget runs out, and the last steps cost the least to try.
+        steps[_LIKELIEST:] = sorted(steps[_LIKELIEST:], key=lambda step: -step.id)
         candidates = itertools.chain(
-            self._additions(steps, of_the_unused=True),
+            itertools.takewhile(
+                lambda _: self._replayer.cost < _BUDGET // 4,
+                self._additions(steps, of_the_unused=True),
+            ),
             self._changes(steps, shifts),
             self._additions(steps, of_the_unused=False),
         )
 
         repairs: list[Repair] = []
-        budget, failed_proofs = _BUDGET, 0
+        budget, failed_proofs, detours = _BUDGET, 0, 0
         for candidate in candidates:
             if (
                 self._replayer.cost > budget
@@ -98,6 +106,11 @@ class RepairSearch:
             changed = self._replayer.run(edit, self._slice) or {}
             if self._is_wiped(edit.blamed, changed.get(edit.blamed)):
                 continue
+            # One that spoils values which agreed must not end the search for a better one.
+            is_detour = any(step.computes and step in agreeing for step in changed)
+            detours += is_detour
+            if is_detour and detours > _MAX_REPAIRS // 2:
+                continue
             if (is_whole := self._holds_elsewhere(edit)) is None:
                 failed_proofs += 1
                 continue
@@ -106,7 +119,7 @@ class RepairSearch:
                 step: changed[step] for step in itertools.islice(latest.values(), _MAX_EXAMPLES)
             }
             repairs.append(Repair(edit, self._tile.error, error, is_whole, examples))
-            if error <= self._perfect:
+            if error <= self._perfect and not is_detour:
                 budget = min(budget, self._replayer.cost + _AFTER_THE_FIRST)
         least = min((repair.error_after for repair in repairs), default=0.0)
         return [r for r in repairs if r.error_after <= max(self._perfect, least / _CLEARLY_BETTER)]

@@ -29,6 +29,8 @@ def has_device() -> bool:
 
 
 class OnCpu(TorchFunctionMode):
+    _is_for_an_npu = False
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
@@ -42,6 +44,9 @@ class OnCpu(TorchFunctionMode):
             return func("cpu")
         if func is torch.rand and not (options.get("dtype") or torch.float32).is_floating_point:
             func = func if options["dtype"].is_complex else torch.zeros  # An NPU truncates.
+        self._is_for_an_npu |= options.get("device") is not (kwargs or {}).get("device")
+        if self._is_for_an_npu and func in (torch.topk, torch.Tensor.topk) and len(args) < 5:
+            options["sorted"] = True  # Tests for an NPU rely on its sorting either way.
         return func(*map(_on_cpu, args), **options)
 
 

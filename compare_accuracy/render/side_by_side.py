@@ -53,9 +53,9 @@ def add_side_by_side(page: Page, report: Report, *, verbose: bool) -> None:
     shown = every[start:stop]
     sides = [row.counterpart for row in shown], [row.counterpart.reference for row in shown]
     files = [{os.path.basename(line.file) for line in side if line} for side in sides]
-    is_one_file = len(files[0] | files[1]) == 1
+    is_one_file = len(files[0]) == 1 and len(files[1]) <= 1
     if is_one_file:
-        page.say(f"Lines of {files[0].pop()}", style="dim")
+        page.say(f"Lines of {' and '.join(dict.fromkeys([*files[0], *files[1]]))}", style="dim")
     headings = ("  kernel", "", "", "reference", "", "executions")
     cells = [[Span(heading, "dim") for heading in headings]]
     cells += (list(_cells(page, row, is_one_file)) for row in shown)
