@@ -19,7 +19,9 @@ LEAST_RIGHT, MOST_FALSE = 0.95, 0.01
 def failing_case(random, fault, dtypes):
     """Draw until the fault is large enough to fail: only failures are explained."""
     while True:
-        case = faults.Case.draw(random, dtypes, least_rank=2 if fault is faults.transpose else 1)
+        case = faults.Case.draw(
+            random, dtypes, least_rank=2 if fault in faults.NEED_TWO_AXES else 1
+        )
         golden = case.values()
         actual = fault(case, golden)
         actual = case.cast(actual, noisy=fault not in (faults.rounding, faults.wrap))

@@ -165,11 +165,47 @@ def near_miss(case, golden):
     return golden + case.random.uniform(-reach, reach, case.shape) * (abs(golden) * rtol + atol)
 
 
+def _along_one_axis(case, values):
+    """One for each row or channel, where each has enough elements to tell."""
+    size = np.prod(case.shape)
+    axis = case.random.choice([a for a, n in enumerate(case.shape) if size >= 16 * n] or [0])
+    return values([n if a == axis else 1 for a, n in enumerate(case.shape)])
+
+
+def axis_scale(case, golden):
+    return golden * _along_one_axis(case, lambda shape: case.random.uniform(0.3, 2, shape))
+
+
+def axis_offset(case, golden):
+    size = 10 if case.dtype in INTEGERS else max(1, golden.std())
+    return golden + _along_one_axis(case, lambda shape: case.random.normal(size=shape) * size)
+
+
+def layout(case, golden):
+    """NZ, or tiles that are laid end to end. Only shapes that are whole blocks can have them."""
+    rows, columns = case.shape[-2:]
+    height, width = [(rows, 16), (8, 8), (4, 4)][case.random.integers(3)]
+    if rows % height or columns % width or columns == width:
+        return golden
+    blocks = golden.reshape(-1, rows // height, height, columns // width, width)
+    return blocks.swapaxes(2, 3).reshape(case.shape)
+
+
+def noise(case, golden):
+    """An intermediate of a narrower dtype than the tolerance expects."""
+    case.rtol, case.atol = 1e-5, 1e-9
+    narrow = [torch.bfloat16, torch.float16][case.random.integers(2)]
+    size = torch.finfo(narrow).eps / 4
+    if case.random.random() < 0.5:
+        return golden + case.random.normal(size=case.shape) * golden.std() * size
+    return golden * (1 + case.random.normal(size=case.shape) * size)
+
+
 def unrelated(case, golden):
     return case.values()
 
 
-def noise(case, golden):
+def large_noise(case, golden):
     size = case.random.choice([0.3, 1, 3]) * golden.std()
     return golden + case.random.normal(size=case.shape) * size
 
@@ -190,6 +226,38 @@ def scattered(case, golden):
     return actual.reshape(case.shape)
 
 
+def other_activation(case, golden):
+    unit, x = golden.std(), golden / golden.std()
+    golden[...] = unit * x / (1 + np.exp(-x))
+    others = (np.maximum(x, 0), np.tanh(x), x / (1 + np.exp(x)), x / (1 + np.exp(-1.702 * x)))
+    return unit * others[case.random.integers(4)]
+
+
+def missing_terms(case, golden):
+    """The golden is a sum of eight, and the kernel leaves out some."""
+    terms = [case.values() / 8**0.5 for _ in range(8)]
+    golden[...] = sum(terms)
+    return sum(terms[: case.random.integers(4, 8)])
+
+
+def wrong_mask(case, golden):
+    """A causal mask that is off by some places, in a softmax."""
+    scores = np.exp(case.random.normal(size=case.shape) * 2)
+
+    def softmax(diagonal):
+        kept = np.tril(scores, diagonal)
+        return kept / kept.sum(-1, keepdims=True) * (100 if case.dtype in INTEGERS else 1)
+
+    golden[...] = softmax(0)
+    return softmax(case.random.integers(1, 4))
+
+
+def biased_drift(case, golden):
+    """As small as noise, but it follows the values, as a poor approximation's error does."""
+    case.rtol, case.atol = 1e-5, 1e-9
+    return golden + 3e-3 * golden.std() * np.sin(3 * golden / golden.std())
+
+
 def two_faults(case, golden):
     return shift(case, golden) * -0.5 + golden.std()
 
@@ -201,8 +269,13 @@ CAUSES: dict[Fault, list[str]] = {
     rounding: ["fp16", "bf16", "fp8_e4m3", "fp8_e5m2", *INTEGERS],
     wrap: ["int8", "uint8", "int16"],
     near_miss: ["fp64", "fp32", "fp16", "bf16"],
+    **dict.fromkeys((axis_scale, axis_offset, layout), _ALL),
+    noise: ["fp64", "fp32"],
 }
 """Each fault is named for the finding that it should give, and has the dtypes that it suits."""
-NO_SIMPLE_CAUSE: dict[Fault, list[str]] = dict.fromkeys(
-    (unrelated, noise, nonlinear, factor_per_element, scattered, two_faults), _ALL
-)
+NO_SIMPLE_CAUSE: dict[Fault, list[str]] = {
+    **dict.fromkeys((unrelated, large_noise, nonlinear, factor_per_element, scattered), _ALL),
+    **dict.fromkeys((two_faults, other_activation, missing_terms, wrong_mask), _ALL),
+    biased_drift: ["fp64", "fp32"],
+}
+NEED_TWO_AXES = (transpose, axis_scale, axis_offset, layout, wrong_mask)

@@ -51,6 +51,11 @@ def kinds(holder):
     return [finding.kind for finding in holder.findings]
 
 
+def in_verify(folder, pattern):
+    (path,) = folder.glob(f"output/*/verify*/{pattern}")
+    return path
+
+
 class Outcome(NamedTuple):
     code: int
     out: str

@@ -54,6 +54,15 @@ def test_any_view_reads_as_torch_loads_it(tmp_path_factory, view, zipped, protoc
     assert (result.status, result.max_abs_diff) == ("pass", 0)
 
 
+@pytest.mark.usefixtures("tiny_chunks")
+def test_every_chunk_of_a_file_is_read_at_its_own_offset(work):
+    golden = torch.arange(600.0).view(20, 30)[3:, 2:].t()
+    actual = golden.clone()
+    actual[-1, -2] += 7
+    (worst, *_) = work.pair(actual, golden).only(details=True).details.worst
+    assert worst[:3] == ((27, 15), 576, 569)
+
+
 @pytest.mark.parametrize(
     "cut", [lambda x: x.t(), lambda x: x[:, 5:9], lambda x: x[::3, ::500], lambda x: x[:, 7]]
 )
@@ -71,6 +80,8 @@ def test_large_view_is_gathered_rightly(work, cut):
         {"out": X, "step": 3},
         [(X,)],
         collections.OrderedDict(weight=X),
+        X.numpy(),
+        {"out": X, "loss": np.float32(0.5)},
     ],
     ids=["parameter", "graph", "negated", "dict", "nested", "state_dict"],
 )
@@ -83,8 +94,6 @@ def test_one_tensor_in_any_wrapping_is_that_tensor(work, saved):
     [
         ({"left": X, "right": X}, "['left'] and ['right']"),
         ({"step": 3}, "holds no tensor"),
-        (X.to(torch.complex64), "complex64"),
-        (X.numpy(), "numpy"),
     ],
 )
 def test_anything_else_is_refused_with_a_remedy(work, saved, words):
@@ -92,6 +101,11 @@ def test_anything_else_is_refused_with_a_remedy(work, saved, words):
     assert checkpoint.status == "unreadable"
     assert words in checkpoint.message
     assert "torch.save(" in checkpoint.message
+
+
+def test_complex_golden_is_a_mismatch(work):
+    checkpoint = work.pair(X, X.to(torch.complex64)).only()
+    assert (checkpoint.status, "complex64" in checkpoint.message) == ("mismatch", True)
 
 
 def test_npu_tags_are_ignored(work):

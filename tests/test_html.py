@@ -62,8 +62,8 @@ def test_page_leads_with_the_verdict_and_explains_each_failure(recorded, browse)
     assert page["text"].startswith("FAIL: 1 of 4")
     for words in ("Last pass before it: 1_square", "0.75 (3/4)", "total * (1.0 / 128)", "worst at"):
         assert words in page["text"]
-    assert (page["tags"].count("circle"), page["tags"].count("rect")) == (1, 3)
-    assert len(page["images"]) == 9
+    assert (page["tags"].count("circle"), page["tags"].count("rect")) == (1, 4)
+    assert len(page["images"]) == 12
 
 
 def test_one_bad_element_and_one_nan_stay_visible(work, browse):

@@ -102,6 +102,26 @@ def test_recorded_kernels_raise_no_alarm(tmp_path):
         assert lint(tmp_path, source) == ([], [])
 
 
+def test_calls_are_followed_across_the_files_of_a_folder(tmp_path):
+    (tmp_path / "ops").mkdir()
+    (tmp_path / "ops/steps.py").write_text("def add_one(x, result):\n    result = x + 1\n")
+    (tmp_path / "ops/k.py").write_text(
+        "from steps import add_one\n" + HEAD + "    add_one(x, out)\n"
+    )
+    assert call("--lint", "ops").out.startswith("ops/steps.py:2: 'result' is rebound")
+
+
+def test_clean_file_is_said_to_be_so(tmp_path):
+    (tmp_path / "k.py").write_text(HEAD + "    out[:] = x + 1\n")
+    outcome = call("--lint", "k.py")
+    assert (outcome.code, "Nothing was found in 1 kernel" in outcome.err) == (0, True)
+
+
+def test_file_past_the_limit_is_refused(tmp_path):
+    (tmp_path / "k.py").write_text("x = 1\n" * 200_000)
+    assert "limit of 1 MiB" in call("--lint", "k.py").words
+
+
 def test_findings_go_into_the_reports(tmp_path):
     (tmp_path / "k.py").write_text(HEAD + "    out = x + 1\n")
     report = call("--lint", "k.py", "--json", "-").json

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 import torch
-from support import FIXTURES, call, kinds
+from support import FIXTURES, call, in_verify, kinds
 
 from compare_accuracy import compare_run
 from compare_accuracy.dumps import verify
@@ -17,11 +17,6 @@ def report_of(run, **options):
     return compare_run(FIXTURES / f"pypto-{run}", **options)
 
 
-def in_verify(folder, pattern):
-    (path,) = folder.glob(f"output/*/verify*/{pattern}")
-    return path
-
-
 def edit(path, old, new):
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
@@ -32,14 +27,14 @@ def suspects(report):
 
 
 @RELEASES
-def test_walk_crosses_loops_in_order_and_leaves_out_bookkeeping(release):
+def test_walk_crosses_loops_and_puts_the_nearest_first_and_movers_last(release):
     report = report_of(f"{release}/two_loops")
     assert suspects(report) == [
-        ("VIEW", 21),
-        ("MUL", 22),
-        ("ADDS", 22),
-        ("ASSEMBLE", None),
         ("SQRT", 26),
+        ("ADDS", 22),
+        ("MUL", 22),
+        ("ASSEMBLE", 23),
+        ("VIEW", 21),
     ]
     assert report.suspect_ops[1].source == "square = v * v + 2.0"
     assert "after kernel.py:22" in report.next_step[1]
@@ -94,7 +89,9 @@ def test_lines_inside_pypto_are_not_shown_as_the_users(recorded):
     folder = recorded("0.2.0/composite_ops")
     (folder / "golden_data/golden_1_joined.pt").unlink()
     report = compare_run(folder)
-    assert {("EXP", None), ("DIV", None), ("MULS", 24)} <= set(suspects(report))
+    inside = {(op.composite, op.line) for op in report.suspect_ops if op.opcode in ("EXP", "DIV")}
+    assert inside == {("pypto.softmax", 29)}
+    assert ("MULS", 24) in suspects(report)
 
 
 @RELEASES
@@ -132,14 +129,14 @@ def test_nan_is_traced_also_in_the_fallout_of_a_finite_failure(recorded):
 def test_masters_column_name_is_understood(recorded):
     folder = recorded(RMSNORM)
     edit(in_verify(folder, "*metainfo.csv"), "INPUT_FILENAMES", "INPUT:FILENAMES")
-    assert suspects(compare_run(folder)) == [("ROWSUM_SINGLE", 30), ("MULS", 31)]
+    assert suspects(compare_run(folder)) == [("MULS", 31), ("ROWSUM_SINGLE", 30)]
 
 
 class TestSourceText:
     def test_is_found_for_a_run_from_another_machine(self, recorded):
         folder = recorded(RMSNORM)
         edit(in_verify(folder, "*/entry_0.html"), "/* kernel.py", "/* /home/a/pypto/ops/kernel.py")
-        op = compare_run(folder).suspect_ops[-1]
+        op = compare_run(folder).suspect_ops[0]
         assert op.file == "/home/a/pypto/ops/kernel.py"
         assert op.source == "mean_square = total * (1.0 / 128)"
 
@@ -147,7 +144,7 @@ class TestSourceText:
         kernel = recorded(RMSNORM) / "kernel.py"
         kernel.write_text("import os\n" + kernel.read_text())
         report = compare_run(kernel.parent)
-        assert [(op.line, op.source) for op in report.suspect_ops] == [(30, None), (31, None)]
+        assert [(op.line, op.source) for op in report.suspect_ops] == [(31, None), (30, None)]
         assert "changed since the run" in report.notes[0]
 
 
@@ -159,12 +156,13 @@ class TestLessToGoOn:
         report = compare_run(folder)
         assert (report.first_failure, report.suspect_ops) == ("2_mean_square", ())
         (note,) = report.notes
-        assert "pass_verify_save_tensor" in note
+        assert note.startswith("No op can be named")
+        assert "pass_verify_save_tensor" not in note  # The ops' dumps show that it was on.
 
     def test_without_a_listing_there_are_opcodes_but_no_lines(self, recorded):
         in_verify(folder := recorded(RMSNORM), "*/entry_0.html").unlink()
         report = compare_run(folder)
-        assert suspects(report) == [("ROWSUM_SINGLE", None), ("MULS", None)]
+        assert suspects(report) == [("MULS", None), ("ROWSUM_SINGLE", None)]
         assert report["3_normed"].inherited_from == "2_mean_square"
 
     def test_without_a_listing_no_failure_is_called_independent(self, recorded):
@@ -188,7 +186,7 @@ class TestLessToGoOn:
 
 
 def test_passing_run_does_not_read_the_index(monkeypatch):
-    monkeypatch.setattr(verify, "read_index", lambda path: pytest.fail("the index was read"))
+    monkeypatch.setattr(verify, "OpIndex", lambda path: pytest.fail("the index was read"))
     assert report_of("0.2.0/fp8_inputs_ok").passed
 
 
@@ -209,10 +207,10 @@ def test_listing_expressions_are_evaluated_as_in_c(text, expected):
 
 class TestPyptosOwnVerdict:
     @RELEASES
-    def test_failure_after_the_last_checkpoint_counts_only_under_strict(self, recorded, release):
+    def test_failure_after_the_last_checkpoint_fails_the_run(self, recorded, release):
         folder = recorded(f"{release}/fault_after_last_checkpoint")
         outcome = call("-w", folder, "--json", "-")
-        assert (outcome.code, call("-w", folder, "--strict").code) == (0, 1)
+        assert (outcome.code, outcome.json["first_failure"]) == (1, "arg1")
         assert [(c["phase"], c["passed"]) for c in outcome.json["pypto"]] == [
             ("tensor_graph", False)
         ]
@@ -222,9 +220,9 @@ class TestPyptosOwnVerdict:
         folder = recorded(f"{release}/view_offset")
         shutil.rmtree(*folder.glob("output/*/tensor"))
         outcome = call("-w", folder)
-        assert outcome.code == 2
+        assert outcome.code == 1
         assert "tensor graph FAILED" in outcome.words
-        assert "Add checkpoints" in outcome.words
+        assert "kernel.py:18" in outcome.words
 
     @RELEASES
     def test_pass_of_nan_is_not_believed(self, release):
@@ -255,5 +253,5 @@ class TestPyptosOwnVerdict:
             writer.writerows(rows)
         report = compare_run(folder)
         assert not all(check.passed for check in report.pypto)
-        assert kinds(report) == notices
+        assert kinds(report) == ["tolerated_output", *notices]
         assert words in report.next_step[-1]

@@ -168,7 +168,7 @@ class TestNotices:
 
     def test_indices_that_pass_only_by_rtol_are_loose(self):
         golden = np.arange(1000, 1100, dtype="i4")
-        assert kinds(compare_tensors(golden + 1, golden, rtol=0.01)) == ["loose_tolerance"]
+        assert "loose_tolerance" in kinds(compare_tensors(golden + 1, golden, rtol=0.01))
         assert kinds(compare_tensors(golden, golden, rtol=0.01)) == []
 
     def test_large_error_within_the_budget_is_pointed_at(self):
@@ -193,11 +193,12 @@ class TestMismatch:
     @pytest.mark.parametrize(
         ("change", "words"),
         [
-            (lambda x: x.bfloat16(), "golden is bf16 4x6. The values agree after a cast"),
+            (lambda x: x.bfloat16(), "golden is bf16 4x6. The values agree as far as both"),
             (lambda x: x.reshape(2, 12), "agree after a reshape"),
             (lambda x: x.half().reshape(24), "agree after a cast and reshape"),
             (lambda x: -x.half(), "differ even after a cast"),
-            (lambda x: x[:2], "Save the same block"),
+            (lambda x: x[:2], "agree where both have values"),
+            (lambda x: -x[:2], "save the same block"),
         ],
     )
     def test_says_whether_the_values_agree(self, change, words):

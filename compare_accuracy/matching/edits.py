@@ -269,6 +269,7 @@ class Editor:
         for other, opcode in itertools.product(self._others(step), _ARITHMETIC):
             if (
                 _can_broadcast(other.example, parent)
+                and other.example.dtype.kind == parent.dtype.kind
                 and self.is_unused(other.example) == of_the_unused
             ):
                 yield through(opcode, f"{name} {BINARY[opcode][0]} {other.name}", other=other)

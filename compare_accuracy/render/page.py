@@ -94,7 +94,13 @@ class Page:
         """With a dim heading."""
         cells = [[self.span(c, "" if i else "dim") for c in row] for i, row in enumerate(rows)]
         widths = column_widths(cells)
+        is_too_wide = indent + sum(widths) + 2 * (len(widths) - 1) > self.width
+        if is_too_wide and left == 1:
+            widths[0] = 0
         for row in cells:
+            if not widths[0] and row[0].text:
+                self.add(Span(" " * indent), row[0])
+                row[0] = Span("")
             self.add(Span(" " * indent), *aligned(row, widths, left))
 
     def text(self) -> str:

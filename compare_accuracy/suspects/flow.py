@@ -66,16 +66,17 @@ class Flow:
 
 
 def walk_back(graph: Graph, starts: Iterable[int], stop_at: Container[int]) -> Walk:
-    """Breadth first. Only the user's ops count as a step."""
+    """Breadth first. Only the user's own ops count as a step, and not those inside a composite."""
     pending, nodes, stops = deque(starts), array("i"), set()
     seen = bytearray(len(graph.ops))
     for node in pending:
         seen[node] = True
     while pending:
         nodes.append(node := pending.popleft())
-        queue = pending.append if graph.user_op(node) else pending.appendleft
+        is_step = (op := graph.user_op(node)) is not None and op.library_line is None
+        queue = pending.append if is_step else pending.appendleft
         # Of a tensor's writes, and of an op's operands, the latest is the nearest.
-        for parent in sorted(graph.parents(node), reverse=bool(graph.user_op(node))):
+        for parent in sorted(graph.parents(node), reverse=is_step):
             if parent in stop_at:
                 stops.add(parent)
             elif not seen[parent]:

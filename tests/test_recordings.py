@@ -1,0 +1,89 @@
+"""Explains recorded traces, which needs neither torch nor PyPTO."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import FIXTURES, call
+
+from compare_accuracy import compare_run
+
+
+@pytest.fixture
+def traced(tmp_path):
+    return shutil.copytree(FIXTURES / "traced/rms_norm", tmp_path / "traced")
+
+
+def recorded_file(folder, name):
+    (path,) = folder.glob(f"output/*/recording/{name}")
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "certainty", "words"),
+    [
+        ("rms_norm", "mean = ", "proven", "32 in place of 16"),
+        ("masked_pool", "valid = ", "likely", "valid"),
+        ("linear_attention", "state[:] = gained", "proven", "gained"),
+    ],
+)
+def test_faulty_line_comes_first(name, source, certainty, words):
+    report = compare_run(FIXTURES / "traced" / name)
+    first = report.suspect_ops[0]
+    assert (report.exit_code, report.certainty) == (1, certainty)
+    assert first.source.startswith(source)
+    assert words in first.evidence
+
+
+def test_each_line_has_its_counterpart(traced):
+    rows = {row["name"]: row for row in call("-w", traced, "--json", "-").json["counterparts"]}
+    assert (rows["square"]["agreeing"], rows["square"]["executions"]) == (3, 3)
+    assert rows["square"]["reference"]["source"] == "x.pow(2)"
+    assert (rows["mean"]["relation"], rows["mean"]["agreeing"]) == ("proportional", 0)
+
+
+def test_tolerance_flags_apply(traced):
+    assert call("-w", traced, "--ignore", "out").code == 2
+    assert compare_run(traced, atol=10).outputs[0].passed
+
+
+def test_html_shows_both_sources(traced):
+    page = call("-w", traced, "--html", "-").out
+    assert "square = block * block" in page
+    assert "expected = x * torch.rsqrt" in page
+
+
+def test_neither_torch_nor_pypto_is_needed_and_trace_says_what_to_install(traced):
+    def without_them(*arguments):
+        program = (
+            "import sys; sys.modules.update(torch=None, pypto=None);"
+            "from compare_accuracy.__main__ import main; main()"
+        )
+        command = [sys.executable, "-c", program, *arguments]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    assert "The fault is at" in without_them("-w", traced).stdout
+    refused = without_them("trace", traced / "rms_norm.py")
+    assert (refused.returncode, "pip install" in refused.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["events.jsonl", "values.bin"])
+@pytest.mark.parametrize(
+    "damage",
+    [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b[:300] + bytes([b[300] ^ 1]) + b[301:]],
+    ids=["empty", "cut", "flipped"],
+)
+def test_damage_is_a_clear_error(traced, name, damage):
+    path = recorded_file(traced, name)
+    path.write_bytes(damage(path.read_bytes()))
+    report = compare_run(traced)
+    assert (report.verdict, name in report.error) == ("error", True)
+
+
+def test_later_version_asks_for_an_upgrade(traced):
+    path = recorded_file(traced, "events.jsonl")
+    header, rest = path.read_text().split("\n", 1)
+    path.write_text(json.dumps(json.loads(header) | {"version": 2}) + "\n" + rest)
+    assert "Upgrade" in compare_run(traced).error
