@@ -22,6 +22,8 @@ def failing_case(random, fault, dtypes):
         case = faults.Case.draw(
             random, dtypes, least_rank=2 if fault in faults.NEED_TWO_AXES else 1
         )
+        if fault is faults.wrong_mask and min(case.shape[-2:]) < 16:
+            continue  # In a few rows or columns, it is rightly called a region.
         golden = case.values()
         actual = fault(case, golden)
         actual = case.cast(actual, noisy=fault not in (faults.rounding, faults.wrap))

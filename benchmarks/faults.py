@@ -177,8 +177,10 @@ def axis_scale(case, golden):
 
 
 def axis_offset(case, golden):
-    size = 10 if case.dtype in INTEGERS else max(1, golden.std())
-    return golden + _along_one_axis(case, lambda shape: case.random.normal(size=shape) * size)
+    addends = _along_one_axis(case, lambda shape: case.random.normal(size=shape))
+    return golden + (
+        np.rint(addends * 10) if case.dtype in INTEGERS else addends * max(1, golden.std())
+    )
 
 
 def layout(case, golden):
@@ -244,8 +246,11 @@ def wrong_mask(case, golden):
     """A causal mask that is off by some places, in a softmax."""
     scores = np.exp(case.random.normal(size=case.shape) * 2)
 
+    rows, columns = case.shape[-2:]
+    last_seen = np.arange(rows)[:, None] * columns // rows
+
     def softmax(diagonal):
-        kept = np.tril(scores, diagonal)
+        kept = scores * (np.arange(columns) <= last_seen + diagonal)
         return kept / kept.sum(-1, keepdims=True) * (100 if case.dtype in INTEGERS else 1)
 
     golden[...] = softmax(0)

@@ -83,7 +83,7 @@ def test_large_view_is_gathered_rightly(work, cut):
         X.numpy(),
         {"out": X, "loss": np.float32(0.5)},
     ],
-    ids=["parameter", "graph", "negated", "dict", "nested", "state_dict"],
+    ids=["parameter", "graph", "negated", "dict", "nested", "state_dict", "array", "scalars"],
 )
 def test_one_tensor_in_any_wrapping_is_that_tensor(work, saved):
     assert work.pair(X, saved).only().passed

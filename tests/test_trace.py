@@ -59,6 +59,7 @@ def test_correct_test_for_a_device_passes_with_its_own_values_and_output():
         ("rms_norm", "block / root * weight", "block / root"),
         ("rms_norm", "pypto.sqrt(", "pypto.rsqrt("),
         ("adam_step", "assemble(first, at, m_out)", "assemble(step, at, m_out)"),
+        ("cross_entropy", "return pypto.log(mass) + peak", "return pypto.log(mass)"),
         ("cross_entropy", "labels[top : top + TILE, :]", "labels[0:TILE, :]"),
         ("lora", "[TILE, RANK], [j * TILE", "[TILE, RANK], [i * TILE"),
     ],

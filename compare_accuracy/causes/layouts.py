@@ -14,7 +14,7 @@ from ..tensors.tensor import Permuted
 from .failure import Failure, passes_here_first
 
 _MAX_PERMUTED_RANK = 5
-_MAX_BLOCK = 1024
+_LEAST_BLOCK, _MAX_BLOCK = 4, 1024
 _NZ_BYTES, _NZ_ROWS = 32, 16  # The cube unit's fractal is 16 rows of 32 bytes.
 _MAX_ENERGY_CHANGE = 0.1
 _MIN_WRONG = 8
@@ -71,8 +71,8 @@ def _layouts(shape: Shape, bits: int) -> Iterator[_Layout]:
     for height in _block_lengths(rows):
         words = f"with the rows as {rows // height}x{height}, and those two axes swapped"
         yield _Layout((count, rows // height, height, columns), (0, 2, 1, 3), words)
-        for width in _block_lengths(columns) if height % 8 == 0 else ():
-            if width % 8 == 0:
+        for width in _block_lengths(columns) if height % _LEAST_BLOCK == 0 else ():
+            if width % _LEAST_BLOCK == 0:
                 split_twice = (count, rows // height, height, columns // width, width)
                 yield _Layout(split_twice, (0, 1, 3, 2, 4), f"block by block, in {height}x{width}")
 

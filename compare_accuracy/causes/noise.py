@@ -53,7 +53,10 @@ def noise(failure: Failure) -> Noise | None:
 
 def _is_patternless(failure: Failure) -> bool:
     sample = failure.sample
-    error, golden = sample.actual - sample.golden, sample.golden
+    is_active = (sample.actual != 0) | (sample.golden != 0)
+    error, golden = (sample.actual - sample.golden)[is_active], sample.golden[is_active]
+    if error.size < _MIN_ELEMENTS // 2:
+        return False
     energy = np.square(error).sum()
     relative = np.square(error / (np.abs(golden) + np.sqrt(np.square(golden).mean())))
     if not np.square(relative).mean() < _MAX_PEAKEDNESS * relative.mean() ** 2:

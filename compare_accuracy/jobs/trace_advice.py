@@ -100,7 +100,8 @@ def when_failing(report: Report) -> tuple[str, ...]:
             f"The reference has there, at {location(beside.reference)}: {beside.reference.source}"
         )
     unmatched = [row for row in report.counterparts if row.relation == "unmatched"]
-    if unmatched and report.certainty != "proven":
+    has_reference = any(row.reference for row in report.counterparts)
+    if unmatched and has_reference and report.certainty != "proven":
         steps.append(
             f"The reference has no counterpart for {joined(map(location, unmatched), 3)}, as for "
             "the running values of an online softmax, so a fault there cannot be seen. To see it, "

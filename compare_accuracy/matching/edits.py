@@ -1,9 +1,12 @@
 """The slips that people make in one op, each as the edit that would undo it."""
 
 import itertools
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..base.words import number
 from ..dumps.listing import Line
@@ -31,6 +34,7 @@ _MAX_OTHER_VALUES = 32
 
 # An edit's oddness is the sum of these. That of a wrong operator, constant, axis or flag is 0.
 _OTHER_OPERAND, _ADDED_STEP, _REMOVED_STEP = 1, 2, 3
+_OTHER_KIND_OF_OPERATOR = 4
 _USES_THE_UNUSED, _LEAVES_UNUSED = -2, 2
 _INSIDE_A_LINE, _INSIDE_A_COMPOSITE = 1, 3
 
@@ -71,6 +75,18 @@ class Editor:
         if parent.line == step.line and step.line and parent.computes and parent.opcode != FILL:
             oddness += _INSIDE_A_COMPOSITE if self._composite_at(step.line) else _INSIDE_A_LINE
         return oddness
+
+    def _is_named_at(self, value: Step, user: Step) -> bool:
+        source = self._program.source.at(user.line).source if user.line else None
+        return self._names.variable(value) in re.findall(r"\w+", source or "")
+
+    def _can_name(self, user: Step, value: Step) -> bool:
+        """Whether both lie in one function. A helper's local is out of its caller's reach."""
+        if user.line is None or value.line is None:
+            return user.line is not None
+        function_at = self._program.source.syntax(user.line.file).function_at
+        is_same_file = user.line.file == value.line.file
+        return is_same_file and function_at(user.line.number) is function_at(value.line.number)
 
     def _composite_at(self, line: Line) -> str | None:
         syntax = self._program.source.syntax(line.file)
@@ -130,7 +146,9 @@ class Editor:
         for family in (BINARY, UNARY, REDUCTIONS):
             for other in family if opcode in family else ():
                 if other != opcode:
-                    yield edit(f"{family[other][0]} in place of {family[opcode][0]}", opcode=other)
+                    swap = edit(f"{family[other][0]} in place of {family[opcode][0]}", opcode=other)
+                    is_alike = (other in _ARITHMETIC) == (opcode in _ARITHMETIC)
+                    yield swap if is_alike else swap._replace(oddness=_OTHER_KIND_OF_OPERATOR)
         for other in WITH_SCALAR if opcode in WITH_SCALAR else ():
             if other != opcode:
                 signs = [BINARY[WITH_SCALAR[name]][0] for name in (other, opcode)]
@@ -264,7 +282,17 @@ class Editor:
                 step, parent, other.example if other else None, is_replaced=False
             )
             edit = self._with_operands(step, scope, places, new, f"{words} in place of {name}")
-            return edit._replace(oddness=_ADDED_STEP + oddness)
+            if (
+                other
+                and not self._can_name(step, other.example)
+                and self._can_name(parent, other.example)
+            ):
+                return edit._replace(oddness=_ADDED_STEP + oddness, blamed=parent)
+            # Unless it is stored under another name: then the step is missing where it got that.
+            is_stored = step.opcode == STORE and parent.computes and self._is_named_at(parent, step)
+            return edit._replace(
+                oddness=_ADDED_STEP + oddness, blamed=parent if is_stored else step
+            )
 
         for other, opcode in itertools.product(self._others(step), _ARITHMETIC):
             if (
@@ -310,6 +338,25 @@ class Editor:
 
         steps = (step for step in self._program.steps if step.opcode != VIEW and step.op)
         scope = {step for step in steps if any(is_handed_over(p, step) for p in step.parents)}
+
+        def so_far(last: Step | None, changed: Changed) -> Array:
+            tiles = []
+            while last and last.site:
+                tiles.append(self._replayer.values(last, changed))
+                last = self._program.latest(last.site, last)
+            self._replayer.cost += len(tiles)
+            return np.asarray(np.sum(tiles, axis=0))
+
+        def accumulated(at: Step, changed: Changed) -> Array:
+            operands = [
+                (so_far if is_handed_over(p, at) else self._replayer.values)(p, changed)
+                for p in at.parents
+            ]
+            return self._replayer.evaluate(at, changed, operands=operands)
+
+        words = f"{self._names.of(source)} added to what was handed on before"
+        yield Edit(users[0], scope, accumulated, words, _ADDED_STEP, handed_on=source)
+
         for site in self._names.named_sites(source.call):
             by_frame = {step.frame: step for step in self._program.by_site[site]}
             example = by_frame.get(source.frame) or self._program.by_site[site][-1]

@@ -42,7 +42,11 @@ class Reference:
     ) -> None:
         self.recording = recording
         given = {source.id for value in arguments for source in copied_from(recording, value)}
-        self._ids = ancestors(recording, (golden.id for golden in goldens), stop_at=given)
+        ends = {golden.id for golden in goldens}
+        # A golden that was finished in numpy has lost its history, so all of torch's work counts.
+        if any(recording.values[n].op == "golden" and not recording.values[n].inputs for n in ends):
+            ends |= _computed_from(recording, given)
+        self._ids = ancestors(recording, ends, stop_at=given)
         self._given = given
         self.consumers: dict[int, list[Value]] = {}
         self.noise: dict[int, float] = {}
@@ -151,3 +155,11 @@ def has_same_order(first: Value, second: Value) -> bool:
         return all(length == 1 or step == plain for length, step, plain in steps)
 
     return first.size == second.size and is_plain(first) and is_plain(second)
+
+
+def _computed_from(recording: Recording, given: set[int]) -> set[int]:
+    reached = set(given)
+    for value in recording.values:
+        if not value.from_kernel and not reached.isdisjoint(value.inputs):
+            reached.add(value.id)
+    return reached - given

@@ -26,6 +26,7 @@ _MAX_PROOF_ELEMENTS = 1 << 25
 _GAIN = 0.4  # A repair leaves at most this share of the error.
 _CLEARLY_BETTER = 0.6
 _ROUNDING = 0.4  # The error of rounding the result once, in units of its dtype's epsilon.
+_WIPED = 1e-6  # Of the spread of its values.
 _SECANT_STEPS = 8
 _NEAR = 0.02  # A fitted constant that lies so near one of the reference's is taken to be it.
 _MAX_FAILED_PROOFS = 8
@@ -104,7 +105,7 @@ class RepairSearch:
             if error > self._enough:
                 continue
             changed = self._replayer.run(edit, self._slice) or {}
-            if self._is_wiped(edit.blamed, changed.get(edit.blamed)):
+            if changed and self._is_wiped(*next(iter(changed.items()))):
                 continue
             # One that spoils values which agreed must not end the search for a better one.
             is_detour = any(step.computes and step in agreeing for step in changed)
@@ -124,13 +125,10 @@ class RepairSearch:
         least = min((repair.error_after for repair in repairs), default=0.0)
         return [r for r in repairs if r.error_after <= max(self._perfect, least / _CLEARLY_BETTER)]
 
-    def _is_wiped(self, step: Step, values: Array | None) -> bool:
+    def _is_wiped(self, step: Step, values: Array) -> bool:
         """A running maximum that is made constant hides a missing rescale, and repairs nothing."""
-        return (
-            values is not None
-            and bool((values == values.flat[0]).all())
-            and bool(np.ptp(self._program.values(step).astype(np.float64)) > 0)
-        )
+        new, old = (np.ptp(v.astype(np.float64)) for v in (values, self._program.values(step)))
+        return bool(new < _WIPED * old < math.inf)
 
     def _scopes(self, step: Step) -> Iterator[set[Step]]:
         """An edit of a helper's line acts on all its calls, and one of a call on just that."""
@@ -206,9 +204,8 @@ class RepairSearch:
                     break
 
         best = min(errors, key=errors.__getitem__)
-        for constant in (
-            c for c in (*known, float(round(best))) if abs(c - best) <= _NEAR * abs(best)
-        ):
+        near = (c for c in (*known, float(round(best))) if abs(c - best) <= _NEAR * abs(best))
+        for constant in (*near, *([0.0] if abs(best) < _WIPED * abs(knob.start) else [])):
             attempt(constant)
             if errors[constant] <= max(self._perfect, 1.2 * errors[best]):
                 return knob.edit_with(constant), errors[constant]
