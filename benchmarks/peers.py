@@ -63,12 +63,37 @@ def numpy_assert_allclose(folder):
 
 
 def read_only(folder):
-    buffer = bytearray(1 << 20)
-    for pair in pairs(folder):
-        for path in pair:
+    """On as many cores as we use, each reading its share of every file."""
+    import os
+    from concurrent.futures import ThreadPoolExecutor
+
+    cores, block = len(os.sched_getaffinity(0)), 1 << 20
+    paths = [path for pair in pairs(folder) for path in pair]
+
+    def read_share(core):
+        buffer = bytearray(block)
+        for number, path in enumerate(paths):
+            starts = range((core + number) % cores * block, path.stat().st_size, cores * block)
             with path.open("rb", buffering=0) as file:
-                while file.readinto(buffer):
-                    pass
+                for start in starts:
+                    os.preadv(file.fileno(), [buffer], start)
+
+    with ThreadPoolExecutor(cores) as pool:
+        list(pool.map(read_share, range(cores)))
+
+
+def by_hand(script):
+    """The script with PyPTO's verification on, which compiles its calculator in every process."""
+    import runpy
+
+    import pypto
+    import torch  # noqa: F401 (PyPTO's calculator needs it loaded)
+
+    pypto.set_host_options(compile_stage=pypto.CompStage.EXECUTE_GRAPH)
+    options = {"pass_verify_save_tensor": True, "pass_verify_pass_filter": []}
+    pypto.set_verify_options(enable_pass_verify=True, **options)
+    sys.argv = sys.argv[2:]
+    runpy.run_path(str(script), run_name="__main__")
 
 
 if __name__ == "__main__":

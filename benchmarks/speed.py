@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [--repeats N] [GROUP ...]
 
-Needs 10 GB in the temporary folder and 12 GB of memory. It imports nothing large itself, as a
+Needs 15 GB in the temporary folder, 12 GB of memory and the test extra. It imports nothing large itself, as a
 child's peak memory starts from its parent's.
 """
 
@@ -10,7 +10,6 @@ import argparse
 import compileall
 import json
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -19,22 +18,26 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).absolute().parent
 OURS = "compare-accuracy"
+OUR_COMMAND = [sys.executable, "-m", "compare_accuracy"]
 FAULTS = ("scale", "shift", "unwritten", "region", "reorder", "nonfinite", "near_miss", "unrelated")
 
 
 @contextmanager
-def workload(name):
+def workload(name, size=None):
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary, name)
-        subprocess.run([sys.executable, HERE / "workloads.py", name, folder], check=True)
+        script = (
+            ["workloads.py", name] if size is None else ["growth_workloads.py", name, str(size)]
+        )
+        subprocess.run([sys.executable, HERE / script[0], *script[1:], folder], check=True)
         os.sync()  # Writing back in the background would disturb the timing.
         yield folder
 
 
 def ours(folder, *flags):
-    return [sys.executable, "-m", "compare_accuracy", "-w", folder, *flags]
+    return [*OUR_COMMAND, *([] if "--lint" in flags else ["-w", folder]), *flags]
 
 
 def peer(name, folder):
@@ -43,7 +46,7 @@ def peer(name, folder):
 
 def run_once(command, exit_code):
     started = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - started
     process.returncode = os.waitstatus_to_exitcode(status)
@@ -52,10 +55,13 @@ def run_once(command, exit_code):
     return seconds, usage.ru_maxrss / 1024
 
 
-def race(title, commands, repeats, failing=()):
+def race(title, commands, repeats, failing=(), exit_code=1):
     """The commands take turns, after a round that warms the page cache. Ratios are to the first."""
     rounds = [
-        [run_once(command, int(label in failing)) for label, command in commands.items()]
+        [
+            run_once(command, exit_code if label in failing else 0)
+            for label, command in commands.items()
+        ]
         for _ in range(repeats + 1)
     ][1:]
     print(title)
@@ -67,9 +73,12 @@ def race(title, commands, repeats, failing=()):
         )
 
 
+def json_of(folder):
+    return json.loads(subprocess.run(ours(folder, "--json", "-"), capture_output=True).stdout)
+
+
 def only_checkpoint(folder):
-    output = subprocess.run(ours(folder, "--json", "-"), capture_output=True, check=False).stdout
-    (checkpoint,) = json.loads(output)["checkpoints"]
+    (checkpoint,) = json_of(folder)["checkpoints"]
     return checkpoint
 
 
@@ -122,19 +131,72 @@ def huge(repeats):
         race("One bf16, with the right counts", commands, repeats)
 
 
-def index(repeats):
-    with workload("index") as folder:
-        bare = shutil.copytree(
-            folder, folder.parent / "bare", ignore=shutil.ignore_patterns("veri*")
-        )
-        commands = {"no op index": ours(bare), "200,000 rows": ours(folder)}
-        race("A failing run", commands, repeats, failing=commands)
+def aligned(repeats):
+    with workload("whole") as whole, workload("aligned") as tiled:
+        commands = {"one dump": ours(whole), "1,000 tiles": ours(tiled, "--align")}
+        race("A golden of 1 GiB", commands, repeats)
+
+
+def safetensors(repeats):
+    with workload("whole") as whole, workload("safetensors") as folder:
+        diff = [*OUR_COMMAND, "diff", *sorted(folder.iterdir())]
+        race("Two sides", {"plain, 1 GiB each": ours(whole), "diff, 2 GiB each": diff}, repeats)
+
+
+def growth(repeats):
+    cases = [
+        ("crossed_tiles", 20_000, 1),
+        ("crossed_tiles", 200_000, 1),
+        ("distinct_lines", 10_000, 1),
+        ("loops", 400, 0),
+        ("npy_header", 400_000_000, 2),
+        ("dotted_key", 20_000, 2),
+    ]
+    for name, size, exit_code in cases:
+        with workload(name, size) as small, workload(name, 10 * size) as large:
+            folders = {f"{size:,}": small, f"{10 * size:,}": large}
+            flags = {
+                label: ["--lint", folder] if name == "loops" else []
+                for label, folder in folders.items()
+            }
+            commands = {label: ours(folder, *flags[label]) for label, folder in folders.items()}
+            if exit_code == 1 and not json_of(small)["suspect_ops"]:
+                sys.exit(f"{name} was not traced")
+            race(name, commands, repeats, commands, exit_code)
+
+
+def trace_against_by_hand(repeats):
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        script = HERE / "transformer_layer.py"
+        commands = {
+            "trace": [*OUR_COMMAND, "trace", script, "2"],
+            "by_hand": [*peer("by_hand", script), "2"],
+        }
+        race("A failing test", commands, repeats, commands)
+        os.chdir(HERE)
+
+
+def matching(repeats):
+    """PyPTO runs once for each size, untimed."""
+    script = HERE / "transformer_layer.py"
+    with tempfile.TemporaryDirectory() as temporary:
+        commands = {}
+        for batch in (30, 300):
+            (folder := Path(temporary, str(batch))).mkdir()
+            command = [*OUR_COMMAND, "trace", script, str(batch)]
+            subprocess.run(command, cwd=folder, capture_output=True, check=False)
+            if "The fault" not in json_of(folder)["suspect_ops"][0]["source"]:
+                sys.exit(f"The fault was not found in a batch of {batch}")
+            dumps = len(list(folder.glob("output/*/verify*/*/*.data")))
+            (values,) = folder.glob("output/*/recording/values.bin")
+            commands[f"{dumps:,} ops, {values.stat().st_size >> 20:,} MiB"] = ours(folder)
+        race("Explaining a recording", commands, repeats, commands)
 
 
 def main():
-    groups = {
-        g.__name__: g for g in (against_baseline, against_peers, layouts, failures, huge, index)
-    }
+    plain = (against_baseline, against_peers, layouts, failures, huge, aligned, safetensors)
+    groups = {g.__name__: g for g in (*plain, growth, trace_against_by_hand, matching)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(groups))

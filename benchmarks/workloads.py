@@ -1,18 +1,16 @@
 """Writes one of the speed benchmark's work dirs: python workloads.py NAME FOLDER"""
 
-import csv
 import json
-import shutil
 import sys
 from pathlib import Path
 
 import torch
+from safetensors.torch import save_file
 
 RUN = "output/output_20260101_000000_000000_1_bench"
 CYCLE = (torch.bfloat16, torch.float32, torch.float16)
 CODES = {torch.float16: 6, torch.float32: 7, torch.bfloat16: 8}
 WEIGHT = (38344, 2048)
-FIXTURES = Path(__file__).parent.parent / "fixtures"
 
 
 def noisy_pair(shape, dtype):
@@ -22,13 +20,17 @@ def noisy_pair(shape, dtype):
 
 
 def save(folder, name, buffer, golden):
-    stem = folder / RUN / "tensor" / f"{name}_1"
+    save_dump(folder, f"{name}_1", buffer, golden.shape)
+    torch.save(golden, folder / f"golden_{name}.pt")
+
+
+def save_dump(folder, name, buffer, valid_shape):
+    stem = folder / RUN / "tensor" / name
     stem.parent.mkdir(parents=True, exist_ok=True)
     buffer.view(torch.uint8).numpy().tofile(f"{stem}.data")
-    shape = "x".join(map(str, golden.shape))
+    shape = "x".join(map(str, valid_shape))
     header = f"key,value\ndtype,{CODES[buffer.dtype]}\nshape,{shape}\n"
     Path(f"{stem}.csv").write_text(f"{header}element_count,{buffer.numel()}\n")
-    torch.save(golden, folder / f"golden_{name}.pt")
 
 
 def cycling(folder, count, shape):
@@ -73,24 +75,17 @@ def huge(folder, power):
     (folder / "planted.json").write_text(json.dumps({"warn_count": 1 << power - 20}))
 
 
-def long_index(folder):
-    """A recorded run whose first loop body is repeated until the op index has 200,000 rows."""
-    shutil.copytree(FIXTURES / "pypto-0.2.0/two_loops", folder)
-    (index,) = folder.glob("output/*/verify*/verify_result_metadata.csv")
-    header, *rows = csv.reader(index.read_text().splitlines())
-    loop, offset, opcode = map(header.index, ("loopInfo", "offset", "opCode"))
-    body = [row for row in rows if row[loop] == "loop_idx_0=0"]
-    with index.open("w", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(header)
-        for step in range(2, 2 + 200_000 // len(body)):
-            for row in body:
-                row = [cell.replace("~~0~", f"~~{step}~") for cell in row]
-                row[loop] = f"loop_idx_0={step}"
-                if row[opcode] == "ASSEMBLE" and "~10003~" in "".join(row):
-                    row[offset] = f"[{16 * step}, 0]"
-                writer.writerow(row)
-        writer.writerows(rows)
+def one_gibibyte(folder, tile_count):
+    actual, golden = (side.repeat(1000, 1) for side in noisy_pair((64, 4196), torch.float32))
+    for stamp, tile in enumerate(actual.chunk(tile_count), 1):
+        save_dump(folder, f"1_x_{stamp}", tile, tile.shape)
+    torch.save(golden, folder / "golden_1_x.pt")
+
+
+def two_safetensors(folder):
+    folder.mkdir()
+    for name, tensor in zip("ab", noisy_pair((874, 2048), torch.float32), strict=True):
+        save_file({f"w{n}": tensor.clone() for n in range(300)}, folder / f"{name}.safetensors")
 
 
 def write(name, folder):
@@ -108,8 +103,12 @@ def write(name, folder):
             weight(folder, torch.float32, variant)
         case ["bf16", variant]:
             weight(folder, torch.bfloat16, variant)
-        case ["index"]:
-            long_index(folder)
+        case ["whole"]:
+            one_gibibyte(folder, 1)
+        case ["aligned"]:
+            one_gibibyte(folder, 1000)
+        case ["safetensors"]:
+            two_safetensors(folder)
 
 
 if __name__ == "__main__":

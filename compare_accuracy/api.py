@@ -79,10 +79,14 @@ def compare_run(
     try:
         moved = None if verify_dir is None else Path(verify_dir)
         found = find_run(work_dir, run)
-        if not list_only and (folder := recording_of(found.path)):
+        if folder := recording_of(found.path):
             from .files.recording import Recording
             from .jobs.trace import check_recording
 
+            if list_only:
+                raise CompareError(
+                    f"{found.path} was traced, so it has no checkpoints to list. Leave --list out."
+                )
             report = check_recording(Recording(folder), settings)
             return replace(report, findings=(*found.notices, *report.findings))
         check = RunCheck(found, goldens, moved, settings)

@@ -1,3 +1,4 @@
+import html
 import json
 import struct
 from pathlib import Path
@@ -8,7 +9,7 @@ import torch
 from safetensors.torch import save_file
 from support import CODES, FIXTURES, call, kinds, randn
 
-from compare_accuracy import compare_files, compare_run, compare_tensors
+from compare_accuracy import compare_files, compare_tensors
 
 X = randn(4, 6)
 SAFE_DTYPES = [dtype for dtype in CODES if dtype is not torch.float8_e8m0fnu]
@@ -100,9 +101,10 @@ def test_damaged_safetensors_is_a_clear_error(header):
 
 
 def test_between_two_runs_the_first_op_that_differs_comes_first():
-    edited, before = (FIXTURES / f"pypto-9.1.0/norm_untiled_{end}" for end in ("divisor", "ok"))
+    edited, before = FIXTURES / "traced/rms_norm", FIXTURES / "traced/rms_norm_right"
     report = compare_files(edited, before)
-    assert (report.first_failure, report.suspect_ops[0].line) == ("2_mean", 31)
+    first = report.suspect_ops[0]
+    assert (report.first_failure, first.opcode, first.line) == ("out", "DIVS", 20)
     assert compare_files(before, before).passed
 
 
@@ -125,12 +127,6 @@ def test_notebook_gets_a_table_with_maps_and_a_short_repr(work):
     report = work.pair(-X, X, "1_<b>").report(details=True)
     for shown in (report, report["1_<b>"]):
         assert len(repr(shown)) < 100
-        page = shown._repr_html_()
+        page = html.unescape(shown._repr_html_())  # It is the page of a frame.
         assert all(part in page for part in ("<table", "<img", "1_&lt;b&gt;"))
         assert "1_<b>" not in page
-
-
-def test_traced_run_can_be_diffed_and_listed():
-    traced = FIXTURES / "traced/rms_norm"
-    assert compare_files(traced, traced).passed
-    assert "no checkpoints" in compare_run(traced, list_only=True).error

@@ -25,7 +25,7 @@ def recorded_file(folder, name):
     ("name", "source", "certainty", "words"),
     [
         ("rms_norm", "mean = ", "proven", "32 in place of 16"),
-        ("masked_pool", "valid = ", "likely", "valid"),
+        ("masked_pool", "valid = ", "possible", "1 of its 5 executions"),
         ("linear_attention", "state[:] = gained", "proven", "gained"),
     ],
 )
@@ -45,8 +45,9 @@ def test_each_line_has_its_counterpart(traced):
 
 
 def test_tolerance_flags_apply(traced):
-    assert call("-w", traced, "--ignore", "out").code == 2
-    assert compare_run(traced, atol=10).outputs[0].passed
+    report = compare_run(traced, atol=10)
+    assert report.outputs[0].passed
+    assert (report.exit_code, report.findings[0].kind) == (1, "assertion_failed")
 
 
 def test_html_shows_both_sources(traced):
@@ -66,7 +67,7 @@ def test_neither_torch_nor_pypto_is_needed_and_trace_says_what_to_install(traced
 
     assert "The fault is at" in without_them("-w", traced).stdout
     refused = without_them("trace", traced / "rms_norm.py")
-    assert (refused.returncode, "pip install" in refused.stderr) == (2, True)
+    assert (refused.returncode, "needs torch and pypto" in refused.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("name", ["events.jsonl", "values.bin"])
@@ -87,3 +88,17 @@ def test_later_version_asks_for_an_upgrade(traced):
     header, rest = path.read_text().split("\n", 1)
     path.write_text(json.dumps(json.loads(header) | {"version": 2}) + "\n" + rest)
     assert "Upgrade" in compare_run(traced).error
+
+
+def test_correct_kernel_passes_without_suspects():
+    report = compare_run(FIXTURES / "traced/rms_norm_right")
+    assert (report.passed, report.suspect_ops, report.pypto) == (True, (), ())
+
+
+def test_listing_does_not_show_pyptos_verdict_on_stand_in_goldens(traced):
+    outcome = call("-w", traced, "--list")
+    assert (outcome.code, "was traced" in outcome.words, "FAILED" in outcome.words) == (
+        2,
+        True,
+        False,
+    )

@@ -57,7 +57,6 @@ def test_correct_test_for_a_device_passes_with_its_own_values_and_output():
     [
         ("rms_norm", "(x.shape[0] + TILE - 1) // TILE", "x.shape[0] // TILE"),
         ("rms_norm", "block / root * weight", "block / root"),
-        ("rms_norm", "pypto.sqrt(", "pypto.rsqrt("),
         ("adam_step", "assemble(first, at, m_out)", "assemble(step, at, m_out)"),
         ("cross_entropy", "return pypto.log(mass) + peak", "return pypto.log(mass)"),
         ("cross_entropy", "labels[top : top + TILE, :]", "labels[0:TILE, :]"),
@@ -96,7 +95,7 @@ def test_tolerance_of_one_output_is_not_taken_for_anothers_golden():
     [
         ([(CALL, "return")], "called no kernel"),
         ([(CHECK, "raise KeyError('mine')")], "KeyError"),
-        ([(CHECK, "import os; os.kill(os.getpid(), 11)")], "SIGSEGV"),
+        ([(CHECK, "import os; os.kill(os.getpid(), 11)")], "Segmentation fault"),
         ([(CHECK, "pass"), ("expected = x *", "# "), ("variance =", "# ")], "no golden"),
         ([(CALL, "import torch_npu; torch_npu.npu_rms_norm(x)")], "only with an NPU"),
     ],

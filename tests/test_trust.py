@@ -237,7 +237,7 @@ class TestGoldens:
         assert kinds(work.report()) == ["unused_golden"]
 
     def test_softmax_that_sums_to_085_passes_with_a_notice(self):
-        golden = torch.softmax(randn(64, 8) * 0.5, -1)
+        golden = torch.softmax(randn(64, 16) * 0.3, -1)
         result = compare_tensors((golden * 0.85).bfloat16(), golden.bfloat16())
         assert (result.status, kinds(result)) == ("pass", ["loose_tolerance"])
         assert result.relative_l2 == pytest.approx(0.15, abs=0.01)

@@ -53,14 +53,17 @@ def remove_stand_in_goldens(verify: VerifyFolder, keep: Collection[int]) -> None
         path.unlink()
 
 
-def read_outputs(verify: VerifyFolder, verdicts: Verdicts) -> dict[str, Output]:
+def read_outputs(
+    verify: VerifyFolder, verdicts: Verdicts, *, with_goldens: bool = True
+) -> dict[str, Output]:
     """By the argument's name. Those whose files are gone are left out."""
     rows = {int(m[1]): row for row in verdicts.output_rows if (m := _FINAL_VALUE.match(row.file))}
     if untabled := verdicts.passes_by_position.keys() - rows.keys():
         rows |= dict(_rows_from_listing(verify, verdicts, untabled))
     outputs = {}
     for position, row in sorted(rows.items()):
-        if all(os.path.isfile(verify.kernel_file(file)) for file in (row.file, row.golden_file)):
+        files = (row.file, row.golden_file) if with_goldens else (row.file,)
+        if all(os.path.isfile(verify.kernel_file(file)) for file in files):
             name = verify.signature.arguments.get(position) or row.symbol or f"arg{position}"
             passed = row.result == "PASS"
             outputs[name] = Output(row.file, row.golden_file, row.dtype, row.shape, passed)

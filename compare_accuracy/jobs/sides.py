@@ -46,7 +46,7 @@ class RunSide(Source):
         verify = VerifyFolder(run.path)
         self.verdicts = Verdicts(verify)
         self.checkpoints = RunCheckpoints(run.path, verify, settings.raw_shape_for)
-        outputs = read_outputs(verify, self.verdicts)
+        outputs = read_outputs(verify, self.verdicts, with_goldens=False)
         self.output_names = {
             f"{name} (output)" if name in self.checkpoints.names else name: name for name in outputs
         }

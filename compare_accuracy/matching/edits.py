@@ -34,7 +34,7 @@ _MAX_OTHER_VALUES = 32
 
 # An edit's oddness is the sum of these. That of a wrong operator, constant, axis or flag is 0.
 _OTHER_OPERAND, _ADDED_STEP, _REMOVED_STEP = 1, 2, 3
-_OTHER_KIND_OF_OPERATOR = 4
+_OUT_OF_REACH, _OTHER_KIND_OF_OPERATOR = 2, 4
 _USES_THE_UNUSED, _LEAVES_UNUSED = -2, 2
 _INSIDE_A_LINE, _INSIDE_A_COMPOSITE = 1, 3
 
@@ -89,8 +89,10 @@ class Editor:
         return is_same_file and function_at(user.line.number) is function_at(value.line.number)
 
     def _composite_at(self, line: Line) -> str | None:
-        syntax = self._program.source.syntax(line.file)
-        return next((n for n in COMPOSITES if line.number in syntax.library_calls_of(n)), None)
+        return next((name for name in COMPOSITES if self._calls(line, name)), None)
+
+    def _calls(self, line: Line, name: str) -> bool:
+        return line.number in self._program.source.syntax(line.file).library_calls_of(name)
 
     def changes(self, step: Step, scope: Collection[Step]) -> Iterator[Edit | Knob]:
         """Of what is written."""
@@ -138,11 +140,9 @@ class Editor:
                 operation.scalar,
                 True,
             )
-        if opcode == "DIV" and [(p.opcode, p.line) for p in step.parents] == [
-            (FILL, step.line),
-            ("SQRT", step.line),
-        ]:
-            yield edit("sqrt in place of rsqrt", opcode="MUL")  # PyPTO divides ones by the root.
+        if opcode == "SQRT" and step.line and self._calls(step.line, "rsqrt"):
+            # PyPTO's rsqrt divides ones by the root.
+            yield edit("sqrt in place of rsqrt", opcode="RSQRT")
         for family in (BINARY, UNARY, REDUCTIONS):
             for other in family if opcode in family else ():
                 if other != opcode:
@@ -282,12 +282,10 @@ class Editor:
                 step, parent, other.example if other else None, is_replaced=False
             )
             edit = self._with_operands(step, scope, places, new, f"{words} in place of {name}")
-            if (
-                other
-                and not self._can_name(step, other.example)
-                and self._can_name(parent, other.example)
-            ):
-                return edit._replace(oddness=_ADDED_STEP + oddness, blamed=parent)
+            if other and not self._can_name(step, other.example):
+                if self._can_name(parent, other.example):
+                    return edit._replace(oddness=_ADDED_STEP + oddness, blamed=parent)
+                oddness += _OUT_OF_REACH
             # Unless it is stored under another name: then the step is missing where it got that.
             is_stored = step.opcode == STORE and parent.computes and self._is_named_at(parent, step)
             return edit._replace(

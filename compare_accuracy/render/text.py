@@ -21,7 +21,7 @@ def write_report(page: Page, report: Report, *, verbose: bool) -> Page:
     labels = ("Actual  ", "Golden  ") if report.job == "diff" else ("Run     ", "Goldens ")
     if report.run is not None:
         page.add(Span(labels[0], "dim"), page.span(report.run))
-    if report.checkpoints and report.golden_dir is not None:
+    if (report.checkpoints or report.job == "diff") and report.golden_dir is not None:
         page.add(Span(labels[1], "dim"), page.span(report.golden_dir))
     if report.counterparts:
         from .side_by_side import add_side_by_side
