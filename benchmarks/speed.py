@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py [--repeats N] [GROUP ...]
 
-Needs 15 GB in the temporary folder, 12 GB of memory and the test extra. It imports nothing large itself, as a
-child's peak memory starts from its parent's.
+Needs 15 GB in the temporary folder, 12 GB of memory and the test extra.
+It imports nothing large itself, as a child's peak memory starts from its parent's.
 """
 
 import argparse
@@ -149,7 +149,7 @@ def growth(repeats):
         ("crossed_tiles", 200_000, 1),
         ("distinct_lines", 10_000, 1),
         ("loops", 400, 0),
-        ("npy_header", 400_000_000, 2),
+        ("npy_header", 400_000_000, 1),
         ("dotted_key", 20_000, 2),
     ]
     for name, size, exit_code in cases:
@@ -182,7 +182,7 @@ def matching(repeats):
     script = HERE / "transformer_layer.py"
     with tempfile.TemporaryDirectory() as temporary:
         commands = {}
-        for batch in (30, 300):
+        for batch in (16, 160):
             (folder := Path(temporary, str(batch))).mkdir()
             command = [*OUR_COMMAND, "trace", script, str(batch)]
             subprocess.run(command, cwd=folder, capture_output=True, check=False)

@@ -5,7 +5,7 @@ import sys
 import pypto
 import torch
 
-BATCH, LENGTH, WIDTH, HEADS, HIDDEN, CHUNK = int(sys.argv[1]), 64, 64, 4, 2048, 512
+BATCH, LENGTH, WIDTH, HEADS, HIDDEN, CHUNK = int(sys.argv[1]), 64, 64, 4, 4096, 1024
 HEAD = WIDTH // HEADS
 
 
@@ -26,7 +26,7 @@ def layer(
     out: pypto.Tensor(),
 ):
     pypto.set_cube_tile_shapes([64, 64], [64, 64], [64, 64])
-    pypto.set_vec_tile_shapes(LENGTH, CHUNK)
+    pypto.set_vec_tile_shapes(LENGTH, WIDTH)
     for b in pypto.loop(BATCH):
         tokens = pypto.view(x, [LENGTH, WIDTH], [b * LENGTH, 0])
         projected = product(norm(tokens), qkv)

@@ -35,6 +35,8 @@ def ending_of(error: BaseException) -> tuple[Ending, str]:
     causes = (error, error.__cause__, error.__context__)
     shown = next((cause for cause in causes if isinstance(cause, AssertionError)), error)
     lines = [line.strip() for line in str(shown).splitlines() if line.strip()]
+    if len(lines) > 1 and lines[0].startswith("Errcode"):  # PyPTO's words follow its code.
+        del lines[0]
     message = ": ".join([type(shown).__name__, *lines[:1]])[:_MAX_MESSAGE]
     return "assertion" if isinstance(shown, AssertionError) else "error", message
 
