@@ -3,8 +3,10 @@
 import contextlib
 import io
 import json
+import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +18,7 @@ from compare_accuracy.command import cli
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
+CAN_RUN_PYPTO = bool(find_spec("pypto") and shutil.which("cmake") and shutil.which("g++"))
 RUN = "output_20260301_120000_000000_7_host"
 CODES = {
     torch.int8: 1,

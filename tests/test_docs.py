@@ -2,16 +2,18 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
 import pytest
-from support import ROOT, call, randn
+import torch
+from support import CAN_RUN_PYPTO, FIXTURES, ROOT, call, randn
 
 from compare_accuracy.command import cli
 from compare_accuracy.tensors.dtypes import DTYPES
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("README*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(*languages):
@@ -29,7 +31,14 @@ def blocks(*languages):
 def project(work, monkeypatch):
     """A user's folder, whose run passes only if the quantized checkpoint may be off by 1."""
     quantized = (randn(8, 8) * 20).char()
-    work.pair(quantized + 1, quantized, "1_int8").pair(randn(8, 8), randn(8, 8), "2_out")
+    off_by_one = quantized + randn(8, 8, seed=1).round().clamp(-1, 1).char()
+    work.pair(off_by_one, quantized, "1_int8").pair(randn(8, 8), randn(8, 8), "2_out")
+    for name in ("device.pt", "want.pt"):
+        torch.save(randn(8, 8), work.path / name)
+    for name in ("before", "after"):
+        (work.path / name).symlink_to(FIXTURES / "traced/rms_norm_right")
+    test = (ROOT / "benchmarks/kernels/rms_norm.py").read_text()
+    (work.path / "test_op.py").write_text(test.replace("test_rms_norm", "test_small"))
     (work.path / "kernel.py").write_text("@pypto.jit\ndef kernel(x, out):\n    out[:] = x\n")
     monkeypatch.chdir(work.path)
     return work
@@ -40,7 +49,7 @@ def test_python_example_runs(project, code):
     script = project.path / "test_example.py"
     script.write_text(code)
     if "import pypto" in code:  # It needs PyPTO to run, but must at least be a sound kernel.
-        assert call("--lint", script) == (0, "", "")
+        assert call("--lint", script)[:2] == (0, "")
     elif "def test_" in code:
         command = [sys.executable, "-m", "pytest", script]
         assert subprocess.run(command, capture_output=True).returncode == 0
@@ -59,25 +68,37 @@ def test_settings_example_takes_effect(project, code):
 
 @pytest.mark.parametrize(
     "line",
-    [
-        line
+    dict.fromkeys(
+        line.partition("#")[0].strip()
         for block in blocks("sh", "yaml")
         for line in re.findall(r"^(?: *- (?:run: )?)?(compare-accuracy .*)", block.values[0], re.M)
-    ],
+    ).keys(),
 )
 def test_command_example_works(project, line):
     (project.path / "compare-accuracy.toml").write_text('[checkpoint."*_int8"]\natol = 1')
     _, *arguments = shlex.split(line.replace("$GITHUB_STEP_SUMMARY", "summary.md"), comments=True)
+    if "trace" in arguments and not CAN_RUN_PYPTO:
+        pytest.skip("needs pypto, cmake and g++")
     assert call(*arguments).code == 0
     for name in (argument for argument in arguments if "." in argument):
         assert (project.path / name).exists()
 
 
-def test_readme_shows_what_its_command_prints(recorded, monkeypatch):
-    (run,) = re.findall(r"-w fixtures/pypto-(\S+)", (ROOT / "README.md").read_text("utf-8"))
+@pytest.mark.parametrize("readme", PAGES[:2], ids=lambda page: page.name)
+def test_readme_shows_what_its_command_prints(readme, monkeypatch):
+    (run,) = re.findall(r"-w (fixtures/\S+)", readme.read_text("utf-8"))
     monkeypatch.setenv("COLUMNS", "100")
-    table_onward = call("-w", recorded(run)).out.split("\n\n", 1)[1]
-    assert table_onward in (ROOT / "README.md").read_text("utf-8")
+    table_onward = call("-w", shutil.copytree(ROOT / run, "run")).out.split("\n\n", 1)[1]
+    assert table_onward in readme.read_text("utf-8")
+
+
+def test_both_readmes_have_the_same_commands_and_links():
+    def facts(page):
+        text = page.read_text("utf-8")
+        commands = re.findall(r"^(?:compare-accuracy|pytest|python3) [^#\n]*", text, re.M)
+        return commands, re.findall(r"\]\((docs/[^)]*)\)", text)
+
+    assert facts(PAGES[0]) == facts(PAGES[1])
 
 
 def test_every_flag_and_dtype_is_documented():

@@ -4,16 +4,15 @@ import json
 import shutil
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from support import ROOT, kinds
+from support import CAN_RUN_PYPTO, ROOT, kinds
 
 from compare_accuracy import compare_run
 
 pytestmark = pytest.mark.skipif(
-    not (find_spec("pypto") and shutil.which("cmake") and shutil.which("g++")),
+    not CAN_RUN_PYPTO,
     reason="needs pypto, which is built only for Linux, and cmake and g++",
 )
 WRONG_DIVISOR = ("True) / WIDTH", "True) / TILE")
