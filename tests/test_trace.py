@@ -105,6 +105,12 @@ def test_other_endings_are_no_verdict(edits, words):
     assert (done.returncode, words in report["error"]) == (2, True)
 
 
+def test_state_that_is_rebound_makes_pypto_raise_and_is_named():
+    write_test(("state[:] = state + gained", "state = state + gained"), kernel="linear_attention")
+    done, report = trace()
+    assert (done.returncode, "test_op.py:31" in report["next_step"][0]) == (2, True)
+
+
 def test_pytest_can_be_traced():
     write_test(WRONG_DIVISOR)
     done, report = trace("-m", "pytest", "test_op.py", "-k", "rms")

@@ -27,6 +27,7 @@ BINARY: dict[str, tuple[str, Binary]] = {
     "MINIMUM": ("minimum", np.minimum),
     "POW": ("pow", np.power),
 }
+ARITHMETIC = ("MUL", "ADD", "SUB", "DIV")
 WITH_SCALAR = {
     "ADDS": "ADD",
     "SUBS": "SUB",

@@ -1,5 +1,6 @@
 """Judges the kernel calls of a traced script, and explains the first that goes wrong."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from ..judging.judge import judge
 from ..judging.judgement import Judgement
 from ..judging.pairing import Pairer
 from ..judging.values import HARMLESS_CAUSES
+from ..lint.files import lint
 from ..matching.explain import explain
 from ..matching.goldens import Output, outputs_of
 from ..matching.reference import MOVES
@@ -22,6 +24,8 @@ from ..options.settings import Settings
 from ..report import Checkpoint, Finding, Report
 from ..tensors.sources import NamedEntries, Ready
 from . import rows, run_health, trace_advice
+
+_MAX_LINT_FINDINGS = 3
 
 
 class _Judged(NamedTuple):
@@ -82,7 +86,7 @@ class _Trace:
         if error := self._error() or (
             None if compared else trace_advice.no_golden(recording, report.outputs)
         ):
-            return replace(report, error=error)
+            return replace(report, error=error, next_step=self._lint_advice())
         report = self._explained(
             rows.passing(report, strict=settings.strict), compared[-1].output.call, []
         )
@@ -154,6 +158,13 @@ class _Trace:
         if not any(call.has_finished for call in recording.calls):
             return trace_advice.NO_KERNEL_CALL
         return None
+
+    def _lint_advice(self) -> tuple[str, ...]:
+        """A tensor that is rebound in a loop makes PyPTO raise with only a code."""
+        if all(call.has_finished for call in self._recording.calls):
+            return ()
+        findings = lint(filter(os.path.isfile, self._recording.sources)).findings
+        return tuple(f"--lint finds {finding.text}" for finding in findings[:_MAX_LINT_FINDINGS])
 
     def _notes(self) -> list[str]:
         recording, notes = self._recording, []

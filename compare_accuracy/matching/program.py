@@ -271,6 +271,10 @@ class Program:
                 canvas[slices(in_canvas)] = self.values(piece)[slices(in_piece)]
         return canvas
 
+    def calls(self, line: Line, name: str) -> bool:
+        """Whether the line calls PyPTO's function of that name."""
+        return line.number in self.source.syntax(line.file).library_calls_of(name)
+
     def latest(self, site: Site, before: Step) -> Step | None:
         """The execution of a site whose value a step could have used."""
         steps = self.by_site[site]

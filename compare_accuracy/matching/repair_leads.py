@@ -11,6 +11,7 @@ from .repairs import Repair
 from .search import Location
 
 _MARGIN = 1  # A line stands out if its repair scores this much more than any other line's.
+_FREEZING = 100
 _MAX_LINES = 3
 _INNER_WEIGHT = 0.5
 
@@ -24,13 +25,14 @@ class RepairLeads(NamedTuple):
 def repair_leads(matches: Matches, repairs: Sequence[Repair]) -> RepairLeads:
     changes = _changes_in_agreement(matches, repairs)
     scores = [
-        sum(change) - repair.edit.oddness for repair, change in zip(repairs, changes, strict=True)
+        sum(change) - repair.edit.oddness - _FREEZING * repair.freezes
+        for repair, change in zip(repairs, changes, strict=True)
     ]
     best: dict[Line | None, int] = {}
     for place in sorted(range(len(repairs)), key=lambda place: -scores[place]):
         best.setdefault(repairs[place].edit.blamed.line, place)
     places = list(best.values())[:_MAX_LINES]
-    sound = [place for place in places if -1 not in changes[place]]
+    sound = [place for place in places if -1 not in changes[place] and not repairs[place].freezes]
 
     leads = RepairLeads([], [])
     for place in places:

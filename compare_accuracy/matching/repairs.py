@@ -2,20 +2,24 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..base import progress
 from ..dumps.opcodes import VIEW
+from ..dumps.semantics import FILL
 from ..tensors.dtypes import Array
 from .closeness import FLOOR, error_between
-from .edits import Editor, Knob
+from .handover_edits import handover_edits
 from .naming import Names
 from .offset_edits import view_edits
+from .operand_edits import OperandEditor
+from .operation_edits import OperationEditor
 from .program import Program, Step, upstream
-from .replay import Edit, Replayer
+from .replay import Changed, Edit, Knob, Replayer
 from .tiles import StoredTile
 
 _BUDGET = 4_000_000  # In the replayer's units, for the search.
@@ -38,6 +42,8 @@ class Repair(NamedTuple):
     error_after: float
     is_whole: bool
     """Whether it was checked on every tile of the outputs, and not only on some."""
+    freezes: bool
+    """Whether it makes some op's every value the same."""
     examples: dict[Step, Array]
     """The new values of the ops that it changes, in one execution of each."""
 
@@ -54,7 +60,8 @@ class RepairSearch:
         """It works on one of the `wrong` tiles, and checks what it finds on all `tiles`."""
         self._program, self._names, self._tiles, self._scalars = program, names, tiles, scalars
         self._replayer = Replayer(program)
-        self._editor = Editor(self._replayer, names)
+        self._operations = OperationEditor(self._replayer, names)
+        self._operands = OperandEditor(self._replayer, names)
         worst = max(tile.error for tile in wrong)
         telling = (tile for tile in wrong if tile.error >= min(worst, 1) / 4)
         self._tile = min(telling, key=lambda tile: (tile.step.dtype.kind != "float", tile.step.id))
@@ -78,18 +85,19 @@ class RepairSearch:
         steps = list(by_site.values())
         # In a long kernel the budget runs out, and the last steps cost the least to try.
         steps[_LIKELIEST:] = sorted(steps[_LIKELIEST:], key=lambda step: -step.id)
-        candidates = itertools.chain(
+        candidates: Iterator[Edit | Knob] = itertools.chain(
             itertools.takewhile(
                 lambda _: self._replayer.cost < _BUDGET // 4,
-                self._additions(steps, of_the_unused=True),
+                self._additions(steps, self._operands.is_unused),
             ),
             self._changes(steps, shifts),
-            self._additions(steps, of_the_unused=False),
+            self._additions(steps, None),
         )
 
         repairs: list[Repair] = []
         budget, failed_proofs, detours = _BUDGET, 0, 0
-        for candidate in candidates:
+        frozen_so_far: set[object] = set()
+        while candidate := next(candidates, None):
             if (
                 self._replayer.cost > budget
                 or failed_proofs > _MAX_FAILED_PROOFS
@@ -105,10 +113,15 @@ class RepairSearch:
             if error > self._enough:
                 continue
             changed = self._replayer.run(edit, self._slice) or {}
-            if changed and self._is_wiped(*next(iter(changed.items()))):
-                continue
+            frozen = self._frozen(changed) if edit.blamed.opcode != FILL else set()
+            if new := frozen - frozen_so_far:
+                # If all is well once a value is constant, some step may lack it as an operand.
+                frozen_so_far |= new
+                lacking = self._additions(steps, partial(_is_among, new))
+                candidates = itertools.chain(lacking, candidates)
+            freezes = bool(frozen)
             # One that spoils values which agreed must not end the search for a better one.
-            is_detour = any(step.computes and step in agreeing for step in changed)
+            is_detour = freezes or any(step.computes and step in agreeing for step in changed)
             detours += is_detour
             if is_detour and detours > _MAX_REPAIRS // 2:
                 continue
@@ -119,16 +132,22 @@ class RepairSearch:
             examples = {
                 step: changed[step] for step in itertools.islice(latest.values(), _MAX_EXAMPLES)
             }
-            repairs.append(Repair(edit, self._tile.error, error, is_whole, examples))
+            repairs.append(Repair(edit, self._tile.error, error, is_whole, freezes, examples))
             if error <= self._perfect and not is_detour:
                 budget = min(budget, self._replayer.cost + _AFTER_THE_FIRST)
         least = min((repair.error_after for repair in repairs), default=0.0)
         return [r for r in repairs if r.error_after <= max(self._perfect, least / _CLEARLY_BETTER)]
 
-    def _is_wiped(self, step: Step, values: Array) -> bool:
-        """A running maximum that is made constant hides a missing rescale, and repairs nothing."""
-        new, old = (np.ptp(v.astype(np.float64)) for v in (values, self._program.values(step)))
-        return bool(new < _WIPED * old < math.inf)
+    def _frozen(self, changed: Changed) -> set[object]:
+        """The ops that it makes constant, as when a fixed maximum hides a missing rescale."""
+        spreads: dict[object, Array] = {}
+        for step, values in changed.items():
+            if step.computes and step.size:
+                both = [np.ptp(v.astype(np.float64)) for v in (values, self._program.values(step))]
+                spreads[step.line, step.opcode] = np.fmax(
+                    spreads.get((step.line, step.opcode), 0), both
+                )
+        return {op for op, (new, old) in spreads.items() if new < _WIPED * old < math.inf}
 
     def _scopes(self, step: Step) -> Iterator[set[Step]]:
         """An edit of a helper's line acts on all its calls, and one of a call on just that."""
@@ -151,14 +170,17 @@ class RepairSearch:
                 yield from view_edits(self._program, self._names, step, shifts)
             else:
                 for scope in self._scopes(step):
-                    yield from self._editor.changes(step, scope)
+                    yield from self._operations.changes(step, scope)
+                    yield from self._operands.replacements(step, scope)
         for source, users in handed_on.values():
-            yield from self._editor.carried(source, users)
+            yield from handover_edits(self._replayer, self._names, source, users)
 
-    def _additions(self, steps: Sequence[Step], *, of_the_unused: bool) -> Iterator[Edit | Knob]:
+    def _additions(
+        self, steps: Sequence[Step], wanted: Callable[[Step], bool] | None
+    ) -> Iterator[Edit | Knob]:
         for step in steps:
             for scope in self._scopes(step):
-                yield from self._editor.additions(step, scope, of_the_unused=of_the_unused)
+                yield from self._operands.additions(step, scope, wanted)
 
     def _result(self, edit: Edit) -> Array | None:
         changed = self._replayer.run(edit, self._slice)
@@ -236,3 +258,7 @@ class RepairSearch:
                     return None
         self._replayer.cost = cost
         return is_whole
+
+
+def _is_among(ops: Collection[object], step: Step) -> bool:
+    return (step.line, step.opcode) in ops

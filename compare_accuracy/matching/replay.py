@@ -32,6 +32,14 @@ class Edit(NamedTuple):
     """If it is not the step's own line that is edited, but the one that hands it this value."""
 
 
+class Knob(NamedTuple):
+    """Edits that differ only in a constant."""
+
+    edit_with: Callable[[float], Edit]
+    start: float
+    is_in_the_source: bool
+
+
 class CannotReplayError(Exception):
     pass
 
