@@ -52,6 +52,13 @@ FAULTS = {
         ("0]) * WIDTH**-0.5", "0]) * CHUNK**-0.5"),
         ("[WIDTH, WIDTH], 0.0", "[WIDTH, WIDTH], 1.0"),
     ],
+    "online_softmax": [
+        ("total * fade + pypto", "total + pypto"),
+        ("exp(peak - higher)", "exp(higher - peak)"),
+        ("values, [ROWS, BLOCK], [0, j * BLOCK]", "values, [ROWS, BLOCK], [0, 0]"),
+        ("out[:] = total / mass", "out[:] = total * mass"),
+        ("exp(s - higher)", "exp(s - peak)"),
+    ],
     "masked_pool": [
         (", valid_shape=[length, WIDTH]", ""),
         ("first = b * LENGTH", "first = b * BATCH"),

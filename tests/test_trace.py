@@ -59,6 +59,7 @@ def test_correct_test_for_a_device_passes_with_its_own_values_and_output():
         ("adam_step", "assemble(first, at, m_out)", "assemble(step, at, m_out)"),
         ("cross_entropy", "return pypto.log(mass) + peak", "return pypto.log(mass)"),
         ("cross_entropy", "labels[top : top + TILE, :]", "labels[0:TILE, :]"),
+        ("online_softmax", "total * fade + pypto", "total + pypto"),
         ("lora", "[TILE, RANK], [j * TILE", "[TILE, RANK], [i * TILE"),
     ],
 )

@@ -16,6 +16,7 @@ KERNEL_PHASE = "tensor_graph"
 MAX_BYTES = 2 << 30
 
 _LOOP_VALUE = re.compile(r"(\w+)=(-?\d{1,19})")
+_span = lru_cache(maxsize=4096)(range)  # Millions of boxes are kept, and most share their spans.
 
 # Each column's names: in 0.2.0, in 9.1.0 and, where it differs, in 9.2.0 and master.
 _COLUMNS = {
@@ -71,7 +72,7 @@ class OpRow(NamedTuple):
         lengths = numbers(self.input_valid if self.opcode == STORE else self.valid)
         if len(starts) != len(lengths):
             return ()
-        return tuple(range(start, start + n) for start, n in zip(starts, lengths, strict=True))
+        return tuple(_span(start, start + n) for start, n in zip(starts, lengths, strict=True))
 
     @property
     def outer_shape(self) -> Shape:

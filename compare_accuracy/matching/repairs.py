@@ -30,7 +30,7 @@ _MAX_PROOF_ELEMENTS = 1 << 25
 _GAIN = 0.4  # A repair leaves at most this share of the error.
 _CLEARLY_BETTER = 0.6
 _ROUNDING = 0.4  # The error of rounding the result once, in units of its dtype's epsilon.
-_WIPED = 1e-6  # Of the spread of its values.
+_NEAR_ZERO = 1e-6  # Of the constant that is written.
 _SECANT_STEPS = 8
 _NEAR = 0.02  # A fitted constant that lies so near one of the reference's is taken to be it.
 _MAX_FAILED_PROOFS = 8
@@ -140,14 +140,14 @@ class RepairSearch:
 
     def _frozen(self, changed: Changed) -> set[object]:
         """The ops that it makes constant, as when a fixed maximum hides a missing rescale."""
-        spreads: dict[object, Array] = {}
+        varied_before: set[object] = set()
+        varies: set[object] = set()
         for step, values in changed.items():
             if step.computes and step.size:
-                both = [np.ptp(v.astype(np.float64)) for v in (values, self._program.values(step))]
-                spreads[step.line, step.opcode] = np.fmax(
-                    spreads.get((step.line, step.opcode), 0), both
-                )
-        return {op for op, (new, old) in spreads.items() if new < _WIPED * old < math.inf}
+                for ops, side in ((varied_before, self._program.values(step)), (varies, values)):
+                    if (side != side.flat[0]).any():
+                        ops.add((step.line, step.opcode))
+        return varied_before - varies
 
     def _scopes(self, step: Step) -> Iterator[set[Step]]:
         """An edit of a helper's line acts on all its calls, and one of a call on just that."""
@@ -227,7 +227,7 @@ class RepairSearch:
 
         best = min(errors, key=errors.__getitem__)
         near = (c for c in (*known, float(round(best))) if abs(c - best) <= _NEAR * abs(best))
-        for constant in (*near, *([0.0] if abs(best) < _WIPED * abs(knob.start) else [])):
+        for constant in (*near, *([0.0] if abs(best) < _NEAR_ZERO * abs(knob.start) else [])):
             attempt(constant)
             if errors[constant] <= max(self._perfect, 1.2 * errors[best]):
                 return knob.edit_with(constant), errors[constant]
