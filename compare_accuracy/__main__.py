@@ -15,15 +15,15 @@ def main() -> None:
     os.environ.setdefault(_THREADS, "1")
     # Nothing that the imports create is garbage, so spare the collector from searching it.
     gc.disable()
-    warnings.simplefilter(
-        "ignore"
-    )  # Those of numpy, torch or a user's source are not ours to show.
+    # Those of numpy, torch or a user's source are not ours to show.
+    warnings.simplefilter("ignore")
     try:
         from .command.cli import run
 
         if is_ours:
             del os.environ[_THREADS]  # A traced script must not inherit it.
         gc.freeze()
+        gc.set_threshold(20_000)  # Nearly all that a comparison keeps, it needs to the end.
         gc.enable()
         run()
     except KeyboardInterrupt:

@@ -55,7 +55,9 @@ def _judge_pair(pair: Pair, details: bool, *, explain: bool = True) -> Judgement
     if pair.is_aligned:
         judgement = judge_values(pair, details=details, explain=explain)
     elif are_alike(pair.actual, pair.golden):
-        values = replace(pair, actual=comparable(pair.actual), golden=comparable(pair.golden))
+        values = pair
+        if pair.actual.dtype.packed:
+            values = replace(pair, actual=comparable(pair.actual), golden=comparable(pair.golden))
         judgement = judge_values(values, details=details, explain=explain)
     else:
         from .mismatch import judge_mismatch

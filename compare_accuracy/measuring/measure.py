@@ -151,7 +151,10 @@ def _with_figures(measured: Measurement, errors: Errors, box: Box) -> Measuremen
     measured.error_energy = dot(difference, difference)
     measured.actual_energy = dot(actual, actual)
     measured.golden_energy = dot(golden, golden)
-    measured.dot = dot(actual, golden)
+    # Where the sides are close, the law of cosines is as exact, and saves a pass.
+    energies = measured.actual_energy + measured.golden_energy
+    is_close = measured.error_energy < energies / 4 < math.inf
+    measured.dot = (energies - measured.error_energy) / 2 if is_close else dot(actual, golden)
     return measured
 
 
