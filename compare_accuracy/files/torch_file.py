@@ -29,6 +29,7 @@ from .torch_pickle import (
 
 ZIP_MAGIC = b"PK\3\4"
 _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+_SMALL = 1024
 _REMEDY = "Save just the values, as a plain tensor: torch.save(tensor.detach().cpu(), path)."
 
 
@@ -41,19 +42,23 @@ class TorchFile:
 
     def __init__(self, path: Path, file: BinaryIO, size: int) -> None:
         self._path, self._file, self._size = path, file, size
+        self._small: bytes | None = None
         self._archive = Archive(path, file, size) if file.read(4) == ZIP_MAGIC else None
         with self._worded():
             if self._archive is None:
                 self._pickle = _legacy(file)
             elif self._archive.is_from_torch:
                 data, limit = read_bounded(partial(self._archive.read, "data.pkl"))
-                self._pickle = (_remembered if len(data) < 1024 else read_pickle)(data, limit)
+                self._small = data if len(data) < _SMALL else None
+                self._pickle = _remembered(data) if self._small else read_pickle(data, limit)
             else:
                 raise PickleError("is a zip archive, but not one from torch.save")
         self._after_value = file.tell()
 
     def only_tensor(self) -> Tensor | Untyped:
         with self._worded():
+            if self._archive and self._small and (saved := _plain_tensor(self._small)):
+                return self._in_archive(self._archive, saved)
             return self.open(only_tensor(self._pickle), is_alone=True)
 
     def contents(self) -> list[Found]:
@@ -151,3 +156,12 @@ def _legacy(file: BinaryIO) -> Pickle:
     others = [*preamble, _next_pickle(file)]
     file.seek(after_value)
     return value._replace(names=[name for pickle in (value, *others) for name in pickle.names])
+
+
+@lru_cache(maxsize=64)
+def _plain_tensor(data: bytes) -> SavedTensor | None:
+    call = only_tensor(_remembered(data))
+    try:
+        return None if is_array(call) else describe(call.function, call.arguments)
+    except NeedsTorchError:
+        return None

@@ -56,7 +56,7 @@ def _judge_pair(pair: Pair, details: bool, *, explain: bool = True) -> Judgement
         judgement = judge_values(pair, details=details, explain=explain)
     elif are_alike(pair.actual, pair.golden):
         values = pair
-        if pair.actual.dtype.packed:
+        if pair.actual.dtype.packed or not pair.actual.shape:
             values = replace(pair, actual=comparable(pair.actual), golden=comparable(pair.golden))
         judgement = judge_values(values, details=details, explain=explain)
     else:
