@@ -70,9 +70,10 @@ class OperationEditor:
                 operation.scalar,
                 True,
             )
-        if opcode == "SQRT" and step.line and self._program.calls(step.line, "rsqrt"):
-            # PyPTO's rsqrt divides ones by the root.
-            yield edit("sqrt in place of rsqrt", opcode="RSQRT")
+        # PyPTO's rsqrt divides ones by the root, so either op can undo it.
+        is_in_rsqrt = opcode == "SQRT" or (opcode == "DIV" and step.parents[0].opcode == FILL)
+        if is_in_rsqrt and step.line and self._program.calls(step.line, "rsqrt"):
+            yield edit("sqrt in place of rsqrt", opcode="RSQRT" if opcode == "SQRT" else "MUL")
         for family in (BINARY, UNARY, REDUCTIONS):
             for other in family if opcode in family else ():
                 if other != opcode:
