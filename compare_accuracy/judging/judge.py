@@ -55,9 +55,9 @@ def _judge_pair(pair: Pair, details: bool, *, explain: bool = True) -> Judgement
     if pair.is_aligned:
         judgement = judge_values(pair, details=details, explain=explain)
     elif are_alike(pair.actual, pair.golden):
-        values = pair
-        if pair.actual.dtype.packed or not pair.actual.shape:
-            values = replace(pair, actual=comparable(pair.actual), golden=comparable(pair.golden))
+        actual, golden = comparable(pair.actual), comparable(pair.golden)
+        is_unchanged = actual is pair.actual and golden is pair.golden
+        values = pair if is_unchanged else replace(pair, actual=actual, golden=golden)
         judgement = judge_values(values, details=details, explain=explain)
     else:
         from .mismatch import judge_mismatch

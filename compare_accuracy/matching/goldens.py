@@ -56,7 +56,8 @@ class _FinalValues:
         recording, call = self._recording, self._recording.calls[output.call]
         size = self._size(output)
         siblings = [other for other in self._outputs if other.call == output.call]
-        is_checked_otherwise = call.ending == "ok" and any(other.golden for other in siblings)
+        is_one_compared = any(other.golden for other in siblings)
+        is_checked_otherwise = call.ending == "ok" and is_one_compared
         has_twin = sum(not other.golden and self._size(other) == size for other in siblings) > 1
         # A script that broke off may not have come to the end of its reference.
         if call.ending == "error" or output.feeds_a_call or is_checked_otherwise or has_twin:
@@ -64,7 +65,7 @@ class _FinalValues:
 
         computed = self._computed_from(call)
         finals = [value for value in self._by_size.get(size, ()) if value.id in computed]
-        if any(other.golden for other in siblings):
+        if is_one_compared:
             finals = [value for value in finals if value.id not in self._used_in_checks]
             if len(finals) > 1:
                 return output

@@ -56,7 +56,7 @@ class OperandEditor:
         if parent.line == step.line and step.line and parent.computes and parent.opcode != FILL:
             extra += (
                 oddness.INSIDE_A_COMPOSITE
-                if self._composite_at(step.line)
+                if self._has_a_composite(step.line)
                 else oddness.INSIDE_A_LINE
             )
         return extra
@@ -73,8 +73,8 @@ class OperandEditor:
         is_same_file = user.line.file == value.line.file
         return is_same_file and function_at(user.line.number) is function_at(value.line.number)
 
-    def _composite_at(self, line: Line) -> str | None:
-        return next((name for name in COMPOSITES if self._program.calls(line, name)), None)
+    def _has_a_composite(self, line: Line) -> bool:
+        return any(self._program.calls(line, name) for name in COMPOSITES)
 
     def additions(
         self, step: Step, scope: Collection[Step], wanted: Callable[[Step], bool] | None

@@ -92,13 +92,13 @@ class OperationEditor:
             which = "largest" if operation.is_flipped else "smallest"
             yield edit(f"the {which} taken", is_flipped=not operation.is_flipped)
         if opcode in REDUCTIONS:
+            # A softmax reduces twice.
+            twins = {
+                s for s in self._program.steps if s.line == step.line and s.opcode in REDUCTIONS
+            }
             for axis in set(range(len(step.shape))) - {operation.axis % len(step.shape)}:
                 words = f"axis {axis} reduced in place of axis {operation.axis}"
                 yield edit(words, axis=axis)
-                # A softmax reduces twice.
-                twins = {
-                    s for s in self._program.steps if s.line == step.line and s.opcode in REDUCTIONS
-                }
                 if len(twins) > len(scope):
                     yield self._with(step, twins, words, axis=axis)
         if opcode == MATMUL:

@@ -247,14 +247,12 @@ class RepairSearch:
                 # An op that we cannot replay lies on the way to another output.
                 is_whole, batch = False, [t for t in batch if t.target is self._tile.target]
                 changed = self._replayer.run(edit, upstream(tile.step for tile in batch))
+            if changed is None:
+                return None
             for tile in batch:
-                is_changed = changed is not None and tile.step in changed
-                error = (
-                    error_between(changed[tile.step], tile.golden())
-                    if changed and is_changed
-                    else tile.error
-                )
-                if changed is None or error > max(tile.allowed, 2 * self._enough):
+                values = changed.get(tile.step)
+                error = tile.error if values is None else error_between(values, tile.golden())
+                if error > max(tile.allowed, 2 * self._enough):
                     return None
         self._replayer.cost = cost
         return is_whole
