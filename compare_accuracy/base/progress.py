@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal, TypeAlias
 
-Level: TypeAlias = Literal["checkpoints", "elements", "matching", "repairing"]
+Level: TypeAlias = Literal["checkpoints", "elements", "iterations", "matching", "repairing"]
 Listener: TypeAlias = Callable[[Level, int, int], None]
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import json
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ from typing import Any
 import torch
 
 from ..errors import CompareError
+from ..kernel.program import EXTRAS
 from . import calculator
 from .sites import is_users_file, users_frame
 
@@ -75,14 +77,14 @@ class Pypto:
         self._pypto: Any = import_module("pypto")
         self.loops: dict[str, tuple[str, int]] = {}
         self.files: set[str] = set()
-        """Both of the kernel that was last interpreted."""
+        """Both of the kernel that was last compiled."""
         self._execute = _get(f"{_ENTRY}:JitCallableWrapper._execute_kernel")
         self._set_data = self._pypto.set_verify_golden_data
         self._top_folder = _get("pypto:pypto_impl.LogTopFolder")
         self._manager = _get(
             "pypto._utils:BuildOnlineManager", "pypto._build_online:BuildOnlineCalculatorManager"
         )
-        self._has_calculator = self._is_interpreting = False
+        self._has_calculator = self._is_interpreting = self._is_compiling = False
         self._caller: FrameType | None = None
         _reach(f"{_ENTRY}:JitCallableWrapper._run_with_cpu")
 
@@ -127,7 +129,7 @@ class Pypto:
 
     def _set_location(self, original: Any, file: str, line: int, *rest: Any) -> None:
         """An op records only its direct caller, which for a composite is PyPTO itself."""
-        frame = users_frame() if self._is_interpreting and not is_users_file(file) else None
+        frame = users_frame() if self._is_compiling and not is_users_file(file) else None
         # A frame from before the kernel's call is no better than PyPTO's own.
         if frame and frame is not self._caller:
             file, line = frame.f_code.co_filename, frame.f_lineno
@@ -152,20 +154,55 @@ class Pypto:
 
         return indices()
 
+    def compile(
+        self, kernel: Any, tensors: list[torch.Tensor], definitions: list[Any]
+    ) -> dict[str, Any]:
+        """The kernel's tensor graph, as `kernel.program` loads it."""
+        twin = self._twin(kernel, self._pypto.CompStage.TENSOR_GRAPH, {"enable_pass_verify": False})
+        arguments: list[dict[str, Any]] = []
+
+        def convert(*given: Any) -> Any:
+            converted = kernel._convert_tensors_with_metadata(*given)
+            arguments[:] = [
+                {"name": d.name, "dtype": int(t.dtype), "shape": list(real.shape)}
+                for d, t, real in zip(definitions, converted, tensors, strict=True)
+            ]
+            return converted
+
+        twin._convert_tensors_with_metadata = convert
+        self._launch(twin, tensors, definitions)
+        path = self.last_run() / "program.json"
+        program: dict[str, Any] = json.loads(path.read_bytes())
+        path.unlink()  # The recording keeps it, at a twentieth of the size.
+        old_fp8 = int(self._pypto.DT_FP8E5M2) < int(self._pypto.DT_FP8E4M3)
+        program[EXTRAS] = {"arguments": arguments, "loops": self.loops, "old_fp8": old_fp8}
+        return program
+
     def interpret(self, kernel: Any, tensors: list[torch.Tensor], definitions: list[Any]) -> None:
         """Run a kernel on PyPTO's interpreter and dump every op, whatever its decorator says."""
         self._load_calculator()
+        twin = self._twin(kernel, self._pypto.CompStage.EXECUTE_GRAPH, _VERIFY_OPTIONS)
+        self._is_interpreting = True
+        try:
+            self._launch(twin, tensors, definitions)
+        finally:
+            self._is_interpreting = False
+
+    def _twin(self, kernel: Any, stage: Any, verify_options: dict[str, Any]) -> Any:
+        """A copy of the kernel that stops at this stage, and needs no device."""
         twin = copy.copy(kernel)
-        twin._verify_options = {**(kernel._verify_options or {}), **_VERIFY_OPTIONS}
-        stage = self._pypto.CompStage.EXECUTE_GRAPH
+        twin._verify_options = {**(kernel._verify_options or {}), **verify_options}
         twin._host_options = {**(kernel._host_options or {}), "compile_stage": stage}
         twin._runtime_options = {**kernel._runtime_options, "run_mode": _SIM}
         twin._run_with_cpu = lambda *_: None  # Only the cost model, which computes no values.
-        self.loops, self._caller, self._is_interpreting = {}, users_frame(), True
+        return twin
+
+    def _launch(self, twin: Any, tensors: list[torch.Tensor], definitions: list[Any]) -> None:
+        self.loops, self._caller, self._is_compiling = {}, users_frame(), True
         try:
             self._execute(twin, tensors, definitions)
         finally:
-            self._is_interpreting, self._caller = False, None
+            self._is_compiling, self._caller = False, None
 
     def last_run(self) -> Path:
         return Path(self._top_folder()).absolute()

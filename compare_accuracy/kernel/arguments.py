@@ -1,0 +1,58 @@
+"""Puts a call's arguments in the form that the evaluator works on."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..dumps.opcodes import STORE
+from ..tensors.dtypes import Array
+from .graph import LOAD, Kernel, Op
+from .numbers import decoded
+
+
+class Passed(NamedTuple):
+    """A tensor as the caller passed it."""
+
+    stored: Array
+    """Dense, of any dtype with the right bytes."""
+    memory: Hashable
+    start: int
+    """In bytes. Two arguments may lie in one memory, and then a write to one shows in both."""
+
+
+def held(kernel: Kernel, passed: Sequence[Passed], *, is_wide: bool = False) -> list[Array]:
+    """Those that the kernel may write to are copies."""
+    written = {passed[place].memory for place in written_places(kernel)}
+    arrays: list[Array] = []
+    groups: dict[Hashable, list[int]] = {}
+    for place, (argument, given) in enumerate(zip(kernel.arguments, passed, strict=True)):
+        dtype = argument.variable.dtype
+        values = decoded(np.atleast_1d(given.stored).view(dtype.stored), dtype)
+        arrays.append(values.astype("f8") if is_wide and dtype.kind == "float" else values)
+        if given.memory in written:
+            groups.setdefault((given.memory, dtype), []).append(place)
+    for places in groups.values():
+        dtype = kernel.arguments[places[0]].variable.dtype
+        first = min(passed[place].start for place in places)
+        starts = {place: 8 * (passed[place].start - first) // dtype.bits for place in places}
+        size = max(start + arrays[place].size for place, start in starts.items())
+        memory = np.empty(size, arrays[places[0]].dtype)
+        for place, start in starts.items():
+            part = memory[start : start + arrays[place].size].reshape(arrays[place].shape)
+            part[...], arrays[place] = arrays[place], part
+    return arrays
+
+
+def written_places(kernel: Kernel) -> list[int]:
+    """Of the arguments that some op can write to, directly or under another shape."""
+    ids = set(kernel.writers)
+    for stored in {op.output.id for op in kernel.ops if op.opcode == STORE}:
+        aliases = [op for op in kernel.writers[stored] if op.attributes.get("is_alias")]
+        sources = kernel.upstream(aliases, lambda op: not _keeps_memory(op))
+        ids.update(given.id for op in sources for given in op.inputs)
+    return [place for place, given in enumerate(kernel.arguments) if given.variable.id in ids]
+
+
+def _keeps_memory(op: Op) -> bool:
+    return op.opcode == LOAD or any(map(op.attributes.get, ("is_alias", "isInplace")))
