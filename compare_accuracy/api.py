@@ -99,6 +99,7 @@ def compare_files(
     actual: PathLike,
     golden: PathLike,
     *,
+    exact: PathLike | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     tol: Mapping[str, tuple[float, float]] | None = None,
@@ -115,7 +116,8 @@ def compare_files(
 ) -> Report:
     """Compare two files, folders or runs, as `compare-accuracy diff` does. Writes nothing.
 
-    `dtype` and `shape` are those of raw .bin files. The rest is as for `compare_run`.
+    `exact` is a third side, against which both are measured; it has no say in the verdict. `dtype`
+    and `shape` are those of raw .bin files. The rest is as for `compare_run`.
     """
     from .jobs.diff import diff
     from .jobs.sides import RawType
@@ -137,7 +139,8 @@ def compare_files(
         None if shape is None else checked_shape(shape, "shape"),
     )
     try:
-        return diff(Path(actual), Path(golden), settings, raw)
+        third = None if exact is None else Path(exact)
+        return diff(Path(actual), Path(golden), third, settings, raw)
     except CompareError as error:
         return Report(verdict="error", error=str(error), job="diff")
 

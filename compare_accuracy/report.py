@@ -141,6 +141,25 @@ class Details:
     error_map: ErrorMap | None = field(compare=False, repr=False)
 
 
+@dataclass(frozen=True)
+class Errors:
+    """Against the exact result. Infinite after a stray NaN or Inf; NaN if nothing was measured."""
+
+    max_relative: float
+    mean_relative: float
+    rmse: float
+
+
+@dataclass(frozen=True)
+class Precision:
+    """How far each side is from the exact result."""
+
+    actual: Errors
+    golden: Errors
+    ratios: Errors
+    """The actual side's over the golden's. NaN if both are infinite."""
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Checkpoint:
     """One comparison. A figure that was not measured is None. True only if it passed."""
@@ -172,6 +191,7 @@ class Checkpoint:
     details: Details | None = None
     relative_l2: float | None = None
     max_ulp: int | None = None
+    precision: Precision | None = None
 
     @property
     def passed(self) -> bool:

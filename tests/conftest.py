@@ -1,4 +1,5 @@
 import shutil
+from importlib import import_module
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -37,5 +38,7 @@ def recorded(tmp_path):
 @pytest.fixture
 def tiny_chunks(monkeypatch):
     """Puts many chunk and slab borders into small tensors."""
+    for late in ("causes.explain", "judging.details"):  # Or they would keep these sizes for good.
+        import_module(f"compare_accuracy.{late}")
     monkeypatch.setattr(stream, "CHUNK", 8)
     monkeypatch.setattr(stream, "SLAB", 32)

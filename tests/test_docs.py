@@ -35,6 +35,7 @@ def project(work, monkeypatch):
     work.pair(off_by_one, quantized, "1_int8").pair(randn(8, 8), randn(8, 8), "2_out")
     for name in ("device.pt", "want.pt"):
         torch.save(randn(8, 8), work.path / name)
+    torch.save(randn(8, 8).double(), work.path / "float64.pt")
     for name in ("before", "after"):
         (work.path / name).symlink_to(FIXTURES / "traced/rms_norm_right")
     test = (ROOT / "benchmarks/kernels/rms_norm.py").read_text()

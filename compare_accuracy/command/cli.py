@@ -95,6 +95,7 @@ def command(**options: Any) -> int:
 @click.command(context_settings=_HELP_FLAGS)
 @click.argument("actual")
 @click.argument("golden")
+@click.option("--exact", metavar="PATH", help="Also report both sides' errors against this result.")
 @flags.judging
 @flags.pairing
 @click.option("--dtype", metavar="NAME", help="Of raw .bin files. Default: the other side's.")
@@ -108,6 +109,7 @@ def diff(**options: Any) -> int:
         return api.compare_files(
             options["actual"],
             options["golden"],
+            exact=options["exact"],
             dtype=options["dtype"],
             shape=flags.shape(options["shape"]),
             config=options["config"],

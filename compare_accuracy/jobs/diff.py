@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..base.words import joined
+from ..errors import UnreadableError
+from ..judging.exact import precision_against
 from ..judging.judge import judge_all
 from ..judging.judgement import Judgement
 from ..judging.pairing import Pairer
@@ -15,11 +17,18 @@ from . import advice, rows, run_health
 from .sides import RawType, RunSide, Side, open_side
 
 
-def diff(actual_path: Path, golden_path: Path, settings: Settings, raw: RawType) -> Report:
+def diff(
+    actual_path: Path, golden_path: Path, exact_path: Path | None, settings: Settings, raw: RawType
+) -> Report:
     actual, golden = (open_side(path, settings, raw) for path in (actual_path, golden_path))
-    pairer = Pairer(*_sources(actual, golden), settings)
+    exact = open_side(exact_path, settings, raw) if exact_path else None
+    pairer = Pairer(actual.source, _beside(actual, golden), settings)
     names = list(dict.fromkeys([*pairer.actual.names, *pairer.golden.names]))
     judgements = judge_all(pairer, settings.kept(names))
+    warnings = list(settings.unmatched_warnings(names))
+    if exact:
+        judgements, unmeasured = _with_precision(judgements, pairer, _beside(actual, exact))
+        warnings += unmeasured
     report = Report(
         job="diff",
         run=str(actual.path),
@@ -27,7 +36,7 @@ def diff(actual_path: Path, golden_path: Path, settings: Settings, raw: RawType)
         verdict="error",
         error=" ".join(_crash_messages(actual, golden)) or None,
         notes=tuple(settings.ignored_notes(names)),
-        warnings=tuple(settings.unmatched_warnings(names)),
+        warnings=tuple(warnings),
     )
     if actual.run:
         outputs = actual.run.output_names
@@ -47,12 +56,32 @@ def diff(actual_path: Path, golden_path: Path, settings: Settings, raw: RawType)
     return rows.passing(report, strict=settings.strict)
 
 
-def _sources(actual: Side, golden: Side) -> tuple[Source, Source]:
+def _beside(actual: Side, other: Side) -> Source:
     """Two single tensors are a pair whatever their names."""
-    if actual.single and golden.single:
+    if actual.single and other.single:
         (name,) = actual.source.names
-        return actual.source, NamedEntries(str(golden.path), {name: golden.single})
-    return actual.source, golden.source
+        return NamedEntries(str(other.path), {name: other.single})
+    return other.source
+
+
+def _with_precision(
+    judgements: Sequence[Judgement], pairer: Pairer, exact: Source
+) -> tuple[list[Judgement], list[str]]:
+    """Trouble with the exact side gives warnings, as that side has no say in the verdict."""
+    measured = list(judgements)
+    names_by_reason: dict[str, list[str]] = {}
+    for place, judgement in enumerate(judgements):
+        row = judgement.row
+        try:
+            if row.passed or row.failed:
+                precision = precision_against(exact, pairer, row.name)
+                measured[place] = judgement.with_row(precision=precision)
+        except UnreadableError as error:
+            names_by_reason.setdefault(str(error), []).append(row.name)
+    return measured, [
+        f"No errors against the exact result for {joined(names)}. {reason}"
+        for reason, names in names_by_reason.items()
+    ]
 
 
 def _crash_messages(*sides: Side) -> list[str]:

@@ -65,14 +65,18 @@ def _by_order(whole: Shape, shapes: list[Shape]) -> list[Box] | None:
     return boxes if list(map(shape_of, boxes)) == shapes else None
 
 
+def under_tiles(whole: Tensor, boxes: Sequence[Box]) -> Tensor:
+    """The part of a whole tensor that tiles at these places are compared with."""
+    if len(boxes) == 1:
+        return Cropped(whole, boxes[0])
+    if sum(map(size_of, boxes)) < whole.size:
+        return Tiled(whole.shape, boxes, [Cropped(whole, box) for box in boxes])
+    return whole
+
+
 def _tiled(pair: Pair, tiling: Tiling, remark: str) -> Pair:
     golden, boxes, parts, _ = tiling
-    if len(boxes) == 1:
-        actual, golden = parts[0], Cropped(golden, boxes[0])
-    else:
-        actual = Tiled(golden.shape, boxes, parts)
-        if sum(map(size_of, boxes)) < golden.size:
-            golden = Tiled(golden.shape, boxes, [Cropped(golden, box) for box in boxes])
+    actual = parts[0] if len(boxes) == 1 else Tiled(golden.shape, boxes, parts)
     label = (
         pair.label if len(boxes) == 1 else pair.label._replace(shape=actual.shape, iteration=None)
     )
@@ -80,7 +84,7 @@ def _tiled(pair: Pair, tiling: Tiling, remark: str) -> Pair:
         pair,
         label=label,
         actual=actual,
-        golden=golden,
+        golden=under_tiles(golden, boxes),
         is_aligned=True,
         tiling=tiling,
         remark=" ".join(filter(None, (pair.remark, remark))),

@@ -10,7 +10,9 @@ from ..report import (
     Counterpart,
     Details,
     Element,
+    Errors,
     Finding,
+    Precision,
     PyptoCheck,
     Report,
     SourceLine,
@@ -28,7 +30,9 @@ _KEYS: dict[type, str] = {
     Checkpoint: """name status dtype shape rtol atol tolerance_source warn_count fail_count
         nonfinite_count warn_budget mismatch_rate max_abs_diff max_rel_diff max_error_ratio cosine
         inherited_from message findings suspect_ops dump_file golden_file dump_count iteration
-        details relative_l2 max_ulp""",
+        details relative_l2 max_ulp precision""",
+    Precision: "actual golden ratios",
+    Errors: "max_relative mean_relative rmse",
     Finding: "kind text",
     SuspectOp: "opcode file line source composite between offset valid_shape related evidence",
     SourceLine: "file line source",

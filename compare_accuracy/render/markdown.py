@@ -10,10 +10,11 @@ from ..report import Report, first_row, rows_of
 from . import sections
 from .page import Page, printable
 from .side_by_side import add_side_by_side
-from .text import write_ending, write_remarks
+from .text import write_ending, write_precision, write_remarks
 
 _WIDTH = 100
 _MOST_ROWS = 200  # GitHub refuses a comment of more than 65,536 characters.
+_MOST_PRECISIONS = 40
 
 
 def render(report: Report) -> bytes:
@@ -25,12 +26,18 @@ def render(report: Report) -> bytes:
     beside = Page(_WIDTH)
     if report.counterparts:
         add_side_by_side(beside, report, verbose=False)
+    precision = Page(_WIDTH)
+    measured = sorted((row for row in rows_of(report) if row.precision), key=bool)
+    write_precision(precision, measured[:_MOST_PRECISIONS])
+    if (hidden := len(measured) - _MOST_PRECISIONS) > 0:
+        precision.say(f"Left out: {hidden} more, passing ones first.")
     parts = [
         f"### compare-accuracy {sections.summary(report)}",
         report.run and f"Run: {_code(report.run)}",
         _block(ending),
         _block(beside),
         _table(report),
+        _block(precision),
         _block(remarks),
     ]
     return ("\n\n".join(filter(None, parts)) + "\n").encode()

@@ -1,7 +1,9 @@
 """The words and figures that all formats for people share."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import astuple
 from typing import Literal, NamedTuple, TypeAlias
 
 from ..base.words import counted, index_text, joined, number, setting, shape_text
@@ -17,6 +19,10 @@ from ..report import (
 from ..tensors.tolerance import FAIL_FACTOR
 
 LEGEND = f"warn: over the tolerance; fail: over {FAIL_FACTOR} times it; rate: share that is wrong"
+PRECISION_LEGEND = (
+    "Errors against the exact result. MARE, MERE: the largest and the mean relative error; "
+    "ratio: actual over golden, whose error counts as at least the dtype's floor."
+)
 BIN_LABELS = (
     *(f"<= {edge:g}" for edge in RATIO_EDGES),
     f"> {RATIO_EDGES[-1]:g}",
@@ -144,6 +150,21 @@ def likeness(row: Checkpoint) -> str | None:
     if row.cosine is None or row.relative_l2 is None:
         return None
     return f"Cosine {row.cosine:.6f}, relative L2 error {number(row.relative_l2)}."
+
+
+def precision_rows(rows: Sequence[Checkpoint]) -> list[list[str]]:
+    """Under a heading, three lines for each row that was measured against an exact result."""
+    lines = [
+        [name, side, *("-" if math.isnan(value) else figure(value) for value in astuple(errors))]
+        for row in rows
+        if row.precision
+        for name, side, errors in (
+            (row.name, "actual", row.precision.actual),
+            ("", "golden", row.precision.golden),
+            ("", "ratio", row.precision.ratios),
+        )
+    ]
+    return [["", "", "MARE", "MERE", "RMSE"], *lines] if lines else []
 
 
 def says_no_cause(row: Checkpoint, report: Report) -> bool:

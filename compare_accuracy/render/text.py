@@ -1,5 +1,7 @@
 """The report as text, for the terminal and the log."""
 
+from collections.abc import Sequence
+
 from ..base.words import counted
 from ..report import Checkpoint, Report, first_row, rows_of
 from . import sections
@@ -31,6 +33,7 @@ def write_report(page: Page, report: Report, *, verbose: bool) -> Page:
     if rows_of(report):
         page.gap()
         add_table(page, report)
+    write_precision(page, rows_of(report))
     if verbose:
         _write_likeness(page, report)
     write_remarks(page, report, verbose=verbose)
@@ -39,6 +42,13 @@ def write_report(page: Page, report: Report, *, verbose: bool) -> Page:
         page.say(sections.summary(report), style=_VERDICT_STYLES[report.verdict])
     write_ending(page, report)
     return page
+
+
+def write_precision(page: Page, rows: Sequence[Checkpoint]) -> None:
+    if lines := sections.precision_rows(rows):
+        page.gap()
+        page.say(sections.PRECISION_LEGEND, style="dim")
+        page.table(lines, left=2, indent=2)
 
 
 def _write_likeness(page: Page, report: Report) -> None:
