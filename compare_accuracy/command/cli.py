@@ -102,8 +102,8 @@ def command(**options: Any) -> int:
 @click.option("--shape", metavar="AxB", help="Of raw .bin files. Default: the other side's.")
 @flags.reports
 def diff(**options: Any) -> int:
-    """Compare two files (.pt, .npy, .npz, .safetensors, .bin, .data), two folders of them, or two
-    runs, down to the first op that differs."""
+    """Compare two files (.pt, .npy, .npz, .safetensors, .bin, .data), two folders of them, two
+    sharded models, or two runs, down to the first op that differs."""
 
     def compare() -> Report:
         return api.compare_files(

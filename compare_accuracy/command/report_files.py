@@ -10,6 +10,7 @@ from pathlib import Path
 from ..base.atomic import invalidate, replacing
 from ..dumps.runs import is_in_a_run, work_dir_of
 from ..errors import UsageError
+from ..files.shards import is_index
 from ..render.page import Page
 from ..render.text import PLAIN_WIDTH, write_report
 from ..report import Report
@@ -90,7 +91,7 @@ def _is_input(path: Path) -> bool:
         ".safetensors",
     )
     is_dump = path.suffix in (".data", ".csv") and os.path.exists(path.with_suffix(".data"))
-    return os.path.isfile(path) and (is_source or is_in_a_run(path) or is_dump)
+    return os.path.isfile(path) and (is_source or is_in_a_run(path) or is_dump or is_index(path))
 
 
 def log_path(work_dir: str | None, golden_dir: str | None) -> Path:

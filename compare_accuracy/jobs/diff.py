@@ -14,20 +14,20 @@ from ..options.settings import Settings
 from ..report import Finding, Report, location
 from ..tensors.sources import NamedEntries, Source
 from . import advice, rows, run_health
-from .sides import RawType, RunSide, Side, open_side
+from .sides import RawType, RunSide, Side, open_sides
 
 
 def diff(
     actual_path: Path, golden_path: Path, exact_path: Path | None, settings: Settings, raw: RawType
 ) -> Report:
-    actual, golden = (open_side(path, settings, raw) for path in (actual_path, golden_path))
-    exact = open_side(exact_path, settings, raw) if exact_path else None
+    paths = [path for path in (actual_path, golden_path, exact_path) if path]
+    actual, golden, *exact = open_sides(paths, settings, raw)
     pairer = Pairer(actual.source, _beside(actual, golden), settings)
     names = list(dict.fromkeys([*pairer.actual.names, *pairer.golden.names]))
     judgements = judge_all(pairer, settings.kept(names))
     warnings = list(settings.unmatched_warnings(names))
     if exact:
-        judgements, unmeasured = _with_precision(judgements, pairer, _beside(actual, exact))
+        judgements, unmeasured = _with_precision(judgements, pairer, _beside(actual, exact[0]))
         warnings += unmeasured
     report = Report(
         job="diff",

@@ -14,6 +14,7 @@ from ..dumps.source import DumpEntry, RunCheckpoints
 from ..dumps.verdicts import Verdicts
 from ..dumps.verify import VerifyFolder
 from ..errors import CompareError, UnreadableError
+from ..files import shards
 from ..files.containers import SUFFIXES, entries_in
 from ..files.reader import FileEntry, RawBytes
 from ..options.settings import Settings
@@ -73,7 +74,15 @@ class RunSide(Source):
         )
 
 
-def open_side(path: Path, settings: Settings, raw: RawType) -> Side:
+def open_sides(paths: Sequence[Path], settings: Settings, raw: RawType) -> list[Side]:
+    """A folder with a model stands for that model, once any side is a sharded one."""
+    paths = [shards.index_in(path) or path if os.path.isdir(path) else path for path in paths]
+    if any(map(shards.is_index, paths)):
+        paths = [shards.whole_model_in(path) or path for path in paths]
+    return [_open_side(path, settings, raw) for path in paths]
+
+
+def _open_side(path: Path, settings: Settings, raw: RawType) -> Side:
     if not os.path.exists(path):
         raise CompareError(f"{path} is not there. Give a file of tensors, a folder or a run.")
     if not os.path.isdir(path):
@@ -105,7 +114,7 @@ def _in_file(path: Path, settings: Settings, raw: RawType) -> dict[str, Entry]:
     if path.suffix == ".data" and (dump := dump_at(path)):
         verify = VerifyFolder(path.absolute().parent.parent)
         return {"": DumpEntry(dump, verify, settings.raw_shape_for(dump.name))}
-    entries = entries_in(path)
+    entries = shards.sharded_entries(path) if shards.is_index(path) else entries_in(path)
     if path.suffix == ".bin" and raw != RawType() and "" in entries:
         return {"": _RawEntry(path, raw)}
     return entries
