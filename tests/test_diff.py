@@ -1,12 +1,16 @@
+import collections
 import html
 import json
+import math
+import os
 import struct
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
 from support import CODES, FIXTURES, call, kinds, randn
 
 from compare_accuracy import compare_files, compare_tensors
@@ -98,6 +102,67 @@ def test_damaged_safetensors_is_a_clear_error(header):
     outcome = call("diff", "a.safetensors", "b.pt")
     assert (outcome.code, "a.safetensors" in outcome.words) == (2, True)
     assert "report this" not in outcome.words
+
+
+def f4(*shape):
+    return {"x": ("F4", shape, 0, math.prod(shape) // 2)}
+
+
+@pytest.mark.parametrize(
+    ("layout", "size", "words"),
+    [
+        ({"x": ("U8", [4], 4, 8), "y": ("U8", [4], 0, 4), "z": ("U8", [0], 4, 4)}, 8, None),
+        ({"x": ("U8", [4], 0, 4), "y": ("U8", [4], 2, 6)}, 6, "overlaps"),
+        ({"x": ("U8", [4], 0, 4), "y": ("U8", [4], 0, 4)}, 4, "overlaps"),
+        ({"x": ("U8", [4], 0, 4), "y": ("U8", [0], 2, 2)}, 4, "overlaps"),
+        ({"x": ("U8", [4], 0, 4), "y": ("U8", [4], 6, 10)}, 10, "gap"),
+        ({"x": ("U8", [4], 2, 6)}, 6, "gap"),
+        ({"x": ("U8", [4], 0, 4)}, 6, "its tensors take 4"),
+        (f4(2, 4), 4, None),
+        (f4(2, 3), 3, "even length"),
+        (f4(3), 1, "even length"),
+        ({"x": ("F4", [2, 3], 0, 2)}, 2, "even length"),
+        ({"x": ("F4", [], 0, 1)}, 1, "even length"),
+    ],
+)
+def test_safetensors_is_read_just_if_its_library_reads_it(layout, size, words):
+    header = {
+        key: {"dtype": dtype, "shape": shape, "data_offsets": offsets}
+        for key, (dtype, shape, *offsets) in layout.items()
+    }
+    text = json.dumps(header).encode()
+    Path("a.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + bytes(range(size)))
+    if words is None:
+        torch.save(load_file("a.safetensors"), "b.pt")
+        assert compare_files("a.safetensors", "b.pt", rtol=0, atol=0).passed
+    else:
+        with pytest.raises(SafetensorError):
+            load_file("a.safetensors")
+        outcome = call("diff", "a.safetensors", "a.safetensors")
+        assert (outcome.code, words in outcome.words) == (2, True)
+
+
+def test_npy_is_read_as_numpy_does_with_bytes_after_its_data_or_too_few():
+    with open("a.npy", "wb") as file:
+        np.save(file, X.numpy())
+        np.save(file, -X.numpy())
+    torch.save(torch.from_numpy(np.load("a.npy")), "b.pt")
+    assert compare_files("a.npy", "b.pt").passed
+    os.truncate("a.npy", os.path.getsize("a.npy") // 2 - 1)
+    assert statuses(compare_files("a.npy", "b.pt")) == {"a": "unreadable"}
+
+
+class Python2OrderedDict(dict):
+    def __reduce__(self):
+        return collections.OrderedDict, ([list(pair) for pair in self.items()],)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_ordered_dict_saved_as_a_list_of_pairs_keeps_its_keys(zipped):
+    old = Python2OrderedDict({"lin0.weight": X, "step": 3, "inner": Python2OrderedDict(bias=-X)})
+    torch.save(old, "a.pth", _use_new_zipfile_serialization=zipped)
+    torch.save(torch.load("a.pth"), "b.pt")
+    assert statuses(compare_files("a.pth", "b.pt")) == {"lin0.weight": "pass", "inner.bias": "pass"}
 
 
 def test_between_two_runs_the_first_op_that_differs_comes_first():

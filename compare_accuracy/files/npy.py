@@ -60,7 +60,8 @@ def open_npy(data: DataFile, start: int, size: int, head: bytes) -> Tensor | Unt
     shape = tuple(map(int, re.findall(r"\d+", lengths[1])))
     if len(shape) > MAX_RANK or max(shape, default=0) >= 1 << 48:
         raise UnreadableError(f"{name} has over {MAX_RANK} axes, or is damaged. {_REMEDY}")
-    if size != (needed := header_end + math.prod(shape) * dtype.stored.itemsize):
+    # numpy reads the first array and ignores the rest, as after two saves into one open file.
+    if size < (needed := header_end + math.prod(shape) * dtype.stored.itemsize):
         raise UnreadableError(f"{name} has {size} bytes, but needs {needed}. {_REMEDY}")
 
     is_column_major = order[1] == "True"

@@ -136,8 +136,11 @@ def _tensors(value: Any, keys: tuple[str | int, ...]) -> Iterator[Found]:
         # A named tuple, such as topk's result, holds its fields as arguments.
         arguments = value.arguments if isinstance(value.arguments, tuple) else ()
         is_one_sequence = len(arguments) == 1 and isinstance(arguments[0], list | tuple)
-        yield from _tensors(arguments[0] if is_one_sequence else arguments, keys)
-        for position, (key, item) in enumerate(value.items):
+        fields, items = arguments[0] if is_one_sequence else arguments, value.items
+        if function == _ORDERED_DICT and all(map(_is_pair, fields)):  # As Python 2 saved it.
+            fields, items = (), [*fields, *items]
+        yield from _tensors(fields, keys)
+        for position, (key, item) in enumerate(items):
             is_plain = isinstance(key, str) or _is_count(key)
             yield from _tensors(item, (*keys, key if is_plain else position))
     elif isinstance(value, list | tuple):
@@ -202,6 +205,10 @@ def storage_of(reference: Any) -> Storage:
             dtype_name, width = _STORAGES[kind]
             return Storage(key, dtype_name, width, count * width)
     raise PickleError("has a damaged or unknown storage")
+
+
+def _is_pair(value: object) -> bool:
+    return isinstance(value, list | tuple) and len(value) == 2
 
 
 def _is_count(value: object) -> bool:
