@@ -148,6 +148,21 @@ class TestSourceText:
         assert "changed since the run" in report.notes[0]
 
 
+@RELEASES
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("\n", "\r"), ("\n", "\r\n"), (",", ", "), ("TILEOP_ND", "\u683c\u5f0f")],
+    ids=["cr", "crlf", "spaces", "chinese"],
+)
+def test_edited_tables_give_the_clean_result(recorded, release, old, new):
+    folder = recorded(f"{release}/swiglu_two_faults")
+    clean = compare_run(folder)
+    for path in folder.glob("output/*/verify*/*.csv"):
+        path.write_bytes(path.read_bytes().replace(old.encode(), new.encode()))
+    assert clean.suspect_ops
+    assert compare_run(folder) == clean
+
+
 class TestLessToGoOn:
     @pytest.mark.parametrize("content", [None, b"", b"\xff\x00,\n1"])
     def test_without_an_index_the_verdict_stands(self, recorded, content):

@@ -1,8 +1,10 @@
 """Reads PyPTO's CSV tables, also once a spreadsheet has saved them, or if they end early."""
 
 import csv
+import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from operator import itemgetter
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from ..errors import UnreadableError
 
 _MAX_LINE = 1 << 20
 _USUAL_LINE = 4096
+_LINE_ENDS = ("\n", "\r")
 
 
 class Table:
@@ -21,10 +24,10 @@ class Table:
         self.path = path
         self.ends_early = False
         """Known once the rows have been read."""
-        with open_input(path) as file:
+        with _open_lines(path, 0) as file:
             first = file.readline(_MAX_LINE)
         self._start = len(first)
-        text = first.decode("utf-8-sig", "replace")
+        text = _decoded(first).removeprefix("\ufeff")
         self._delimiter = max(",;\t", key=text.count)
         header = [name.strip().lower() for name in self._cells(text)]
         places = {
@@ -32,7 +35,7 @@ class Table:
             for key, names in columns.items()
         }
         lacking = [key for key in required if places[key] < 0]
-        if lacking and first.endswith(b"\n"):
+        if lacking and first.endswith(_LINE_ENDS):
             raise UnreadableError(
                 f"{path.name} is not PyPTO's table, or not UTF-8: it has no {lacking[0]} column"
             )
@@ -41,20 +44,19 @@ class Table:
 
     def __iter__(self) -> Iterator[tuple[int, tuple[str, ...]]]:
         """Each row, after the position at which `row_at` finds it again."""
-        with open_input(self.path) as file:
-            position = file.seek(self._start)
-            line = b""
+        with _open_lines(self.path, self._start) as file:
+            position, line = self._start, ""
 
             def lines() -> Iterator[str]:
                 nonlocal line, position
                 while following := file.readline(_MAX_LINE):
                     position, line = position + len(line), following
-                    yield line.decode("utf-8", "replace")
+                    yield _decoded(line)
 
-            rows = csv.reader(lines(), delimiter=self._delimiter)
+            rows = csv.reader(lines(), delimiter=self._delimiter, skipinitialspace=True)
             try:
                 for cells in rows:
-                    if len(cells) < self._width and not line.endswith(b"\n"):
+                    if len(cells) < self._width and not line.endswith(_LINE_ENDS):
                         self.ends_early = True  # PyPTO's buffer was not flushed.
                     elif len(cells) > self._last_needed and not any(cells[self._width :]):
                         cells.append("")
@@ -68,9 +70,10 @@ class Table:
 
     def row_at(self, position: int) -> tuple[str, ...]:
         with open_descriptor(self.path) as descriptor:
-            line, end, _ = os.pread(descriptor, _USUAL_LINE, position).partition(b"\n")
-            if not end:
-                line = os.pread(descriptor, _MAX_LINE, position).partition(b"\n")[0]
+            for count in (_USUAL_LINE, _MAX_LINE):
+                line = os.pread(descriptor, count, position).partition(b"\n")[0].partition(b"\r")[0]
+                if len(line) < count:
+                    break
         cells = self._cells(line.decode("utf-8", "replace"))
         if len(cells) <= self._last_needed:
             raise UnreadableError(f"{self.path.name} changed while it was being read")
@@ -79,6 +82,19 @@ class Table:
 
     def _cells(self, line: str) -> list[str]:
         try:
-            return next(csv.reader([line], delimiter=self._delimiter), [])
+            return next(csv.reader([line], delimiter=self._delimiter, skipinitialspace=True), [])
         except csv.Error:
             return []
+
+
+@contextmanager
+def _open_lines(path: Path, start: int) -> Iterator[io.TextIOWrapper]:
+    """Text, so that any line end counts; as Latin-1, so that a line's length is its bytes'."""
+    with open_input(path) as file:
+        file.seek(start)
+        with io.TextIOWrapper(file, "latin-1", newline="") as text:
+            yield text
+
+
+def _decoded(line: str) -> str:
+    return line if line.isascii() else line.encode("latin-1").decode("utf-8", "replace")
