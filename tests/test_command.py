@@ -205,5 +205,10 @@ class TestProcess:
         monkeypatch.setattr(
             cli.api, "compare_run", lambda *a, **k: signal.raise_signal(signal.SIGINT)
         )
-        assert work.call("--json", "r.json").code == 130
+        # A shell's background job starts with SIGINT ignored.
+        inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            assert work.call("--json", "r.json").code == 130
+        finally:
+            signal.signal(signal.SIGINT, inherited)
         assert json.loads((tmp_path / "r.json").read_text())["verdict"] == "error"
