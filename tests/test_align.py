@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 import torch
-from support import FIXTURES, call, kinds, randn
+from support import FIXTURES, call, in_verify, kinds, randn
 
 from compare_accuracy import compare_run, compare_tensors
 
@@ -44,6 +44,18 @@ def test_one_dump_is_the_last_block_and_another_is_named(work):
     assert work.pair(X[32:], X).only(align=True).passed
     result = work.pair(X[:16], X, "2_y").report(align=True)["2_y"]
     assert (result.status, kinds(result)) == ("fail", ["other_block"])
+
+
+def test_op_index_places_a_dump_that_is_not_the_last_block(recorded):
+    folder = recorded("9.1.0/norm_untiled_ok")
+    _, *later = sorted(folder.glob("output/*/tensor/1_square_*.data"))
+    for dump in later:
+        dump.unlink()
+        dump.with_suffix(".csv").unlink()
+    placed = compare_run(folder, align=True)["1_square"]
+    assert (placed.status, "[0:16, :]" in placed.message) == ("pass", True)
+    in_verify(folder, "*metainfo.csv").unlink()
+    assert compare_run(folder, align=True)["1_square"].status == "fail"
 
 
 @pytest.mark.parametrize(
