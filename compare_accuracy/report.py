@@ -96,6 +96,8 @@ class PyptoCheck:
     """Whether the outputs are free of NaN and infinities, if that is known."""
     role: Literal["kernel", "pass", "deciding_pass"] = "pass"
     """A compiler pass may fail and be put right by a later one, so only the last decides."""
+    partial: bool = False
+    """Whether it may have compared only one tile of an output, as release 0.2.0 does."""
 
 
 class Element(NamedTuple):

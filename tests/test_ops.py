@@ -245,6 +245,25 @@ class TestPyptosOwnVerdict:
             str(report_of(f"{release}/rsqrt_nan")).split()
         )
 
+    def test_pass_of_one_tile_does_not_clear_the_compiler(self):
+        report = report_of("0.2.0/tiled_all_passes")
+        partial = [check.phase for check in report.pypto if check.partial]
+        assert partial == ["Pass_28_InferParamIndex", "Pass_36_CodegenPreproc"]
+        assert "does not clear the compiler" in report.next_step[-1]
+        assert "PASS, which may cover only one tile" in " ".join(str(report).split())
+
+    @pytest.mark.parametrize("kept", [("tensor_graph,golden", "Codegen"), ()], ids=["last", "log"])
+    def test_nor_does_it_with_less_of_the_table(self, recorded, kept):
+        table = in_verify(folder := recorded("0.2.0/tiled_all_passes"), "*brief.csv")
+        header, *rows = table.read_text().splitlines(keepends=True)
+        table.write_text(header + "".join(row for row in rows if any(k in row for k in kept)))
+        assert "does not clear the compiler" in compare_run(folder).next_step[-1]
+
+    def test_valid_shape_that_is_small_in_every_pass_is_no_tile(self, recorded):
+        table = in_verify(folder := recorded("0.2.0/tiled_all_passes"), "*brief.csv")
+        edit(table, 'output0,"[16, 16]","[16, 16]"', 'output0,"[16, 16]","[4, 16]"')
+        assert "That leaves the device" in compare_run(folder).next_step[-1]
+
     @pytest.mark.parametrize(
         ("failing", "notices", "words"),
         [

@@ -14,7 +14,7 @@ from ..base.inputs import open_input
 from ..errors import UnreadableError
 from ..report import PyptoCheck
 from ..tensors.nonfinite import count_nonfinite
-from .index import KERNEL_PHASE
+from .index import KERNEL_PHASE, numbers
 from .listing import Line, is_users_file
 from .tables import Table
 from .verify import VerifyFolder
@@ -32,12 +32,17 @@ _COLUMNS = {
     "dtype": (":datatype", "outputDtype"),
     "shape": (":validshape", "outputValidShape"),
     "symbol": (":symbol",),
+    "whole_shape": ("outputShape",),
+    "function": ("verifyType",),
+    "loop": ("loopInfo",),
+    "position": ("ioflag",),
 }
 _RESULTS = {"PASS": True, "FAIL": False, "FAILED": False, "EXCEPTION": False}
 _LOGGED_RESULT = re.compile(
     r"(tensor_graph|Pass_\d+_\w+) Verify (?:for .{1,80} index (\d{1,9}) result )?(\w+)"
 )
 _RAISED = re.compile(r"\[VERIFY(?::EXCEPTION:\w+)?\] (tensor_graph|Pass_\d+_\w+),(.*)")
+_INFER_PARAM_INDEX = 28  # Its number among the passes of release 0.2.0.
 _MAX_LINE = 1000
 _EXCEPTION_LINES = 12
 
@@ -51,6 +56,11 @@ class VerdictRow(NamedTuple):
     dtype: str
     shape: str
     symbol: str
+    # Release 0.2.0 alone has these, and needs them.
+    whole_shape: str = ""
+    function: str = ""
+    loop: str = ""
+    position: str = ""
 
 
 class Crash(NamedTuple):
@@ -73,6 +83,7 @@ class Verdicts:
         self._verify = verify
         self._tabled: Counter[str] = Counter()
         self._phases: dict[str, PyptoCheck] = {}
+        self._valid_shapes: dict[tuple[str, str, str], str] = {}
         for name in (*_TABLES, *_LOGS):
             if verify.path and os.path.isfile(path := verify.path / name):
                 # What was read up to any damage still counts, and our verdict needs none of it.
@@ -95,8 +106,20 @@ class Verdicts:
             if row.phase == KERNEL_PHASE:
                 self.output_rows.append(row)
                 self.has_ended = True
-            self._add(row.phase, passed, self._is_finite(row))
+            self._add(row.phase, passed, self._is_finite(row), partial=self._is_partial(row))
             self._tabled[row.phase] += 1
+
+    def _is_partial(self, row: VerdictRow) -> bool:
+        """In 0.2.0's late passes an output's valid shape shrinks to a tile, and so does the check.
+
+        Rows have no offsets, so the tiles of several iterations cannot be added up.
+        """
+        if row.phase == KERNEL_PHASE or not row.whole_shape:
+            return False
+        output = (row.function, row.loop, row.position)
+        if _is_early(row.phase):  # A tail's valid shape is small from the start.
+            self._valid_shapes.setdefault(output, row.shape)
+        return numbers(row.shape) != numbers(self._valid_shapes.get(output, row.whole_shape))
 
     def _is_finite(self, row: VerdictRow) -> bool | None:
         if row.nonfinite.isdecimal():
@@ -125,18 +148,25 @@ class Verdicts:
                         self.passes_by_position[int(position)] = passed
                     logged_so_far[phase] += passed is not None
                     if passed is not None and logged_so_far[phase] > self._tabled[phase]:
-                        self._add(phase, passed, None)
+                        # The log has no shapes to show that all of the output was compared.
+                        partial = bool(self._verify.is_old_release) and not _is_early(phase)
+                        self._add(phase, passed, None, partial=partial)
 
-    def _add(self, phase: str, passed: bool, finite: bool | None) -> None:
+    def _add(self, phase: str, passed: bool, finite: bool | None, *, partial: bool = False) -> None:
         if so_far := self._phases.get(phase):
-            passed = passed and so_far.passed
+            passed, partial = passed and so_far.passed, partial or so_far.partial
             finite = False if False in (finite, so_far.finite) else finite and so_far.finite
-        self._phases[phase] = PyptoCheck(phase, passed, finite, _role(phase))
+        self._phases[phase] = PyptoCheck(phase, passed, finite, _role(phase), partial)
 
 
 def deciding_failure(checks: Iterable[PyptoCheck]) -> PyptoCheck | None:
     """A pass may fail on the way and be put right by a later one: only the last one counts."""
     return next((check for check in checks if not check.passed and check.role != "pass"), None)
+
+
+def _is_early(phase: str) -> bool:
+    """Whether release 0.2.0 runs it before InferParamIndex."""
+    return numbers(phase)[:1] < (_INFER_PARAM_INDEX,)
 
 
 def _role(phase: str) -> Literal["kernel", "pass", "deciding_pass"]:

@@ -170,7 +170,14 @@ def _after_the_kernel(checks: Sequence[PyptoCheck]) -> tuple[str, ...]:
             f"PyPTO's check of {failure.phase} failed, so look at the compiler's passes, "
             f"starting with {first.phase}, the first that fails.",
         )
-    if any(check.role == "deciding_pass" for check in checks):
+    deciding = [check for check in checks if check.role == "deciding_pass"]
+    if any(check.partial for check in deciding):
+        return (
+            f"PyPTO's PASS of {DECIDING_PASS} does not clear the compiler: from InferParamIndex "
+            "on, this release compares only one tile of an output. Verify the passes with a later "
+            "release, or see whether other tile shapes change the result on the device.",
+        )
+    if deciding:
         return (
             f"PyPTO's check of {DECIDING_PASS}, the pass that decides, holds too. That leaves the "
             "device: look at synchronisation and memory reuse.",

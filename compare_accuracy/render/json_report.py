@@ -38,7 +38,7 @@ _KEYS: dict[type, str] = {
     SourceLine: "file line source",
     Counterpart: """file line source name opcode executions agreeing relation remark reference
         reference_op is_inner""",
-    PyptoCheck: "phase passed finite",
+    PyptoCheck: "phase passed finite partial",
     Element: "at actual golden ratio",
     Statistics: "min max mean std nan_count inf_count",
 }

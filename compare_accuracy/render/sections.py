@@ -177,6 +177,8 @@ def pypto_text(checks: tuple[PyptoCheck, ...]) -> str | None:
     def result(check: PyptoCheck) -> str:
         if check.passed and check.finite is False:
             return "PASS, which proves nothing, as an output holds NaN or Inf"
+        if check.passed and check.partial:
+            return "PASS, which may cover only one tile of an output"
         return "PASS" if check.passed else "FAILED"
 
     parts = [f"tensor graph {result(c)}" for c in checks if c.role == "kernel"]
