@@ -13,8 +13,9 @@ from torch._ops import OpOverload, OpOverloadPacket
 from . import marks, placing
 from .patches import wrap
 
-_DEVICE_KEYS = ("NPU", "PrivateUse1")
-_AUTOGRAD_KEYS = ("AutogradNPU", "AutogradPrivateUse1")
+_DEVICE_KEY = "PrivateUse1"
+# Older torch can't parse "NPU", and CPU tensors never reach a device's autograd key.
+_RENAMED_KEYS = {"NPU": _DEVICE_KEY, "AutogradNPU": "Autograd", "AutogradPrivateUse1": "Autograd"}
 _ANY_DEVICE_KEYS = ("", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
 _matches_schema = vars(torch._C)["_check_schema_allow_fake_script_object"]
 
@@ -23,6 +24,7 @@ _bodies: dict[str, dict[str, Callable[..., Any]]] = {}
 
 
 def install() -> None:
+    wrap(torch.library.Library, "__init__", _open_library)
     wrap(torch.library.Library, "impl", _register)
     wrap(torch.library, "_device_type_to_key", lambda original, name: original(name.lower()))
     wrap(OpOverloadPacket, "__call__", _call_packet)
@@ -30,22 +32,22 @@ def install() -> None:
     wrap(OpOverload, "redispatch", _redispatch)
 
 
+def _open_library(original: Any, library: Any, ns: str, kind: str, dispatch_key: str = "") -> None:
+    original(library, ns, kind, _RENAMED_KEYS.get(dispatch_key, dispatch_key))
+
+
 def _register(
     original: Any, library: Any, /, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any
 ) -> None:
-    key = dispatch_key or library.dispatch_key
-    if key in _DEVICE_KEYS:
-        dispatch_key = "PrivateUse1"
-    elif key in _AUTOGRAD_KEYS:
-        dispatch_key = "Autograd"
-    original(library, op_name, fn, dispatch_key, **options)
+    key = _RENAMED_KEYS.get(dispatch_key, dispatch_key) or library.dispatch_key
+    original(library, op_name, fn, key, **options)
     if library.ns == "aten" or options.get("with_keyset"):
         return
-    if key in _DEVICE_KEYS or key in _ANY_DEVICE_KEYS:
+    if key == _DEVICE_KEY or key in _ANY_DEVICE_KEYS:
         full_name = op_name if isinstance(op_name, str) else op_name.name()
         name, _, overload = full_name.rpartition("::")[2].partition(".")
         overloads = _bodies.setdefault(f"{library.ns}::{name}", {})
-        if key in _DEVICE_KEYS or (overload or "default") not in overloads:
+        if key == _DEVICE_KEY or (overload or "default") not in overloads:
             overloads[overload or "default"] = fn
 
 
