@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..base.walk import upstream
 from ..dumps.opcodes import STORE
 from ..tensors.dtypes import Array
-from .graph import LOAD, Kernel, Op
+from .graph import LOAD, Kernel, Op, Variable
 from .numbers import decoded
 
 
@@ -46,13 +47,21 @@ def held(kernel: Kernel, passed: Sequence[Passed], *, is_wide: bool = False) -> 
 
 def written_places(kernel: Kernel) -> list[int]:
     """Of the arguments that some op can write to, directly or under another shape."""
-    ids = set(kernel.writers)
-    for stored in {op.output.id for op in kernel.ops if op.opcode == STORE}:
-        aliases = [op for op in kernel.writers[stored] if op.attributes.get("is_alias")]
-        sources = kernel.upstream(aliases, lambda op: not _keeps_memory(op))
-        ids.update(given.id for op in sources for given in op.inputs)
+
+    def shared_with(variable: int) -> list[int]:
+        writers = kernel.writers.get(variable, ())
+        return [given.id for op in writers if (given := _sharing_memory(op))]
+
+    changed = [
+        op.output for op in kernel.ops if op.opcode == STORE or "inplace_idx" in op.attributes
+    ]
+    ids = {*kernel.writers, *upstream([variable.id for variable in changed], shared_with)}
     return [place for place, given in enumerate(kernel.arguments) if given.variable.id in ids]
 
 
-def _keeps_memory(op: Op) -> bool:
-    return op.opcode == LOAD or any(map(op.attributes.get, ("is_alias", "isInplace")))
+def _sharing_memory(op: Op) -> Variable | None:
+    """The operand whose memory its output has."""
+    if op.opcode == LOAD or any(map(op.attributes.get, ("is_alias", "isInplace"))):
+        return op.inputs[0]
+    place: int | None = op.attributes.get("inplace_idx")
+    return None if place is None else op.inputs[place]

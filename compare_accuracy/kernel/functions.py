@@ -1,4 +1,4 @@
-"""The ops that take more than a line of numpy."""
+"""What an op's function is given, and the small ones that take more than a line of numpy."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import numpy as np
 from ..tensors.boxes import Shape
 from ..tensors.dtypes import Array
 from .graph import Op
-from .numbers import TO_WHOLE, CastMode, held_as, to_float, to_integer
+from .numbers import held_as, nearest
 
 WHERE_KINDS = ("TT", "TS", "ST", "SS")
 """Whether each of the two choices is a tensor or a scalar."""
@@ -22,8 +22,6 @@ COMPARISONS = {
     "ge": np.greater_equal,
 }
 """In the order of PyPTO's codes."""
-SATURATE = 0
-"""The `satmode` that saturates."""
 
 
 class Given(dict[str, Any]):
@@ -41,6 +39,11 @@ class Given(dict[str, Any]):
         """So that numpy computes in the tensor's dtype."""
         scalar = self["scalar"]
         return x.dtype.type(scalar) if x.dtype.kind == "f" else scalar
+
+    def rounded(self, values: Array) -> Array:
+        """To the dtype of its output."""
+        dtype = self.op.output.dtype
+        return nearest(values, dtype) if self.rounds and dtype.kind == "float" else values
 
     @property
     def result_type(self) -> np.dtype[Any]:
@@ -62,23 +65,9 @@ def fitted(values: Array, shape: Shape, filler: float = 0) -> Array:
     return padded
 
 
-def cast(given: Given, x: Array) -> Array:
-    source, target = given.op.inputs[0].dtype, given.op.output.dtype
-    mode, saturates = given.get("mode", 0), given.get("satmode") == SATURATE
-    if target.kind == "bool":
-        return np.asarray(x != 0)
-    if target.kind == "int":
-        whole = TO_WHOLE[mode or CastMode.CAST_TRUNC](x) if source.kind == "float" else x
-        return to_integer(whole, target, saturates=saturates)
-    if source is target and mode:
-        return TO_WHOLE[mode](x)
-    if target.name == "hf8":
-        mode = CastMode.CAST_ROUND
-    is_plain = mode <= CastMode.CAST_RINT and not (saturates and target.bits <= 8)
-    is_widening = source.kind == "float" and source.bits < target.bits
-    if is_plain or is_widening or target.bits > 16 or not given.rounds:
-        return x.astype(given.floats, copy=False)
-    return to_float(x, target, mode or CastMode.CAST_RINT, saturates=saturates)
+def detached(values: Array) -> Array:
+    """Safe from later writes to its memory. What is read-only needs no copy for that."""
+    return values.copy() if values.flags.writeable else values
 
 
 def round_to_decimals(given: Given, x: Array) -> Array:
@@ -87,7 +76,23 @@ def round_to_decimals(given: Given, x: Array) -> Array:
 
 def compare(given: Given, x: Array, other: Array | None = None) -> Any:
     function = list(COMPARISONS.values())[given["cmp_operation"]]
-    return function(x, given.scalar_like(x) if other is None else other)
+    if other is None:
+        dtype, other = given.op.inputs[0].dtype, np.asarray([given.scalar_like(x)])
+        other = nearest(other, dtype) if given.rounds and dtype.kind == "float" else other
+    return function(x, other)
+
+
+def leaky_relu(given: Given, x: Array) -> Array:
+    return np.where(x < 0, x * given.scalar_like(x), x)
+
+
+def prelu(_: Given, x: Array, weight: Array) -> Array:
+    per_channel = fitted(weight, x.shape[1:2] or (1,)).reshape(-1, *[1] * (x.ndim - 2))
+    return np.where(x < 0, x * per_channel, x)
+
+
+def pad(given: Given, x: Array) -> Array:
+    return detached(fitted(x, given.shape, given["scalar"]))
 
 
 def where(kinds: str) -> Callable[..., Array]:
@@ -102,18 +107,6 @@ def where(kinds: str) -> Callable[..., Array]:
     return choose
 
 
-def matmul(given: Given, a: Array, b: Array, *others: Array) -> Array:
-    a = a.swapaxes(-1, -2) if given.get("trans_a") else a
-    b = b.swapaxes(-1, -2) if given.get("trans_b") else b
-    depth = min(a.shape[-1], b.shape[-2])
-    # BLAS has no integers, and float64 holds their sums exactly.
-    numbers = a.dtype if a.dtype.kind == "f" else np.dtype("f8")
-    product: Array = np.asarray(a[..., :depth], numbers) @ np.asarray(b[..., :depth, :], numbers)
-    if given.get("has_bias"):
-        product += fitted(others[0], (*others[0].shape[:-1], product.shape[-1]))
-    return product
-
-
 def full(given: Given) -> Array:
     return np.full(given.shape, given["scalar"], given.result_type)
 
@@ -122,29 +115,16 @@ def arange(given: Given) -> Array:
     return np.asarray(given["start"] + given["step"] * np.arange(given.shape[0]))
 
 
-def top_k(given: Given, x: Array) -> tuple[Array, Array]:
-    axis = given["axis"]
-    order = np.argsort(-x if given["order"] else x, axis, kind="stable")
-    best = order.take(np.arange(min(given["kvalue"], x.shape[axis])), axis)
-    return np.take_along_axis(x, best, axis), best
-
-
-def gather(given: Given, x: Array, index: Array) -> Array:
-    axis = given["axis"] % x.ndim
-    shape = tuple(x.shape[at] if at == axis else n for at, n in enumerate(index.shape))
-    return np.take_along_axis(fitted(x, shape), index, axis)
-
-
 def reshape(given: Given, x: Array) -> Array:
     """It regroups the whole tile, padding included."""
-    tile, new_tile = given.op.inputs[0].tile, given.op.output.tile
-    is_whole = x.shape == tile or min(*tile, *new_tile) < 0
-    if is_whole and x.size == math.prod(given.shape):
-        return x.reshape(given.shape) if given.get("isInplace") else x.reshape(given.shape).copy()
     if x.size == math.prod(given.shape):
-        return x.reshape(given.shape).copy()
-    tile = tuple(n if n >= 0 else length for n, length in zip(tile, x.shape, strict=True))
-    return fitted(x, tile).reshape(new_tile).copy()
+        result = x.reshape(given.shape)
+    else:
+        axes = zip(given.op.inputs[0].tile, x.shape, strict=True)
+        tile = tuple(n if n >= 0 else length for n, length in axes)
+        result = fitted(x, tile).reshape(given.op.output.tile)
+    is_ready = "isInplace" in given or not np.may_share_memory(result, x)
+    return result if is_ready else detached(result)
 
 
 def expand(given: Given, x: Array) -> Array:
@@ -154,4 +134,8 @@ def expand(given: Given, x: Array) -> Array:
 
 
 def transpose(given: Given, x: Array) -> Array:
-    return x.swapaxes(*given["shape"]).copy()
+    return detached(x.swapaxes(*given["shape"]))
+
+
+def permute(given: Given, x: Array) -> Array:
+    return detached(x.transpose(given["perm"]))

@@ -14,6 +14,8 @@ from .scalars import Element, Scalar, parts_of
 
 LOAD, ASSIGN, ALLOCATE = "LOAD", "ASSIGN", "ALLOCATE"
 """Our own opcodes. They pass a whole tensor between loop bodies, or start an empty one."""
+CHECKPOINT = "OP_DUMP"
+"""Of `pass_verify_save` and `pass_verify_print`."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from ..tensors.dtypes import Array, DType, finite_range, finite_values
+from ..tensors.dtypes import Array, DType, finite_range
 from ..tensors.rounding import steps_of
 
 
@@ -63,6 +63,8 @@ def encoded(values: Array, dtype: DType) -> Array:
         return np.asarray(values, dtype.stored)
     table, codes = _codes_by_value(dtype)
     found = codes[np.minimum(np.searchsorted(table, values), table.size - 1)]
+    if np.signbit(table[table == 0]).any():
+        found |= ((values == 0) & np.signbit(values)).view("u1") << dtype.bits - 1
     return found[..., ::2] | found[..., 1::2] << 4 if dtype.packed else found
 
 
@@ -88,9 +90,12 @@ def nearest(values: Array, dtype: DType) -> Array:
 
 
 def to_float(values: Array, dtype: DType, mode: int, *, saturates: bool) -> Array:
-    """Rounds the mantissa of floats, to a dtype of at most 16 bits."""
+    """Rounds the mantissa, to a dtype of at most 32 bits."""
     values = values.astype("f8")
-    step = steps_of(dtype)(np.abs(values))
+    if dtype.bits > 16:
+        step: Array | float = np.ldexp(dtype.epsilon, np.frexp(values)[1] - 1)
+    else:
+        step = steps_of(dtype)(np.abs(values))
     result = TO_WHOLE[mode](values / step) * step
     low, high = finite_range(dtype)
     towards_zero = {
@@ -106,16 +111,16 @@ def to_float(values: Array, dtype: DType, mode: int, *, saturates: bool) -> Arra
 
 @cache
 def _overflow_of(dtype: DType) -> float:
-    has_infinity = dtype.bits > 8 or np.isinf(_codes_by_value(dtype)[0]).any()
-    return np.inf if has_infinity and finite_values(dtype).size else np.nan
+    return np.inf if dtype.bits > 8 or np.isinf(_codes_by_value(dtype)[0]).any() else np.nan
 
 
 def to_integer(values: Array, dtype: DType, *, saturates: bool) -> Array:
     """Of whole numbers. One that is out of range wraps around, unless it saturates."""
     low, high = finite_range(dtype)
     if values.dtype.kind == "f":
-        values = np.nan_to_num(values.astype("f8"), posinf=2.0**62, neginf=-(2.0**62))
-    if saturates:
-        values = np.clip(values.astype("f8"), low, high)
+        limit = np.nextafter(2.0**63, 0)
+        values = np.clip(np.nan_to_num(values.astype("f8")), -limit, limit)
     whole = values.astype("i8")
+    if saturates and dtype.bits < 64:
+        whole = np.clip(whole, int(low), int(high))
     return ((whole + 8) % 16 - 8 if dtype.packed else whole).astype(held_as(dtype))

@@ -31,6 +31,7 @@ Scalar: TypeAlias = int | str | Apply | Length | Element
 """A string is the name of a loop's index."""
 State: TypeAlias = dict[int | str, Any]
 """Tensors by their variable's id, and loop indices by name."""
+Action: TypeAlias = Callable[[State], None]
 
 
 def _quotient(a: int, b: int) -> int:

@@ -1,5 +1,6 @@
 """Computes what a kernel call gives: on our evaluator, or else on PyPTO's interpreter."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,9 +18,11 @@ from ..kernel.arguments import Passed, held, written_places
 from ..kernel.execute import Evaluator
 from ..kernel.graph import Kernel
 from ..kernel.numbers import encoded
-from ..kernel.program import UnsupportedError, load_program
+from ..kernel.program import EXTRAS, UnsupportedError, load_outline, load_program
 from ..report import Finding, SourceLine, location
 from ..tensors.dtypes import Array
+from . import interpreter
+from .checkpoints import Checkpoints
 from .pypto_hooks import Pypto
 
 _GARBAGE = 12345.0
@@ -54,24 +57,51 @@ class Launch:
         self.outcome = Outcome()
 
     def run(self, engine: str) -> None:
-        if engine == "pypto":
-            self._interpret()
-            return
         try:
             program = self._pypto.compile(self._kernel, self._tensors, self._definitions)
         finally:
             self._claim_run()
+        name = self._kernel.__name__
+        if engine == "pypto":
+            self._prepare_interpreter(
+                program, "Leave out --engine pypto, or make the test smaller."
+            )
+            self._interpret()
+            return
         try:
-            kernel = load_program(program)
+            kernel = load_program(program, keeps_checkpoints=True)
         except UnsupportedError as error:
+            self._prepare_interpreter(
+                program,
+                f"It is needed because our evaluator lacks {error}. Make the test smaller, or "
+                "write the kernel without that.",
+            )
             self.outcome.notes.append(
-                f"{self._kernel.__name__} ran on PyPTO's interpreter, as our evaluator lacks "
-                f"{error}."
+                f"{name} ran on PyPTO's interpreter, as our evaluator lacks {error}."
             )
             self._interpret()
         else:
             self.outcome.program = program
-            self._evaluate(kernel)
+            self._evaluate(kernel, program[EXTRAS]["old_fp8"])
+
+    def _prepare_interpreter(self, program: dict[str, Any], remedy: str) -> None:
+        kernel, free = load_outline(program), interpreter.bytes_free()
+        tables = {
+            argument.variable.id: tensor if tensor.is_floating_point() else tensor.numpy()
+            for argument, tensor in zip(kernel.arguments, self._tensors, strict=True)
+        }
+        size = sum(tensor.nbytes for tensor in self._tensors)
+        if interpreter.bytes_needed(kernel, dict(tables.items()), size, free) > free:
+            raise CompareError(
+                f"PyPTO's interpreter cannot run {self._kernel.__name__} in the "
+                f"{free / 2**30:.1f} GiB of memory that are free: it keeps two copies of the "
+                f"arguments ({size / 2**20:.1f} MiB) for each iteration. {remedy}"
+            )
+        nz_arguments = [given["name"] for given in program[EXTRAS]["arguments"] if given["is_nz"]]
+        self.outcome.doubt = interpreter.doubt_about(kernel, nz_arguments)
+        if self.outcome.run:  # The interpreter makes a folder of its own.
+            shutil.rmtree(self.outcome.run, ignore_errors=True)
+            self.outcome.run = None
 
     def _claim_run(self) -> None:
         """If the kernel did not even compile, the last run is an earlier call's."""
@@ -80,10 +110,11 @@ class Launch:
             (run / MARKER).touch()
             self.outcome.run = run
 
-    def _evaluate(self, kernel: Kernel) -> None:
+    def _evaluate(self, kernel: Kernel, has_old_fp8_codes: bool) -> None:
         passed = [_passed(tensor) for tensor in self._tensors]
         evaluator, arrays = Evaluator(kernel), held(kernel, passed)
-        evaluator.run(arrays)
+        checkpoints = Checkpoints(self._pypto.last_run(), has_old_fp8_codes=has_old_fp8_codes)
+        evaluator.run(arrays, checkpoints.options(kernel))
         places = written_places(kernel)
         for place in places:
             tensor, dtype = self._tensors[place], kernel.arguments[place].variable.dtype

@@ -5,7 +5,9 @@ import functools
 import json
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module, metadata
 from pathlib import Path
 from types import FrameType
@@ -16,6 +18,7 @@ import torch
 from ..errors import CompareError
 from ..kernel.program import EXTRAS
 from . import calculator
+from .extras import CHOICES_LABEL, control_flow, lost_attributes, parameter_slots
 from .sites import is_users_file, users_frame
 
 _ENTRY = "pypto.frontend.parser.entry"
@@ -26,6 +29,9 @@ _VERIFY_OPTIONS = {
     "pass_verify_pass_filter": [],
 }
 _SIM = 1
+_NEWEST_CHIP = "DAV_3510"
+_WRONG_CHIP = re.compile(f"{_NEWEST_CHIP}|A2A3 architecture")
+_UNPLACED = ("loop", "loop_unroll", "assemble", "atomic_add")
 
 
 def _reach(*places: str) -> tuple[Any, str]:
@@ -78,15 +84,35 @@ class Pypto:
         self.loops: dict[str, tuple[str, int]] = {}
         self.files: set[str] = set()
         """Both of the kernel that was last compiled."""
+        self._untraced: dict[str, None] = {}
+        self._has_calculator = self._is_interpreting = self._is_compiling = False
+        self._argument_ids: list[int] = []
+        self._caller: FrameType | None = None
+        self._loop_place: tuple[str, int] | None = None
+        try:
+            self._hook(on_call, on_goldens)
+        except CompareError as error:
+            self._untraced[str(error)] = None
+
+    @property
+    def untraced(self) -> list[str]:
+        """A sentence for each reason why kernels may have run without reaching `on_call`."""
+        pro = "The test uses pypto_pro, whose kernels have no tensor graph for trace to run."
+        return [*self._untraced, *[pro] * ("pypto_pro" in sys.modules)]
+
+    def _hook(
+        self, on_call: Callable[..., None], on_goldens: Callable[[Sequence[Any]], None]
+    ) -> None:
         self._execute = _get(f"{_ENTRY}:JitCallableWrapper._execute_kernel")
-        self._set_data = self._pypto.set_verify_golden_data
+        self._set_data = _get("pypto:set_verify_golden_data")
         self._top_folder = _get("pypto:pypto_impl.LogTopFolder")
+        self._dump = _get("pypto:pypto_impl.Dump")
         self._manager = _get(
             "pypto._utils:BuildOnlineManager", "pypto._build_online:BuildOnlineCalculatorManager"
         )
-        self._has_calculator = self._is_interpreting = self._is_compiling = False
-        self._caller: FrameType | None = None
-        _reach(f"{_ENTRY}:JitCallableWrapper._run_with_cpu")
+        _reach("pypto:pypto_impl.SetPassDefaultConfig")
+        for name in ("_run_with_cpu", "_convert_tensors_with_metadata", "_create_parser"):
+            _reach(f"{_ENTRY}:JitCallableWrapper.{name}")
 
         def execute(original: Any, kernel: Any, tensors: list[Any], definitions: list[Any]) -> None:
             on_call(kernel, tensors, definitions, lambda: original(kernel, tensors, definitions))
@@ -95,10 +121,13 @@ class Pypto:
             on_goldens(goldens or ())
             original(in_out_tensors, goldens)
 
-        _wrap([f"{_ENTRY}:JitCallableWrapper._execute_kernel"], execute)
         _wrap(["pypto:set_verify_golden_data"], set_goldens)
         _wrap(["pypto:pypto_impl.SetLocation", "pypto:pypto_impl.SetSpan"], self._set_location)
+        _wrap(["pypto:pypto_impl.Where"], self._where)
+        _wrap(["pypto:function"], self._function)
         self._hook_verify_data()
+        # It comes last, so that a release which lacks another hook runs as it would without us.
+        _wrap([f"{_ENTRY}:JitCallableWrapper._execute_kernel"], execute)
 
     def _hook_verify_data(self) -> None:
         def set_up(original: Any, *arguments: Any, **options: Any) -> Any:
@@ -114,7 +143,6 @@ class Pypto:
 
         wrapper = _get(f"{_ENTRY}:JitCallableWrapper")
         if hasattr(wrapper, "compile_new"):
-            # From 9.2.0 on, the front end gives every call its line, and knows `loop` by identity.
             _wrap([f"{_ENTRY}:setup_verify_data"], set_up)
             _wrap(["pypto.pil.compile_pipeline:setup_verify_data"], set_up)
             return
@@ -123,15 +151,52 @@ class Pypto:
         _wrap([place], set_up)
         if is_static:
             wrapper._setup_verify_data = staticmethod(wrapper._setup_verify_data)
-        self._pypto.assemble = _get("pypto._utils:source_location")(self._pypto.assemble)
-        for name in ("loop", "loop_unroll"):
-            _wrap([f"pypto:{name}"], self._loop)
+        self._give_lines()
+
+    def _give_lines(self) -> dict[str, Any]:
+        """The old front end gives no line to a loop or a store. Returns what it replaced."""
+        names = [name for name in _UNPLACED if hasattr(self._pypto, name)]
+        originals = {name: getattr(self._pypto, name) for name in names}
+        for name, original in originals.items():
+            if name.startswith("loop"):
+                _wrap([f"pypto:{name}"], self._loop)
+            else:
+                setattr(self._pypto, name, _get("pypto._utils:source_location")(original))
+        return originals
+
+    def _function(self, original: Any, *arguments: Any, **options: Any) -> Any:
+        caller = sys._getframe(2)
+        if self._is_compiling:
+            self._argument_ids = [tensor.base().Id() for tensor in arguments[1:]]
+        elif is_users_file(caller.f_code.co_filename):
+            place = f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
+            self._untraced[
+                f"{place} builds a kernel with pypto.function, which trace cannot run. Make it a "
+                "function with @pypto.frontend.jit, or use checkpoints."
+            ] = None
+        return original(*arguments, **options)
+
+    def _where(self, original: Any, condition: Any, *choices: Any) -> Any:
+        """A label carries two scalar choices into program.json."""
+        impl = self._pypto.pypto_impl
+        if not self._is_compiling or not all(isinstance(x, impl.Element) for x in choices):
+            return original(condition, *choices)
+        values = [
+            str(x._get_float_data()) if x._is_float() else x._get_signed_data() for x in choices
+        ]
+        impl.SetSemanticLabel(CHOICES_LABEL + json.dumps(values), "", 0)
+        try:
+            return original(condition, *choices)
+        finally:
+            impl.SetSemanticLabel("", "", 0)
 
     def _set_location(self, original: Any, file: str, line: int, *rest: Any) -> None:
         """An op records only its direct caller, which for a composite is PyPTO itself."""
         frame = users_frame() if self._is_compiling and not is_users_file(file) else None
         # A frame from before the kernel's call is no better than PyPTO's own.
-        if frame and frame is not self._caller:
+        if self._loop_place:
+            file, line = self._loop_place
+        elif frame and frame is not self._caller:
             file, line = frame.f_code.co_filename, frame.f_lineno
         if is_users_file(file):
             self.files.add(file)
@@ -139,16 +204,21 @@ class Pypto:
 
     def _loop(self, original: Any, *arguments: Any, **options: Any) -> Iterator[Any]:
         frame = users_frame()
-        place = (
-            (frame.f_code.co_filename, frame.f_lineno)
-            if frame and frame is not self._caller
-            else None
-        )
+        is_users = frame is not self._caller
+        place = (frame.f_code.co_filename, frame.f_lineno) if frame and is_users else ("", 0)
 
         def indices() -> Iterator[Any]:
-            for step in original(*arguments, **options):
+            steps = iter(original(*arguments, **options))
+            while True:
+                self._loop_place = place
+                try:
+                    step = next(steps, None)
+                finally:
+                    self._loop_place = None
+                if step is None:
+                    return
                 index = step[0] if isinstance(step, tuple) else step
-                if place and (name := re.search(r"[A-Za-z_]\w*", str(index))):
+                if is_users and (name := re.search(r"[A-Za-z_]\w*", str(index))):
                     self.loops[name[0].removeprefix("VALUE_")] = place
                 yield step
 
@@ -160,23 +230,58 @@ class Pypto:
         """The kernel's tensor graph, as `kernel.program` loads it."""
         twin = self._twin(kernel, self._pypto.CompStage.TENSOR_GRAPH, {"enable_pass_verify": False})
         arguments: list[dict[str, Any]] = []
+        first_ids: list[int] = []
 
         def convert(*given: Any) -> Any:
             converted = kernel._convert_tensors_with_metadata(*given)
             arguments[:] = [
-                {"name": d.name, "dtype": int(t.dtype), "shape": list(real.shape)}
+                {
+                    "name": d.name,
+                    "dtype": int(t.dtype),
+                    "shape": list(t.ori_shape or [1]),
+                    "bytes": real.nbytes,
+                    "is_nz": self._pypto.TileOpFormat.TILEOP_NZ in (d.format, t.format),
+                }
                 for d, t, real in zip(definitions, converted, tensors, strict=True)
             ]
             return converted
 
-        twin._convert_tensors_with_metadata = convert
-        self._launch(twin, tensors, definitions)
+        def create_parser() -> Any:
+            # The old front end numbers slots as it makes tensors, and this one is its first.
+            first_ids.append(self._pypto.Tensor([1], self._pypto.DT_FP32).base().Id())
+            return type(twin)._create_parser(twin)
+
+        twin._convert_tensors_with_metadata, twin._create_parser = convert, create_parser
+        with self._without_passes():
+            self._launch(twin, tensors, definitions)
         path = self.last_run() / "program.json"
         program: dict[str, Any] = json.loads(path.read_bytes())
         path.unlink()  # The recording keeps it, at a twentieth of the size.
-        old_fp8 = int(self._pypto.DT_FP8E5M2) < int(self._pypto.DT_FP8E4M3)
-        program[EXTRAS] = {"arguments": arguments, "loops": self.loops, "old_fp8": old_fp8}
+        program[EXTRAS] = {
+            "arguments": arguments,
+            "attributes": lost_attributes(program, self._dump),
+            "old_fp8": int(self._pypto.DT_FP8E5M2) < int(self._pypto.DT_FP8E4M3),
+        }
+        slots: Sequence[int | None]
+        if first_ids:
+            slots = [number - first_ids[0] for number in self._argument_ids]
+        else:
+            slots = parameter_slots(program, twin._pto_function)
+            program[EXTRAS]["control"] = list(control_flow(twin._pto_function.body))
+        for argument, slot in zip(arguments, slots, strict=True):
+            argument["slot"] = slot
         return program
+
+    @contextmanager
+    def _without_passes(self) -> Iterator[None]:
+        """The first few would run before the graph is written, and their faults would be ours."""
+        impl = self._pypto.pypto_impl
+        were_disabled = impl.GetPassDefaultConfig("disable_pass", False)
+        impl.SetPassDefaultConfig("disable_pass", True)
+        try:
+            yield
+        finally:
+            impl.SetPassDefaultConfig("disable_pass", were_disabled)
 
     def interpret(self, kernel: Any, tensors: list[torch.Tensor], definitions: list[Any]) -> None:
         """Run a kernel on PyPTO's interpreter and dump every op, whatever its decorator says."""
@@ -199,10 +304,30 @@ class Pypto:
 
     def _launch(self, twin: Any, tensors: list[torch.Tensor], definitions: list[Any]) -> None:
         self.loops, self._caller, self._is_compiling = {}, users_frame(), True
+        # Where both front ends exist, the new one knows these functions by their identity.
+        originals = {} if getattr(twin, "_use_new_ir", True) else self._give_lines()
         try:
-            self._execute(twin, tensors, definitions)
+            self._execute_on_any_chip(twin, tensors, definitions)
         finally:
+            vars(self._pypto).update(originals)
             self._is_compiling, self._caller = False, None
+
+    def _execute_on_any_chip(self, *launch: Any) -> None:
+        """With no device to ask, PyPTO assumes a chip that lacks fp8 products and more."""
+        try:
+            self._execute(*launch)
+        except Exception as error:
+            # A kernel that raises leaves this count up, and then no later op gets its line.
+            self._pypto._utils._source_location_depth = 0
+            impl = self._pypto.pypto_impl
+            if not (_WRONG_CHIP.search(str(error)) and hasattr(impl, "SetNPUArch")):
+                raise
+            assumed = impl.GetNPUArch()
+            impl.SetNPUArch(_NEWEST_CHIP)
+            try:
+                self._execute(*launch)
+            finally:
+                impl.SetNPUArch(assumed)
 
     def last_run(self) -> Path:
         return Path(self._top_folder()).absolute()
