@@ -145,7 +145,13 @@ for _name, _choices in {
         Y > 0,
         X,
     )
-case("full", lambda x: p.full([8, 32], -math.inf, p.DT_FP32), lambda x: x - math.inf, X, interpreter_agrees=False)
+case(
+    "full",
+    lambda x: p.full([8, 32], -math.inf, p.DT_FP32),
+    lambda x: x - math.inf,
+    X,
+    interpreter_agrees=False,
+)
 case("arange", lambda x: p.arange(3, 67, 2), lambda x: torch.arange(3, 67, 2).int(), ROW[0])
 case("arange, floats", lambda x: p.arange(0.0, 8.0, 0.25), lambda x: torch.arange(32) / 4, ROW[0])
 case("expand", lambda x: p.expand_clone(x, [8, 32]), lambda x: x.expand(8, 32), COLUMN)
@@ -254,18 +260,23 @@ _ROUNDINGS = {
 }
 _NEAR_ONE = (1.5 + TIES / 1024) * X.sign()
 for _mode, _whole in _ROUNDINGS.items():
-    cast(f"{_mode} to int32", p.DT_INT32, [_mode], lambda x, f=_whole: f(x).int(), TIES)
+    cast(
+        *(f"{_mode} to int32", p.DT_INT32, [_mode], lambda x, f=_whole: f(x).int(), TIES),
+        interpreter_agrees=_mode != Mode.CAST_ROUND,
+    )
     cast(
         *(f"{_mode} to fp16", p.DT_FP16, [_mode], _in_steps(_whole), _NEAR_ONE),
         interpreter_agrees=_mode == Mode.CAST_RINT,
     )
 _ODD = _in_steps(lambda x: torch.where(x == x.trunc(), x, (x.abs().int() | 1) * x.sign()))
-cast("to odd", p.DT_FP16, [Mode.CAST_ODD], _ODD, _NEAR_ONE, interpreter_agrees=False)
-cast("fp32 to itself", p.DT_FP32, [Mode.CAST_ROUND], _away, TIES)
+cast("to odd", p.DT_FP16, [Mode.CAST_ODD], _ODD, _NEAR_ONE)
+cast("fp32 to itself", p.DT_FP32, [Mode.CAST_ROUND], _away, TIES, interpreter_agrees=False)
 cast("to bf16", p.DT_BF16, [], torch.Tensor.bfloat16, X)
 cast("int32 to fp32", p.DT_FP32, [], torch.Tensor.float, INTS)
 cast("to fp8", p.DT_FP8E4M3, [], lambda x: x.to(torch.float8_e4m3fn), X, interpreter_agrees=False)
-cast("from fp8", p.DT_FP32, [], torch.Tensor.float, X.to(torch.float8_e5m2))
+cast(
+    "from fp8", p.DT_FP32, [], torch.Tensor.float, X.to(torch.float8_e5m2), interpreter_agrees=False
+)
 cast("with no mode", p.DT_INT32, [], torch.Tensor.int, TIES, interpreter_agrees=False)
 cast(
     *("with saturation", p.DT_INT8, [Mode.CAST_TRUNC, ON]),
@@ -331,7 +342,14 @@ case("matmul split along k", _split_along_k, lambda a, b: a.int() @ b.int(), A8,
 _ON_950 = {"is_for_ascend_950": True}
 case("matmul of fp8", lambda a, b: p.matmul(a, b, p.DT_FP32), _exact, FP8_A, FP8_B, **_ON_950)
 case(
-    "scaled_mm", lambda a, b, *s: p.scaled_mm(a, b, p.DT_FP32, *s), _mx, FP8_A, FP8_B, MX_A, MX_B, **_ON_950
+    "scaled_mm",
+    lambda a, b, *s: p.scaled_mm(a, b, p.DT_FP32, *s),
+    _mx,
+    FP8_A,
+    FP8_B,
+    MX_A,
+    MX_B,
+    **_ON_950,
 )
 case(
     "scaled_mm with transposed scales",

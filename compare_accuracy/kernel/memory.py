@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..dumps.opcodes import STORE, VIEW
+from ..dumps.opcodes import RESHAPE, STORE, VIEW
 from ..tensors.boxes import Shape
 from ..tensors.dtypes import Array
 from .functions import Given, fitted
@@ -59,7 +59,11 @@ class Memory:
     def _load(self, given: Given) -> Action:
         source, target = given.op.inputs[0], given.op.output.id
         valid, written = compiled_all(given.op.output.valid), _written_key(source.id)
-        readers = [op for op in self._kernel.readers.get(target, ()) if op.opcode != VIEW]
+        readers = [
+            op
+            for op in self._kernel.readers.get(target, ())
+            if op.opcode != VIEW and "isInplace" not in op.attributes
+        ]
 
         def load_argument(state: State) -> None:
             state[target] = state[source.id]
@@ -146,7 +150,27 @@ class Memory:
             in_tile, in_tensor = overlap((0,) * tensor.ndim, values.shape, tensor.shape)
             tensor[in_tensor] = values[in_tile]
 
-        return write if target in self._argument_ids else assign
+        def merge(state: State) -> None:
+            """An argument takes scratch under another shape, and from then on they are one."""
+            values, tensor = state[scratch], state[target]
+            if values.size != tensor.size or not tensor.flags.c_contiguous:
+                write(state)
+            elif not np.may_share_memory(values, tensor):
+                state[scratch] = tensor.reshape(values.shape)
+                np.copyto(state[scratch], values, where=state.get(_written_key(scratch), True))
+
+        if target not in self._argument_ids:
+            return assign
+        scratch = self._reshaped_from(source)
+        return merge if is_shared and scratch in self._stored_ids - self._argument_ids else write
+
+    def _reshaped_from(self, variable: int) -> int:
+        while len(writers := self._kernel.writers.get(variable, ())) == 1:
+            op = writers[0]
+            if not (op.opcode == LOAD or (op.opcode == RESHAPE and "isInplace" in op.attributes)):
+                break
+            variable = op.inputs[0].id
+        return variable
 
 
 def overlap(

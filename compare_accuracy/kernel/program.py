@@ -53,11 +53,12 @@ class _Loader:
         entry = entry_of(program)
         self.scope = Scope(program[EXTRAS])
         if (control := program[EXTRAS].get("control")) is None:
-            body = self._function(entry)
+            body = tuple(self._function(entry))
         else:
-            body = list(self._control(control, iter(_calls(entry))))
-        arguments = tuple(itertools.starmap(Argument, self.scope.arguments.items()))
-        self.kernel = Kernel(arguments, tuple(body))
+            body = tuple(self._control(control, iter(_calls(entry))))
+        self.kernel = Kernel(tuple(itertools.starmap(Argument, self.scope.arguments.items())), body)
+        if any(element.id not in self.kernel.writers for element in self.scope.extracts.values()):
+            self.scope.lack("a scalar from a tensor that PyPTO left out of the graph")
 
     def _control(self, items: Sequence[Json], calls: Iterator[Json]) -> Iterator[Statement]:
         """From 9.2.0 on, the kernel's function only lists its calls, and the extras nest them."""

@@ -43,7 +43,7 @@ class Scope:
         if any(slots.count(slot) > 1 for slot in slots if slot is not None):
             self.lack("two arguments in one slot")
         self.argument_slots = set(self._slots)
-        self._extracts: dict[int, Variable] = {}
+        self.extracts: dict[int, Variable] = {}
 
     def lack(self, name: str) -> None:
         self.lacking[name] = None
@@ -75,10 +75,10 @@ class Scope:
 
     def extract(self, number: int, rank: int) -> Variable:
         """The one element of a computed tensor that a scalar reads."""
-        if number not in self._extracts:
+        if number not in self.extracts:
             ones = (1,) * rank
-            self._extracts[number] = Variable(next(self.ids), DTYPES["int32"], ones, ones)
-        return self._extracts[number]
+            self.extracts[number] = Variable(next(self.ids), DTYPES["int32"], ones, ones)
+        return self.extracts[number]
 
     def scalar(self, code: str | Sequence[Any]) -> Any:
         """Text may give a tuple of scalars."""

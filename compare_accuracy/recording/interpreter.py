@@ -1,13 +1,13 @@
 """What to know before a call goes to PyPTO's interpreter: what it costs, and where it errs."""
 
+import math
 import resource
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from ..dumps.opcodes import CAST
-from ..kernel import casts
+from ..kernel.casts import SATURATE
 from ..kernel.graph import Branch, Kernel, Loop, Op, Statement
 from ..kernel.numbers import CastMode
 from ..kernel.scalars import State, compiled_all
@@ -16,42 +16,51 @@ from ..report import SourceLine, location
 _COPIES_PER_ITERATION = 2
 
 
-def _cast(test: Callable[[Any, Any, int, Any], bool]) -> Callable[[Op], bool]:
-    """`test` gets the two dtypes, the mode and the satmode."""
-    return lambda op: (
-        op.opcode == CAST
-        and test(
-            op.inputs[0].dtype,
-            op.output.dtype,
-            op.attributes.get("mode", 0),
-            op.attributes.get("satmode"),
-        )
-    )
+def _is_cast(op: Op, source: str, target: str) -> bool:
+    """Between these kinds of dtype."""
+    return op.opcode == CAST and (op.inputs[0].dtype.kind, op.output.dtype.kind) == (source, target)
+
+
+def _mode(op: Op) -> int:
+    return int(op.attributes.get("mode", CastMode.CAST_NONE))
+
+
+def _rounds_a_mantissa(op: Op) -> bool:
+    is_directed = CastMode.CAST_ROUND <= _mode(op) <= CastMode.CAST_TRUNC
+    return _is_cast(op, "float", "float") and is_directed and op.inputs[0].dtype != op.output.dtype
+
+
+def _casts_a_small_float(op: Op) -> bool:
+    dtypes = (variable.dtype for variable in (*op.inputs, *op.outputs))
+    return op.opcode == CAST and any(dtype.kind == "float" and dtype.bits <= 8 for dtype in dtypes)
+
+
+def _asks_to_saturate(op: Op) -> bool:
+    return op.attributes.get("satmode") == SATURATE and op.output.dtype.kind == "int"
+
+
+def _has_infinite_scalar(op: Op) -> bool:
+    scalars = [op.attributes.get("scalar", 0), *op.attributes.get("scalars", ())]
+    return any(scalar in (math.inf, -math.inf) for scalar in scalars)
 
 
 DEPARTURES: Mapping[str, Callable[[Op], bool]] = {
-    "does not saturate a cast": _cast(
-        lambda source, target, _, satmode: (
-            satmode == casts.SATURATE
-            and casts.saturates(satmode, source, target)
-            and target.bits < source.bits
-        )
+    "rounds to whole numbers when a cast between floats has a mode": _rounds_a_mantissa,
+    "rounds to whole numbers in a cast to or from an 8-bit float": _casts_a_small_float,
+    "ignores satmode": _asks_to_saturate,
+    "rounds when CAST_NONE goes to an integer, where the device truncates": lambda op: (
+        _is_cast(op, "float", "int") and _mode(op) == CastMode.CAST_NONE
     ),
-    "rounds to whole numbers when CAST_ROUND goes from one float type to another": _cast(
-        lambda source, target, mode, _: (
-            mode == CastMode.CAST_ROUND
-            and source is not target
-            and source.kind == target.kind == "float"
-        )
+    "rounds the ties of CAST_ROUND to even, and not away from zero": lambda op: (
+        op.opcode == CAST
+        and _mode(op) == CastMode.CAST_ROUND
+        and op.inputs[0].dtype.kind == "float"
     ),
-    "ignores the mode of a cast to a narrower float": _cast(
-        lambda source, target, mode, _: (
-            mode > CastMode.CAST_ROUND and target.kind == "float" and target.bits < source.bits
-        )
+    "takes an infinite scalar for the largest finite one": _has_infinite_scalar,
+    "fills with zero when the value of a full is symbolic": lambda op: (
+        op.opcode == "VEC_DUP" and "scalar" in op.scalars
     ),
-    "rounds when CAST_NONE goes to an integer, where the device truncates": _cast(
-        lambda source, target, mode, _: not mode and (source.kind, target.kind) == ("float", "int")
-    ),
+    "ignores the trans_mode of a matmul": lambda op: bool(op.attributes.get("trans_mode")),
 }
 """From PyPTO's API docs. docs/evaluator.md has the same list."""
 

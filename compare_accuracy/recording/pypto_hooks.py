@@ -228,9 +228,10 @@ class Pypto:
         self, kernel: Any, tensors: list[torch.Tensor], definitions: list[Any]
     ) -> dict[str, Any]:
         """The kernel's tensor graph, as `kernel.program` loads it."""
-        twin = self._twin(kernel, self._pypto.CompStage.TENSOR_GRAPH, {"enable_pass_verify": False})
+        twin = self._twin(kernel, {"enable_pass_verify": False})
         arguments: list[dict[str, Any]] = []
         first_ids: list[int] = []
+        is_0_2 = int(self._pypto.DT_FP8E5M2) < int(self._pypto.DT_FP8E4M3)
 
         def convert(*given: Any) -> Any:
             converted = kernel._convert_tensors_with_metadata(*given)
@@ -247,20 +248,20 @@ class Pypto:
             return converted
 
         def create_parser() -> Any:
-            # The old front end numbers slots as it makes tensors, and this one is its first.
-            first_ids.append(self._pypto.Tensor([1], self._pypto.DT_FP32).base().Id())
+            # A slot is a tensor's id. Up to 0.2.0 it counts from the kernel's first tensor: this.
+            first = self._pypto.Tensor([1], self._pypto.DT_FP32).base().Id()
+            first_ids.append(first if is_0_2 else 0)
             return type(twin)._create_parser(twin)
 
         twin._convert_tensors_with_metadata, twin._create_parser = convert, create_parser
-        with self._without_passes():
-            self._launch(twin, tensors, definitions)
+        self._launch(twin, tensors, definitions)
         path = self.last_run() / "program.json"
         program: dict[str, Any] = json.loads(path.read_bytes())
         path.unlink()  # The recording keeps it, at a twentieth of the size.
         program[EXTRAS] = {
             "arguments": arguments,
             "attributes": lost_attributes(program, self._dump),
-            "old_fp8": int(self._pypto.DT_FP8E5M2) < int(self._pypto.DT_FP8E4M3),
+            "old_fp8": is_0_2,
         }
         slots: Sequence[int | None]
         if first_ids:
@@ -286,16 +287,16 @@ class Pypto:
     def interpret(self, kernel: Any, tensors: list[torch.Tensor], definitions: list[Any]) -> None:
         """Run a kernel on PyPTO's interpreter and dump every op, whatever its decorator says."""
         self._load_calculator()
-        twin = self._twin(kernel, self._pypto.CompStage.EXECUTE_GRAPH, _VERIFY_OPTIONS)
+        twin = self._twin(kernel, _VERIFY_OPTIONS)
         self._is_interpreting = True
         try:
             self._launch(twin, tensors, definitions)
         finally:
             self._is_interpreting = False
 
-    def _twin(self, kernel: Any, stage: Any, verify_options: dict[str, Any]) -> Any:
-        """A copy of the kernel that stops at this stage, and needs no device."""
-        twin = copy.copy(kernel)
+    def _twin(self, kernel: Any, verify_options: dict[str, Any]) -> Any:
+        """A copy of the kernel that stops at its tensor graph, and needs no device."""
+        twin, stage = copy.copy(kernel), self._pypto.CompStage.TENSOR_GRAPH
         twin._verify_options = {**(kernel._verify_options or {}), **verify_options}
         twin._host_options = {**(kernel._host_options or {}), "compile_stage": stage}
         twin._runtime_options = {**kernel._runtime_options, "run_mode": _SIM}
@@ -307,7 +308,8 @@ class Pypto:
         # Where both front ends exist, the new one knows these functions by their identity.
         originals = {} if getattr(twin, "_use_new_ir", True) else self._give_lines()
         try:
-            self._execute_on_any_chip(twin, tensors, definitions)
+            with self._without_passes():
+                self._execute_on_any_chip(twin, tensors, definitions)
         finally:
             vars(self._pypto).update(originals)
             self._is_compiling, self._caller = False, None
@@ -317,8 +319,9 @@ class Pypto:
         try:
             self._execute(*launch)
         except Exception as error:
-            # A kernel that raises leaves this count up, and then no later op gets its line.
+            # A kernel that raises leaves these set, and they would spoil every later one.
             self._pypto._utils._source_location_depth = 0
+            self._pypto._controller.Controller.in_function = False
             impl = self._pypto.pypto_impl
             if not (_WRONG_CHIP.search(str(error)) and hasattr(impl, "SetNPUArch")):
                 raise
