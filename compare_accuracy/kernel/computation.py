@@ -1,10 +1,9 @@
 """Runs an op's function: brings its operands to one shape, and rounds and cuts its results."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from ..dumps.opcodes import RESHAPE
 from ..tensors.boxes import Shape
 from ..tensors.dtypes import Array
 from .functions import Given, fitted
@@ -15,8 +14,7 @@ from .ops import Group, kind_of
 from .scalars import Action, State, compiled, compiled_all
 
 
-def computation(given: Given, is_loose: bool) -> Action:
-    """`is_loose` if a change upstream has voided the valid shapes that the compiler worked out."""
+def computation(given: Given) -> Action:
     op, kind = given.op, kind_of(given.op)
     function = kind.function
     assert function is not None
@@ -28,7 +26,7 @@ def computation(given: Given, is_loose: bool) -> Action:
     }
     is_elementwise = kind.group is Group.ELEMENTWISE
 
-    if is_elementwise and not is_loose and not scalars and _keeps_its_shape(op):
+    if is_elementwise and not scalars and _keeps_its_shape(op):
         target, rounded, _ = results[0]
 
         def compute_plainly(state: State) -> None:
@@ -40,18 +38,14 @@ def computation(given: Given, is_loose: bool) -> Action:
         operands = [state[source] for source in sources]
         given.update({name: value(state) for name, value in scalars.items()})
         given.shape = at_least_zero(results[0][2](state)) if results else ()
-        if is_elementwise and (not is_loose or not _broadcast(operands)):
-            shape = _common_shape(op, operands) if is_loose else given.shape
-            operands = [_to_shape(x, v, shape) for x, v in zip(operands, op.inputs, strict=True)]
-        elif is_loose and op.opcode == RESHAPE:
-            given.shape = _regrouped(operands[0].size, given.shape)
+        if is_elementwise:
+            pairs = zip(operands, op.inputs, strict=True)
+            operands = [_to_shape(x, variable, given.shape) for x, variable in pairs]
         values = function(given, *operands)
         values = values if isinstance(values, tuple) else (values,)
         for (target, rounded, valid), result in zip(results, values, strict=False):
-            result = rounded(result)
-            is_kept = is_loose and op.opcode != RESHAPE
             shape = given.shape if target == op.output.id else at_least_zero(valid(state))
-            state[target] = result if is_kept else fitted(result, shape)
+            state[target] = fitted(rounded(result), shape)
 
     return compute
 
@@ -84,26 +78,3 @@ def _to_shape(values: Array, variable: Variable, shape: Shape) -> Array:
         return values
     axes = zip(variable.tile, shape[len(shape) - values.ndim :], strict=True)
     return fitted(values, tuple(min(1, n) if tile == 1 else n for tile, n in axes))
-
-
-def _broadcast(operands: Sequence[Array]) -> bool:
-    shapes = [operand.shape[::-1] for operand in operands]
-    return all(len(set(lengths) - {1}) <= 1 for lengths in zip(*shapes, strict=False))
-
-
-def _common_shape(op: Op, operands: Sequence[Array]) -> Shape:
-    """As in PyPTO, the first operand that is not broadcast along an axis decides its length."""
-    pairs = list(zip(op.inputs, operands, strict=True))
-    return tuple(
-        next((x.shape[at] for given, x in pairs if given.tile[at] != 1), 1)
-        for at in range(operands[0].ndim)
-    )
-
-
-def _regrouped(size: int, shape: Shape) -> Shape:
-    """The first long axis takes up a change in the number of elements."""
-    for at, length in enumerate(shape):
-        others = int(np.prod(shape[:at] + shape[at + 1 :]))
-        if length > 1 and others and size % others == 0:
-            return (*shape[:at], size // others, *shape[at + 1 :])
-    return shape

@@ -1,4 +1,4 @@
-"""The evaluator. It runs a kernel as written, with some statements changed, or in float64."""
+"""The evaluator. It runs a kernel as written, or in float64."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,23 +7,19 @@ from typing import TypeAlias
 import numpy as np
 
 from ..base import progress
-from ..dumps.opcodes import CAST, STORE
+from ..dumps.opcodes import CAST
 from ..errors import CompareError
 from ..report import SourceLine, location
 from ..tensors.dtypes import Array
 from .arguments import written_places
 from .computation import computation
 from .functions import Given
-from .graph import ASSIGN, Branch, Kernel, Loop, Op, Statement, nested
-from .memory import Memory, overlap
+from .graph import Branch, Kernel, Loop, Op, Statement
+from .memory import Memory
 from .ops import kind_of
 from .scalars import Action, State, compiled, compiled_all
 
-__all__ = ["Changes", "Evaluator", "KernelError", "Options", "Watcher", "is_quantizing", "overlap"]
-
 Watcher: TypeAlias = Callable[[Op, State], None]
-Changes: TypeAlias = Mapping[Statement, Sequence[Statement]]
-"""What runs in place of each of these statements."""
 
 _FAULTS = (ArithmeticError, LookupError, ValueError, TypeError)
 
@@ -44,7 +40,6 @@ class KernelError(CompareError):
 
 @dataclass
 class Options:
-    changes: Changes = field(default_factory=dict)
     iterations: Mapping[str, Collection[int]] = field(default_factory=dict)
     """For loops that are to run only in part, by the name of their index."""
     watcher: Watcher | None = None
@@ -52,7 +47,7 @@ class Options:
     watched: Collection[Op] | None = None
     """Default: all."""
     max_iterations: int | None = None
-    """Of any one loop. A changed bound can be anything."""
+    """Of all loops together, as an edited bound can be anything. Such a trial shows no progress."""
 
 
 def is_quantizing(op: Op) -> bool:
@@ -70,43 +65,31 @@ class Evaluator:
         self._memory = Memory(kernel, garbage)
         self.unwritten_reads = self._memory.unwritten_reads
         """The ops that read scratch which nothing had written, and so got `garbage`."""
-        self._actions: dict[tuple[Op, bool], Action] = {}
+        self._actions: dict[Op, Action] = {}
         self._written = written_places(kernel)
 
     def run(self, arguments: Sequence[Array], options: Options | None = None) -> None:
         """Writes to the arguments, which are as `numbers.decoded` gives them."""
-        options = options or Options()
-        state = self._arguments(arguments, options.changes)
-        self._options, self._loose = options, self._loose_ids(options.changes)
-        self._shows_progress = not options.changes
+        self._options = options or Options()
+        self._shows_progress = self._options.max_iterations is None
+        self._iterations = 0
+        state = self._arguments(arguments)
         actions = self._block(self.kernel.body)
         with np.errstate(all="ignore"):
             for action in actions:
                 action(state)
 
-    def _loose_ids(self, changes: Changes) -> set[int]:
-        """After a change, the valid shapes that the compiler worked out no longer hold."""
-        pending = [old for old in changes if isinstance(old, Op) and old.opcode != STORE]
-        ids = {variable.id for op in pending for variable in op.outputs}
-        for op in pending:
-            for reader in (r for v in op.outputs for r in self.kernel.readers.get(v.id, ())):
-                if reader.opcode not in (STORE, ASSIGN) and reader.outputs:
-                    pending += [reader] if reader.output.id not in ids else []
-                    ids.update(variable.id for variable in reader.outputs)
-        return ids
-
     def _block(self, body: Iterable[Statement]) -> list[Action]:
         actions, options = [], self._options
-        for old in body:
-            for statement in options.changes.get(old, (old,)):
-                if isinstance(statement, Loop):
-                    actions.append(self._loop(statement))
-                elif isinstance(statement, Branch):
-                    actions.append(self._branch(statement))
-                else:
-                    actions.append(self._cached(statement, is_new=statement is not old))
-                    if options.watcher and (options.watched is None or old in options.watched):
-                        actions.append(_bound(options.watcher, statement))
+        for statement in body:
+            if isinstance(statement, Loop):
+                actions.append(self._loop(statement))
+            elif isinstance(statement, Branch):
+                actions.append(self._branch(statement))
+            else:
+                actions.append(self._cached(statement))
+                if options.watcher and (options.watched is None or statement in options.watched):
+                    actions.append(_bound(options.watcher, statement))
         return actions
 
     def _loop(self, loop: Loop) -> Action:
@@ -120,12 +103,13 @@ class Evaluator:
         def run(state: State) -> None:
             try:
                 values: Sequence[int] = range(*bounds(state))
-                if limit is not None and len(values) > limit:
-                    raise ValueError(f"it runs {len(values)} times")
+                if chosen is not None:
+                    values = [value for value in sorted(chosen) if value in values]
+                self._iterations += len(values)
+                if limit is not None and self._iterations > limit:
+                    raise ValueError(f"it takes the kernel past {limit} iterations")
             except _FAULTS as error:
                 raise KernelError(loop, error) from error
-            if chosen is not None:
-                values = [value for value in sorted(chosen) if value in values]
             for done, state[index] in enumerate(values):
                 if shows_progress:
                     progress.announce("iterations", done, len(values))
@@ -150,29 +134,24 @@ class Evaluator:
 
         return run
 
-    def _cached(self, op: Op, *, is_new: bool) -> Action:
-        is_loose = is_new or any(variable.id in self._loose for variable in op.inputs)
-        if (action := self._actions.get((op, is_loose))) is None:
-            action = _naming_faults(op, self._action(op, is_loose))
-            if not is_new:
-                self._actions[op, is_loose] = action
-        return action
+    def _cached(self, op: Op) -> Action:
+        if op not in self._actions:
+            self._actions[op] = _naming_faults(op, self._action(op))
+        return self._actions[op]
 
-    def _action(self, op: Op, is_loose: bool) -> Action:
+    def _action(self, op: Op) -> Action:
         rounds = self._rounding is None or op in self._rounding or is_quantizing(op)
         given = Given(op, is_wide=self._rounding is not None, rounds=rounds)
         if (move := self._memory.action(given)) is not None:
             return move
         if kind_of(op).function is None:
             raise KernelError(op, NotImplementedError("the evaluator lacks this op"))
-        return computation(given, is_loose)
+        return computation(given)
 
-    def _arguments(self, arguments: Sequence[Array], changes: Changes) -> State:
+    def _arguments(self, arguments: Sequence[Array]) -> State:
         """Those that nothing writes to are marked read-only, which saves copies of their tiles."""
-        new = (s for statements in changes.values() for s, _ in nested(statements))
         ids = [argument.variable.id for argument in self.kernel.arguments]
-        targets = {variable.id for op in new if isinstance(op, Op) for variable in op.outputs}
-        written = [x for at, x in enumerate(arguments) if at in self._written or ids[at] in targets]
+        written = [arguments[place] for place in self._written]
         state: State = dict(zip(ids, arguments, strict=True))
         for key, values in state.items():
             if not any(np.may_share_memory(values, other) for other in written):

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module, metadata
 from pathlib import Path
 from types import FrameType
@@ -99,6 +99,14 @@ class Pypto:
         """A sentence for each reason why kernels may have run without reaching `on_call`."""
         pro = "The test uses pypto_pro, whose kernels have no tensor graph for trace to run."
         return [*self._untraced, *[pro] * ("pypto_pro" in sys.modules)]
+
+    def without_device(self) -> None:
+        """Lets a script that was written for an NPU call its kernels where there is none."""
+        with suppress(CompareError):
+            _wrap(["pypto.runtime:_device_synchronize"], lambda _: None)
+        # Only 0.2.0 has it. It refuses a mix of devices, and its result is not used.
+        with suppress(CompareError):
+            _wrap([f"{_ENTRY}:JitCallableWrapper._resolve_device"], lambda *_: torch.device("cpu"))
 
     def _hook(
         self, on_call: Callable[..., None], on_goldens: Callable[[Sequence[Any]], None]
