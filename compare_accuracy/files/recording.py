@@ -1,97 +1,107 @@
-"""Reads the recording of a traced script: events.jsonl, and values.bin with the tensors' bytes.
-
-docs/formats.md has the format. `recording/` writes it.
-"""
+"""Reads the recording of a traced script. docs/formats.md has the format."""
 
 import json
 import math
 import os
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ..base.inputs import open_input
 from ..errors import UnreadableError
-from ..tensors.boxes import MAX_RANK, Shape
+from ..report import Finding
+from ..tensors.boxes import MAX_RANK, Shape, whole
 from ..tensors.disk import DataFile, OnDisk
-from ..tensors.dtypes import DTYPES, DType
+from ..tensors.dtypes import DTYPES, Array, DType
+from ..tensors.tolerance import Tolerance
+from .tape import Ref, Result, Site, Step, Tape, from_json
 
-EVENTS, VALUES = "events.jsonl", "values.bin"
-FORMAT, VERSION = "compare-accuracy recording", 1
+EVENTS, STEPS, VALUES = "events.jsonl", "steps.jsonl", "values.bin"
+FORMAT, VERSION = "compare-accuracy recording", 2
 MAX_VALUE_BYTES = 4 << 30
-MAX_VALUES = 200_000
+MAX_STEPS = 200_000
 MAX_SOURCE_BYTES = 1 << 20
 _MAX_EVENT_BYTES = 256 << 20
 _BLOCK = 1 << 20
+_UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, zlib.error)
 
-Ending: TypeAlias = Literal["ok", "assertion", "error", "skipped"]
+Outcome: TypeAlias = Literal["ok", "assertion", "error", "skipped"]
+Verdict: TypeAlias = Literal["accepted", "rejected", "shown", "guessed"]
+"""What the test made of a check: "shown" if it came to no decision, "guessed" if it made none."""
 
 
-class Site(NamedTuple):
-    """An expression of the user's that ran a torch op."""
+class Ending(NamedTuple):
+    """Of the script, or of one of its tests."""
 
-    file: str
-    line: int
-    text: str
+    outcome: Outcome
+    message: str = ""
+    test: str = ""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Value:
-    """A tensor of the script's, as it was at one moment."""
+    """A tensor whose bytes were saved."""
 
     id: int
-    op: str
-    site: Site | None
-    inputs: tuple[int, ...]
     dtype: DType
     shape: Shape
     strides: Shape
     start: int | None
     """In values.bin. None if its bytes were left out."""
-    base: int | None
-    """For a view: the value whose bytes it shares."""
-    scalars: tuple[float, ...]
-    is_inner: bool
-    """Whether it is a step inside a fused op, which we computed beside it."""
-    from_kernel: bool
-    """Whether it is computed from a kernel's output."""
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
-    def stored_shape(self) -> Shape:
-        """Its axes in the order in which they lie in the file, without those of length 1."""
-        axes = sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])
-        return tuple(self.shape[axis] for axis in axes if self.shape[axis] > 1)
+
+class Output(NamedTuple):
+    call: int
+    place: int
+    """Among the kernel's tensor arguments."""
 
 
-class Comparison(NamedTuple):
-    """That the script compared an output with something."""
+class Pair(NamedTuple):
+    """Two tensors that the test compared. The first comes from a kernel."""
 
-    golden: int
-    """A value with the output's shape."""
-    origins: tuple[int, ...]
-    """The script's values that it was made from."""
-    strength: int
-    """How sure it is that this was meant as a check."""
-    is_trivial: bool
-    """Whether it is a constant, an input or the output's old value, as in `assert not equal`."""
-    share: float
-    """Of the output's elements that were compared."""
+    ours: Ref
+    theirs: Ref
+    places: Value | None = None
+    """Unless they hold all of the output in order: its elements, over those of the pair."""
 
 
-@dataclass
-class Argument:
+class Check(NamedTuple):
+    output: Output
+    verdict: Verdict
+    actual: Value
+    golden: Value | None
+    """None for a check such as that nothing is NaN."""
+    is_direct: bool = True
+    """Whether `actual` is the output itself, and not something computed from it."""
+    mask: Value | None = None
+    """The elements that were compared, unless all were."""
+    share: float = 1.0
+    tolerance: Tolerance | None = None
+    """The test's own, if it gave an rtol and an atol."""
+    site: Site | None = None
+    golden_site: Site | None = None
+    pairs: Sequence[Pair] = ()
+    rival: Output | None = None
+    """If the golden is another kernel's output."""
+    ending: int = 0
+    """Which of the recording's endings came after it."""
+
+
+class Argument(NamedTuple):
     name: str
-    before: int | None
-    after: int | None
-    """From the interpreter. None if it did not change."""
-    on_device: int | None
-    comparisons: list[Comparison] = field(default_factory=list)
+    before: Value | None
+    after: Value | None
+    """None unless the kernel writes to it."""
+    on_device: Value | None = None
+    ref: Ref | None = None
+    is_unread: bool = False
 
 
 @dataclass
@@ -99,119 +109,175 @@ class Call:
     kernel: str
     run: str | None
     arguments: list[Argument]
-    loops: dict[str, tuple[str, int]]
-    """The file and line of each loop, by the name of its index."""
     has_finished: bool
-    first_later_value: int
-    ending: Ending = "error"
+    program: Value | None = None
+    """Compressed. None if PyPTO's interpreter ran it."""
+    function: Mapping[str, Any] | None = None
+    """Where the kernel is defined, and the values of the names that it uses."""
+    notices: Sequence[Finding] = ()
+    doubt: str | None = None
+    """Why a wrong result would prove nothing."""
+    outcome: Outcome = "error"
     """Of the script or test that made it."""
 
 
 class Recording:
     def __init__(self, folder: Path, *, verify: bool = True) -> None:
         self.folder = folder
-        self.values: list[Value] = []
+        self.values: dict[int, Value] = {}
+        self.saved_nodes: dict[int, Value] = {}
+        """The nodes of the tape whose memory was saved."""
         self.calls: list[Call] = []
+        self.checks: list[Check] = []
         self.sources: dict[str, list[str]] = {}
-        self.endings: list[tuple[Ending, str]] = []
-        self.has_device = False
-        self.left_out_count = 0
-        self.troubles: list[str] = []
-        """What went wrong in recording, without the script noticing."""
-        self._sites: list[Site] = []
-        self._data = DataFile(folder / VALUES)
+        self.endings: list[Ending] = []
+        self.notes: list[str] = []
+        self.lost: set[Output] = set()
+        """The outputs whose values went where we cannot follow them."""
+        self.sites: dict[int, Site] = {}
+        self.data = DataFile(folder / VALUES)
         try:
-            for event in self._events(verify):
+            header, self._seal, self.events = self._read_events(verify)
+            self.version, self.has_device = header["version"], bool(header["device"])
+            if self.version == 1:
+                from .old_recording import migrated
+
+                self.events = migrated(self.events)
+            for event in self.events:
                 self._add(event)
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        except _UNREADABLE as error:
             raise self._damaged(EVENTS, f"has an event that cannot be read ({error!r})") from error
 
-    def tensor(self, value: Value) -> OnDisk | None:
-        if value.start is None:
+    def tensor(self, value: Value | None) -> OnDisk | None:
+        if value is None or value.start is None:
             return None
-        return OnDisk(self._data, value.start, value.dtype, value.shape, value.strides)
+        return OnDisk(self.data, value.start, value.dtype, value.shape, value.strides)
 
-    def flat(self, value: Value) -> OnDisk:
-        """Of a value that has bytes of its own, in their order."""
-        return OnDisk(self._data, value.start or 0, value.dtype, (value.size,), (1,))
+    def stored(self, value: Value | None) -> Array:
+        """Its elements as they lie in a dense tensor, not yet decoded."""
+        if (tensor := self.tensor(value)) is None:
+            raise UnreadableError(
+                f"the recording reached its limit of {MAX_VALUE_BYTES >> 30} GiB before a tensor "
+                "that is needed"
+            )
+        return tensor.read(whole(tensor.shape)).reshape(tensor.shape).copy()
+
+    def program(self, call: Call) -> Any:
+        return json.loads(zlib.decompress(self.stored(call.program).tobytes()))
+
+    def run_of(self, call: Call) -> Path:
+        return self.folder.parent.parent / (call.run or "")
+
+    @cached_property
+    def tape(self) -> Tape:
+        """Empty for a recording of version 1. A test that passes never needs it."""
+        tape = Tape()
+        try:
+            for line in self._lines(STEPS) if self.version > 1 else ():
+                op, site, arguments, options, results, state = from_json(line)
+                made = [Result(*result) for result in results]
+                tape.add(Step(op, self.sites.get(site), arguments, options, made, state))
+        except _UNREADABLE as error:
+            raise self._damaged(STEPS, f"has a step that cannot be read ({error!r})") from error
+        return tape
 
     def _damaged(self, file: str, how: str) -> UnreadableError:
         return UnreadableError(
             f"{self.folder / file} {how}. Copy it again, or trace the script again."
         )
 
-    def _events(self, verify: bool) -> Iterator[dict[str, Any]]:
-        with open_input(self.folder / EVENTS) as file:
+    def _lines(self, name: str) -> list[bytes]:
+        with open_input(self.folder / name) as file:
             content = file.read(_MAX_EVENT_BYTES + 1)
         if len(content) > _MAX_EVENT_BYTES:
-            raise self._damaged(EVENTS, f"is over the limit of {_MAX_EVENT_BYTES >> 20} MiB")
-        *lines, last = content.splitlines(keepends=True) or [b""]
+            raise self._damaged(name, f"is over the limit of {_MAX_EVENT_BYTES >> 20} MiB")
+        return content.splitlines(keepends=True)
+
+    def _read_events(self, verify: bool) -> tuple[Any, Any, list[Any]]:
+        *lines, last = self._lines(EVENTS) or [b""]
         header = json.loads(lines[0]) if lines else {}
         if header.get("format") != FORMAT:
             raise self._damaged(EVENTS, "is empty, or is no recording")
-        if header["version"] != VERSION:
+        if header["version"] not in range(1, VERSION + 1):
             raise UnreadableError(
                 f"{self.folder} has version {header['version']} of the format, and this release "
-                f"reads version {VERSION}. Upgrade compare-accuracy."
+                f"reads up to version {VERSION}. Upgrade compare-accuracy."
             )
         seal = json.loads(last) if last.endswith(b"}\n") else {}
-        if seal.get("kind") != "seal" or seal["events_crc"] != zlib.crc32(content[: -len(last)]):
+        if seal.get("kind") != "seal" or seal["events_crc"] != zlib.crc32(b"".join(lines)):
             raise self._damaged(EVENTS, "is cut short, or has been changed")
-        self._byte_count = seal["values_size"]
-        if verify and checksum_of(self.folder / VALUES) != (self._byte_count, seal["values_crc"]):
-            raise self._damaged(VALUES, "is cut short, or has been changed")
-        self.has_device = bool(header["device"])
-        return map(json.loads, lines[1:])
+        for name, key in ((VALUES, "values"), (STEPS, "steps")):
+            sealed = seal.get(f"{key}_size"), seal.get(f"{key}_crc")
+            if verify and sealed[0] is not None and checksum_of(self.folder / name) != sealed:
+                raise self._damaged(name, "is cut short, or has been changed")
+        return header, seal, list(map(from_json, lines[1:]))
 
     def _add(self, event: dict[str, Any]) -> None:
         match event["kind"]:
             case "value":
-                self.values.append(self._value(event))
+                self.values[event["id"]] = self._value(event)
+            case "node":
+                self.saved_nodes[event["node"]] = self.values[event["value"]]
             case "site":
-                self._sites.append(Site(str(event["file"]), int(event["line"]), str(event["text"])))
+                self.sites[event["id"]] = Site(
+                    str(event["file"]), int(event["line"]), str(event["text"]), event.get("column")
+                )
             case "source":
                 self.sources[event["file"]] = event["text"].split("\n")
             case "call":
-                arguments = [
-                    Argument(
-                        str(a["name"]),
-                        self._id(a["before"]),
-                        self._id(a["after"]),
-                        self._id(a["device"]),
-                    )
-                    for a in event["arguments"]
-                ]
-                run = event["run"] and os.path.basename(event["run"])
-                loops = {
-                    name: (str(file), int(line)) for name, (file, line) in event["loops"].items()
-                }
-                self.calls.append(
-                    Call(
-                        event["kernel"], run, arguments, loops, event["finished"], len(self.values)
-                    )
-                )
-            case "comparison":
-                origins = tuple(self.values[origin].id for origin in event["origins"])
-                self.calls[event["call"]].arguments[event["argument"]].comparisons.append(
-                    Comparison(
-                        self.values[event["golden"]].id,
-                        origins,
-                        event["strength"],
-                        event["trivial"],
-                        event["share"],
-                    )
-                )
+                self.calls.append(self._call(event))
+            case "check":
+                self.checks.append(self._check(event))
             case "ending":
-                self.endings.append((event["ending"], str(event["message"])))
+                self.endings.append(Ending(event["ending"], event["message"], event["test"]))
                 for call in self.calls[event["first_call"] :]:
-                    call.ending = event["ending"]
-            case "trouble":
-                self.troubles.append(str(event["message"]))
-            case "left_out":
-                self.left_out_count += event["count"]
+                    call.outcome = event["ending"]
+            case "note":
+                self.notes += [] if event["text"] in self.notes else [str(event["text"])]
+            case "lost":
+                self.lost.update(Output(*output) for output in event["outputs"])
 
-    def _id(self, number: int | None) -> int | None:
-        return None if number is None else self.values[number].id
+    def _known(self, number: int | None) -> Value | None:
+        return None if number is None else self.values[number]
+
+    def _call(self, event: dict[str, Any]) -> Call:
+        arguments = [
+            Argument(
+                str(given["name"]),
+                *(self._known(given[key]) for key in ("before", "after", "device")),
+                ref=given.get("ref"),
+                is_unread=bool(given.get("unread")),
+            )
+            for given in event["arguments"]
+        ]
+        return Call(
+            event["kernel"],
+            event["run"] and os.path.basename(event["run"]),
+            arguments,
+            event["finished"],
+            self._known(event.get("program")),
+            event.get("function"),
+            [Finding(*notice) for notice in event.get("notices", ())],
+            event.get("doubt"),
+        )
+
+    def _check(self, event: dict[str, Any]) -> Check:
+        output, rival = Output(*event["output"]), event.get("rival")
+        return Check(
+            output._replace(place=range(len(self.calls[output.call].arguments))[output.place]),
+            event["verdict"],
+            self.values[event["actual"]],
+            self._known(event["golden"]),
+            event.get("direct", True),
+            self._known(event.get("mask")),
+            event.get("share", 1.0),
+            Tolerance(*event["tolerance"]) if event.get("tolerance") else None,
+            self.sites.get(event.get("site", -1)),
+            self.sites.get(event.get("golden_site", -1)),
+            [Pair(ours, theirs, self._known(n)) for ours, theirs, n in event.get("pairs", ())],
+            rival and Output(*rival),
+            len(self.endings),
+        )
 
     def _value(self, event: dict[str, Any]) -> Value:
         dtype, start = DTYPES[event["dtype"]], event["start"]
@@ -219,26 +285,19 @@ class Recording:
         if len(shape) > MAX_RANK or min((*shape, *strides, start or 0)) < 0:
             raise ValueError("a tensor's layout is impossible")
         last = sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
-        if (
-            start is not None
-            and all(shape)
-            and start + (last + 1) * dtype.stored.itemsize > self._byte_count
-        ):
+        end = (start or 0) + (last + 1) * dtype.stored.itemsize
+        if all(shape) and end > self._seal["values_size"]:
             start = None  # The script was killed before its bytes were written.
-        return Value(
-            len(self.values),
-            str(event["op"]),
-            None if event["site"] is None else self._sites[event["site"]],
-            tuple(self.values[number].id for number in event["inputs"]),
-            dtype,
-            shape,
-            strides,
-            start,
-            self._id(event.get("base")),
-            tuple(map(float, event.get("scalars", ()))),
-            bool(event.get("inner")),
-            bool(event.get("from_kernel")),
-        )
+        return Value(event["id"], dtype, shape, strides, start)
+
+    def outputs(self) -> Iterator[tuple[Output, Argument]]:
+        """The arguments that a kernel wrote to, and those that the test checks."""
+        checked = {check.output for check in self.checks}
+        for number, call in enumerate(self.calls):
+            for place, argument in enumerate(call.arguments if call.has_finished else ()):
+                is_written = argument.after is not None and call.outcome != "skipped"
+                if is_written or Output(number, place) in checked:
+                    yield Output(number, place), argument
 
 
 def checksum_of(path: Path) -> tuple[int, int]:

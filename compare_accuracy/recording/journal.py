@@ -1,6 +1,9 @@
 """Writes a recording as it goes, so that a crash loses none of what came before it."""
 
+import hashlib
+import itertools
 import json
+import os
 import shutil
 import tempfile
 import zlib
@@ -9,47 +12,103 @@ from pathlib import Path
 from typing import Any
 
 from ..files import recording as layout
+from ..files.recording import Value
+from ..files.tape import Site, Step, to_json
 from ..files.traced_runs import FOLDER, MARKER
+from ..tensors.boxes import Shape, row_major_strides
+from ..tensors.dtypes import DType
+
+_PREFIX = ".recording-"
+ERROR_FILE = "error.txt"
+"""Why the recording could not go on. Its room is taken at the start, as the disk may fill up."""
+ERROR_ROOM = 2048
 
 
 def new_folder(root: Path) -> Path:
     """The recording lies here until it is known which run is the script's last."""
     root.mkdir(parents=True, exist_ok=True)
-    return Path(tempfile.mkdtemp(prefix=".recording-", dir=root))
+    for left in root.glob(f"{_PREFIX}*"):
+        if not _is_running(left.name.removeprefix(_PREFIX).partition("-")[0]):
+            shutil.rmtree(left, ignore_errors=True)
+    folder = Path(tempfile.mkdtemp(prefix=f"{_PREFIX}{os.getpid()}-", dir=root))
+    (folder / ERROR_FILE).write_bytes(b" " * ERROR_ROOM)
+    return folder
+
+
+def _is_running(process: str) -> bool:
+    try:
+        os.kill(int(process), 0)
+    except ProcessLookupError:
+        return False
+    except (ValueError, OSError):
+        pass
+    return True
 
 
 class Journal:
+    """A fork of the script's process may append to it while that process waits."""
+
     def __init__(self, folder: Path, *, has_device: bool) -> None:
         self.folder = folder
-        self._events = (folder / layout.EVENTS).open("w", encoding="ascii")
-        self._values = (folder / layout.VALUES).open("wb")
-        self.byte_count = 0
-        self._write({"format": layout.FORMAT, "version": layout.VERSION, "device": has_device})
+        self._events, self._steps, self._bytes = (
+            (folder / name).open("ab") for name in (layout.EVENTS, layout.STEPS, layout.VALUES)
+        )
+        self.ids = itertools.count(1)
+        self.values: dict[int, Value] = {}
+        self.nodes: dict[int, Value] = {}
+        self._starts: dict[bytes, int] = {}
+        self._sites: dict[Site, int] = {}
+        header = {"format": layout.FORMAT, "version": layout.VERSION, "device": has_device}
+        self._events.write(to_json(header))
         self.flush()
 
     def add(self, kind: str, **fields: Any) -> None:
-        self._write({"kind": kind, **fields})
+        self._events.write(to_json({"kind": kind, **fields}))
 
-    def add_bytes(self, content: memoryview) -> int:
-        """Where they start."""
-        start = self.byte_count
-        self.byte_count += self._values.write(content)
-        return start
+    def add_step(self, step: Step) -> None:
+        site = self.site_id(step.site)
+        fields = [step.op, site, step.arguments, step.options, step.results, step.state]
+        self._steps.write(to_json(fields))
+
+    def site_id(self, site: Site | None) -> int | None:
+        if site and site not in self._sites:
+            self._sites[site] = next(self.ids)
+            self.add("site", id=self._sites[site], **site._asdict())
+        return self._sites[site] if site else None
+
+    def add_value(
+        self, content: memoryview, dtype: DType, shape: Shape, *, is_needed: bool = False
+    ) -> Value:
+        """Equal bytes are saved once. Only with `is_needed` are they saved past the limit."""
+        end = self._bytes.seek(0, os.SEEK_END)
+        start = self._starts.get(key := hashlib.sha1(content, usedforsecurity=False).digest())
+        if start is None and (is_needed or end + content.nbytes <= layout.MAX_VALUE_BYTES):
+            self._bytes.write(content)
+            self._bytes.flush()
+            start = self._starts[key] = end
+        value = Value(next(self.ids), dtype, shape, row_major_strides(shape), start)
+        self.values[value.id] = value
+        self.add(
+            "value", id=value.id, dtype=dtype.name, shape=shape, strides=value.strides, start=start
+        )
+        return value
+
+    def add_node(self, node: int, value: Value) -> None:
+        self.nodes[node] = value
+        self.add("node", node=node, value=value.id)
 
     def flush(self) -> None:
-        self._values.flush()
+        self._steps.flush()
         self._events.flush()
 
-    def close(self) -> None:
-        self._values.close()
-        self._events.close()
-
-    def _write(self, event: dict[str, Any]) -> None:
-        self._events.write(json.dumps(event, separators=(",", ":")) + "\n")
+    def number_apart(self) -> None:
+        """In a fork, whose ids the process that it came from never learns."""
+        self.ids = itertools.count(os.getpid() << 32)
 
 
-def finish(folder: Path, unforeseen_ending: str | None) -> Path:
+def finish(folder: Path, unforeseen_ending: str | None, *, stays: bool = False) -> Path:
     """Seal a recording and move it into its last run, if it has one. Returns where it is."""
+    (folder / ERROR_FILE).unlink()
     path = folder / layout.EVENTS
     lines, runs, call_count = [], [], 0
     for line in path.read_bytes().splitlines(keepends=True):
@@ -60,26 +119,17 @@ def finish(folder: Path, unforeseen_ending: str | None) -> Path:
             if (call := json.loads(line))["run"]:
                 # The runs may be moved or copied, so only their names are kept.
                 runs.append(Path(call["run"]))
-                line = _line(**call | {"run": runs[-1].name})
+                line = to_json(call | {"run": runs[-1].name})
         lines.append(line)
     if unforeseen_ending:
-        lines.append(
-            _line(kind="ending", ending="error", message=unforeseen_ending, first_call=call_count)
-        )
-    size, checksum = layout.checksum_of(folder / layout.VALUES)
+        ending = {"ending": "error", "message": unforeseen_ending, "test": ""}
+        lines.append(to_json({"kind": "ending", **ending, "first_call": call_count}))
     content = b"".join(lines)
-    path.write_bytes(
-        content
-        + _line(kind="seal", events_crc=zlib.crc32(content), values_size=size, values_crc=checksum)
-    )
-    return _move_into(runs, folder) if runs else folder
-
-
-def discard_runs(folder: Path) -> None:
-    """Of a test that passed. The dumps of a whole suite would fill the disk."""
-    for line in (folder / layout.EVENTS).read_bytes().splitlines():
-        if line.startswith(b'{"kind":"call"') and (run := json.loads(line)["run"]):
-            shutil.rmtree(run, ignore_errors=True)
+    seal = {"kind": "seal", "events_crc": zlib.crc32(content)}
+    for name, key in ((layout.VALUES, "values"), (layout.STEPS, "steps")):
+        seal[f"{key}_size"], seal[f"{key}_crc"] = layout.checksum_of(folder / name)
+    path.write_bytes(content + to_json(seal))
+    return _move_into(runs, folder) if runs and not stays else folder
 
 
 def _move_into(runs: Sequence[Path], folder: Path) -> Path:
@@ -94,7 +144,3 @@ def _move_into(runs: Sequence[Path], folder: Path) -> Path:
         return folder
     folder.chmod(last.stat().st_mode & 0o777)
     return Path(shutil.move(folder, last / FOLDER))
-
-
-def _line(**event: Any) -> bytes:
-    return json.dumps(event, separators=(",", ":")).encode() + b"\n"

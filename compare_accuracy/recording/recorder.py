@@ -1,184 +1,222 @@
-"""Records every torch op of the script, and changes none of its results."""
+"""Keeps the tape: which node each tensor's memory is at, and the step that made it."""
 
-import math
+import ctypes
+import linecache
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch import Tensor
 
-from . import fused
-from .comparisons import BY_DIFFERENCE, BY_TEST, Comparisons
+from ..files.recording import MAX_SOURCE_BYTES, MAX_STEPS, VALUES, Value
+from ..files.tape import INPUT, Named, Ref, Result, Step, Tape, leaves, mapped
+from ..reference.replay import Variant, replay
+from ..reference.saved import SavedInFile
+from ..tensors.boxes import MAX_RANK
+from ..tensors.dtypes import BY_LIBRARY_NAME
+from .flow import Flows
 from .journal import Journal
-from .values import Values, can_record
+from .sites import current_site
 
-_COPIES = ("_to_copy", "clone")
-_ALIASES = (
-    "_unsafe_view",
-    "lift_fresh",
-    "detach_",
-    "t_",
-    "transpose_",
-    "squeeze_",
-    "unsqueeze_",
-    "as_strided_",
-)
-_OVERWRITERS = ("copy_", "fill_", "zero_", "uniform_", "normal_", "random_")
-_UNSET = (
-    "empty",
-    "empty_like",
-    "empty_strided",
-    "new_empty",
-    "new_empty_strided",
-    "resize_",
-    "set_",
-)
-_MAGNITUDES = ("abs", "abs_", "pow", "square", "linalg_vector_norm", "norm", "max", "amax")
-_TESTS = ("allclose", "isclose", "equal")
-_DISTANCES = ("eq", "ne", "__eq__", "__ne__", "dist", "mse_loss", "l1_loss", "cosine_similarity")
-_EXPORTS = ("numpy", "tolist", "__array__")
+OPAQUE = "opaque"
+"""A step that cannot be evaluated again. Its results are saved."""
+_RECENT_OPERANDS = 8
+_TORCH_CONSTANTS = (torch.dtype, torch.memory_format, torch.layout)
 
 
-class Recorder:
-    def __init__(self, journal: Journal) -> None:
-        self.journal = journal
-        self.values = Values(journal)
-        self.comparisons = Comparisons(journal, self.values)
+def can_record(value: object) -> bool:
+    return (
+        isinstance(value, Tensor)
+        and type(value).__torch_dispatch__ is Tensor.__torch_dispatch__
+        and value.layout == torch.strided
+        and not (value.is_meta or value.is_nested or value.is_quantized)
+        and not (value.is_neg() or value.is_conj())
+        and value.dim() <= MAX_RANK
+    )
+
+
+def dtype_name(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+@contextmanager
+def unseen() -> Iterator[None]:
+    """For our own work, which no mode of torch's is to see."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch.no_grad():
+        yield
+
+
+class Recorder(SavedInFile):
+    """Its methods are to be called inside `aside`."""
+
+    def __init__(self, journal: Journal, on_full_disk: Callable[[OSError], None]) -> None:
+        self.results: dict[int, list[Value]] = {}
+        """Of each kernel call."""
+        path = journal.folder / VALUES
+        super().__init__(path, journal.values, journal.nodes, self.results.__getitem__)
+        self.journal, self.tape, self.flows = journal, Tape(), Flows()
         self.is_paused = False
-        self.trouble: Exception | None = None
-        """The first thing that went wrong in recording. The script never sees it."""
-        self._inner: list[int] | None = None
-        self._difference: tuple[Any, Any, Any] | None = None
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        was_paused, self.is_paused = self.is_paused, True
-        try:
-            with torch.no_grad():
-                yield
-        finally:
-            self.is_paused = was_paused
+        self.is_capturing: Callable[[], bool] = bool
+        """Whether a real device is capturing a graph, so that nothing may be copied from it."""
+        self._on_full_disk = on_full_disk
+        self._at: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
+        """Each storage's node, and its size then."""
+        self._live: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._recent: deque[Tensor] = deque(maxlen=_RECENT_OPERANDS)
+        """A golden is often a temporary, and would be gone when its check is decided."""
+        self._files: set[str] = set()
+        self._notes: set[str] = set()
 
     @contextmanager
     def aside(self) -> Iterator[None]:
-        """For our own work beside the script's."""
+        """The script never sees what goes wrong in recording."""
+        was_paused, self.is_paused = self.is_paused, True
         try:
-            with self.paused():
+            with unseen():
                 yield
+        except OSError as error:
+            self._on_full_disk(error)
         except Exception as error:
-            self.trouble = self.trouble or error
+            self.note(f"Some steps are unrecorded, as we met {error!r:.200}. Please report this.")
+        finally:
+            self.is_paused = was_paused
 
-    def run_op(self, op: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
-        name = op.overloadpacket.__name__
-        if self.is_paused or op.is_view or name in _ALIASES or name in _UNSET:
-            return op(*arguments, **options)
-        given = [*arguments, *(value for key, value in options.items() if key != "out")]
-        tensors = list(filter(can_record, _leaves(given)))
-        inputs: list[int] = []
-        with self.aside():
-            read = tensors[1:] if name in _OVERWRITERS else tensors
-            inputs += [
-                number for tensor in read if (number := self.values.id_of(tensor)) is not None
-            ]
-            self._follow_difference(name, tensors)
-        inputs += self._inner_steps(name, arguments, options)
-        result = op(*arguments, **options)
-        with self.aside():
-            self._add_results(name, given, tensors, inputs, result)
-        return result
+    def unrecorded(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """For a function of the script's whose inner steps are of no use."""
 
-    def run_function(self, name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> None:
-        """Before a function of torch's that compares two tensors, or hands one out."""
-        if self.is_paused or not (name in _TESTS or name in _DISTANCES or name in _EXPORTS):
-            return
-        given = [
-            value for value in (*arguments, *options.values()) if isinstance(value, torch.Tensor)
-        ]
-        with self.aside():
-            if name in _EXPORTS and can_record(given[0]):
-                self.comparisons.note_export(given[0])
-            elif len(given) >= 2:
-                self.comparisons.compare_tensors(
-                    given[0], given[1], BY_TEST if name in _TESTS else BY_DIFFERENCE
-                )
+        def call(*arguments: Any, **options: Any) -> Any:
+            __tracebackhide__ = True
+            was_paused, self.is_paused = self.is_paused, True
+            try:
+                return function(*arguments, **options)
+            finally:
+                self.is_paused = was_paused
 
-    def _add_results(
+        return call
+
+    def note(self, text: str) -> None:
+        if text not in self._notes:
+            self._notes.add(text)
+            self.journal.add("note", text=text)
+
+    def node_of(self, tensor: Tensor) -> int | None:
+        storage = tensor.untyped_storage()
+        node, size = self._at.get(storage, (None, None))
+        return node if size == storage.nbytes() else None
+
+    def is_from_kernel(self, tensor: Any) -> bool:
+        return can_record(tensor) and self.node_of(tensor) in self.flows
+
+    def ref(self, tensor: Tensor) -> Ref:
+        if self.node_of(tensor) is None:
+            self.add(INPUT, (), {}, fresh=[tensor], is_saved=True)
+        shape, offset = tuple(tensor.shape), int(tensor.storage_offset())
+        return Ref(self.node_of(tensor) or 0, dtype_name(tensor), shape, tensor.stride(), offset)
+
+    def has_room_for(self, given: Sequence[Any]) -> bool:
+        """Past the limit, only what follows from a kernel's output is recorded."""
+        if self.is_capturing():
+            self.note("What an NPU graph captures is not traced, as it may not be copied then.")
+            return False
+        if len(self.tape.steps) < MAX_STEPS or any(map(self.is_from_kernel, leaves(given))):
+            return True
+        self.note(
+            f"The test took over {MAX_STEPS} steps in torch, and the later ones were not recorded. "
+            "The verdict stands, but to get a line, trace smaller shapes."
+        )
+        return False
+
+    def encoded(self, given: Any) -> Any:
+        """As data. Raises TypeError for what a recording cannot hold."""
+        return mapped(given, self._encoded)
+
+    def _encoded(self, item: Any) -> Any:
+        if item is None or type(item) in (bool, int, float, str) or isinstance(item, slice):
+            return item
+        if can_record(item):
+            self._recent.append(item)
+            return self.ref(item)
+        if isinstance(item, _TORCH_CONSTANTS) or item is ...:
+            return Named("..." if item is ... else str(item).removeprefix("torch."))
+        if isinstance(item, torch.device | torch.Generator):
+            return "cpu" if isinstance(item, torch.device) else None
+        if isinstance(item, np.generic | int | float):
+            return np.asarray(item).item()
+        raise TypeError(type(item))
+
+    def add(
         self,
-        name: str,
-        given: Sequence[Any],
-        tensors: Sequence[torch.Tensor],
-        inputs: list[int],
-        result: Any,
-    ) -> None:
-        calls = frozenset().union(*(self.values.state_of(tensor).calls for tensor in tensors))
-        fields: dict[str, Any] = {"inner": True} if self._inner is not None else {}
-        if scalars := [x for x in given if type(x) in (int, float) and math.isfinite(x)]:
-            fields["scalars"] = scalars
-        for tensor in filter(can_record, _leaves([result])):
-            state = self.values.state_of(tensor)
-            state.calls, state.outputs = state.calls | calls, []
-            number = self.values.add_result(name, tensor, inputs, **fields)
-            if number is not None and self._inner is not None:
-                self._inner.append(number)
-            if name in _COPIES and tensors:
-                self.comparisons.note_copy(tensors[0], tensor)
-        is_of_output = len(tensors) == 2 and any(self.values.state_of(t).outputs for t in tensors)
-        if name == "sub" and is_of_output and self._inner is None:
-            self._difference = (result, tensors[0], tensors[1])
+        op: str,
+        arguments: Sequence[Any],
+        options: Mapping[str, Any],
+        *,
+        written: Sequence[Tensor] = (),
+        fresh: Sequence[Tensor] = (),
+        state: int | None = None,
+        is_saved: bool = False,
+    ) -> Step:
+        """`arguments` and `options` are encoded, from before it wrote to anything."""
+        previous = [*map(self.node_of, written), *(None for _ in fresh)]
+        results, tensors = [], [*written, *fresh]
+        for tensor, old in zip(tensors, previous, strict=True):
+            storage = tensor.untyped_storage()
+            if self.node_of(tensor) in (old, None) or old is None:  # Two may share one memory.
+                self.forget(tensor)
+                node = next(self.journal.ids)
+                self._at[storage], self._live[node] = (node, storage.nbytes()), storage
+            capacity = storage.nbytes() // tensor.element_size()
+            results.append(Result(self.ref(tensor), capacity, old))
+        step = Step(op, current_site(), arguments, options, results, state)
+        if step.site:
+            self.add_source(step.site.file)
+        self.tape.add(step)
+        self.journal.add_step(step)
+        self.flows.follow(step)
+        if not any(result.ref.node in self.flows for result in results):
+            self._recent.clear()
+        for tensor, result in zip(tensors, results, strict=True) if is_saved else ():
+            self.journal.add_node(result.ref.node, self.save(_bytes_of(tensor.untyped_storage())))
+        return step
 
-    def _follow_difference(self, name: str, tensors: Sequence[torch.Tensor]) -> None:
-        """A difference is a comparison only if its size is taken."""
-        if self._difference and tensors:
-            result, *sides = self._difference
-            is_squared = name == "mul" and len(tensors) == 2 and tensors[0] is tensors[1]
-            is_its = tensors[0].untyped_storage() is result.untyped_storage()
-            if is_its and (name in _MAGNITUDES or is_squared):
-                self._difference = None
-                self.comparisons.compare_tensors(sides[0], sides[1], BY_DIFFERENCE)
+    def forget(self, tensor: Tensor) -> None:
+        """Its memory has changed in a way that the tape does not show."""
+        node, _ = self._at.pop(tensor.untyped_storage(), (0, 0))
+        self._live.pop(node, None)
 
-    def _inner_steps(
-        self, name: str, arguments: Sequence[Any], options: Mapping[str, Any]
-    ) -> list[int]:
-        steps = fused.STEPS.get(name.removesuffix("_"))
-        is_plain_sum = name.removesuffix("_") in ("add", "sub") and "alpha" not in options
-        if steps is None or is_plain_sum or self._inner is not None:
-            return []
-        inner: list[int] = []
-        self._inner = inner
-        # Other arguments than we foresaw only cost the steps.
-        with suppress(TypeError, RuntimeError, IndexError), torch.no_grad(), OpMode(self):
-            steps(*arguments, **options)
-        self._inner = None
-        return inner
+    def save(self, tensor: Tensor, ref: Ref | None = None, *, is_needed: bool = False) -> Value:
+        """With `ref`, a replay may start from it."""
+        dense = tensor.detach().cpu().contiguous()
+        # numpy() would forbid the script to resize the tensor.
+        content = memoryview((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr() or 1))
+        dtype, shape = BY_LIBRARY_NAME[dtype_name(dense)], tuple(dense.shape)
+        value = self.journal.add_value(content, dtype, shape, is_needed=is_needed)
+        if ref and tensor.is_contiguous() and ref.node not in self.journal.nodes:
+            (result, *_) = (r for r in self.tape.makers[ref.node].results if r.ref.node == ref.node)
+            if (result.capacity, result.ref.dtype) == (ref.size, ref.dtype):
+                self.journal.add_node(ref.node, value)
+        return value
 
+    def add_source(self, file: str) -> None:
+        if file not in self._files:
+            self._files.add(file)
+            if len(text := "".join(linecache.getlines(file))) <= MAX_SOURCE_BYTES:
+                self.journal.add("source", file=file, text=text)
 
-class OpMode(TorchDispatchMode):
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._recorder = recorder
+    def values_of(self, refs: Sequence[Ref], variant: Variant | None = None) -> list[Tensor]:
+        """From the script's own tensors where those still hold them, and else computed again."""
+        return replay(self.tape, self, refs, variant)
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Or torch would import its compiler, which takes longer than most tests.
+    def has_memory(self, node: int) -> bool:
+        return node in self._live or super().has_memory(node)
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self._recorder.run_op(func, args, kwargs or {})
-
-
-class FunctionMode(TorchFunctionMode):
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__()
-        self._recorder = recorder
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        self._recorder.run_function(getattr(func, "__name__", ""), args, kwargs or {})
-        return func(*args, **(kwargs or {}))
+    def memory(self, node: int) -> Tensor:
+        storage = self._live.get(node)
+        return super().memory(node) if storage is None else _bytes_of(storage).cpu()
 
 
-def _leaves(items: Sequence[Any]) -> Iterator[Any]:
-    for item in items:
-        yield from _leaves(item) if isinstance(item, list | tuple) else (item,)
+def _bytes_of(storage: Any) -> Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)

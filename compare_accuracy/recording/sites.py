@@ -5,8 +5,11 @@ import linecache
 import os
 import sys
 import sysconfig
+from collections.abc import Iterator
 from functools import cache
 from types import CodeType, FrameType
+
+from ..files.tape import Site
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), os.path.dirname(os.path.dirname(__file__)))
 _MAX_TEXT = 200
@@ -31,13 +34,27 @@ def users_frame() -> FrameType | None:
     return frame
 
 
-def expression_at(code: CodeType, instruction: int, line: int) -> str:
-    """The text of the call or operator that is running; before Python 3.11, of its line."""
-    text = linecache.getline(code.co_filename, line)
+def users_frames(frame: FrameType | None) -> Iterator[FrameType]:
+    """From this one outwards."""
+    while frame:
+        if is_users_file(frame.f_code.co_filename):
+            yield frame
+        frame = frame.f_back
+
+
+def current_site() -> Site | None:
+    frame = users_frame()
+    return _site(frame.f_code, frame.f_lasti, frame.f_lineno) if frame else None
+
+
+@cache
+def _site(code: CodeType, instruction: int, line: int) -> Site:
+    """Its text is that of the call or operator that is running; before Python 3.11, of its line."""
+    text, column = linecache.getline(code.co_filename, line), None
     if sys.version_info >= (3, 11):
-        first, last, start, stop = next(
+        first, last, column, stop = next(
             itertools.islice(code.co_positions(), instruction // 2, None)
         )
         if first == last == line:
-            text = text.encode()[start:stop].decode(errors="ignore")
-    return text.strip()[:_MAX_TEXT]
+            text = text.encode()[column:stop].decode(errors="ignore")
+    return Site(code.co_filename, line, text.strip()[:_MAX_TEXT], column)

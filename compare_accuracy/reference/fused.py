@@ -1,6 +1,6 @@
 """The steps inside torch's fused ops, as a kernel would write them out.
 
-They are computed beside the op, only to be recorded. The script gets the op's own result.
+They are computed beside the op, only so that a kernel's values can be found in them.
 """
 
 import math

@@ -1,0 +1,266 @@
+"""Follows values out of torch: into numpy's arrays, and into Python's numbers and lists.
+
+Each is of a subclass that computes as its base does, and knows a tensor that holds its values.
+That tensor stands for it on the tape.
+"""
+
+import functools
+import operator
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..files.tape import leaves, mapped
+from ..reference.functions import ARRAY_METHODS, NUMPY_FUNCTIONS
+from .recorder import OPAQUE, Recorder, can_record
+from .sightings import Sightings
+from .sites import is_users_file
+
+_OPERATORS = {
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "truediv": "divide",
+    "pow": "power",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+    "eq": "equal",
+    "ne": "not_equal",
+    "abs": "absolute",
+    "neg": "negative",
+}
+_TESTS = ("allclose", "array_equal")
+
+
+class Arrays:
+    """There is one for a process."""
+
+    current: ClassVar["Arrays"]
+
+    def __init__(self, recorder: Recorder, sightings: Sightings) -> None:
+        self.recorder, self.sightings = recorder, sightings
+        Arrays.current = self
+        for name in ("array", "asarray", "ascontiguousarray"):
+            setattr(np, name, self._converter(getattr(np, name)))
+
+    def exported(self, result: Any, tensor: Tensor) -> Any:
+        """What `numpy()` or `tolist()` gave."""
+        with self.recorder.aside():
+            if not can_record(tensor):
+                return result
+            if not isinstance(result, np.ndarray | list):
+                return self.number(result, tensor)
+            if isinstance(result, np.ndarray):
+                return _followed(result, tensor)
+            if tensor.is_floating_point() or self.recorder.is_from_kernel(tensor):
+                listed = FollowedList(result)
+                listed.tensor = tensor.detach().clone()
+                self._add("aten.clone.default", [tensor], {}, [listed.tensor])
+                return listed
+        return result
+
+    def number(self, value: Any, tensor: Tensor) -> Any:
+        with self.recorder.aside():
+            if type(value) is not bool and self.recorder.is_from_kernel(tensor):
+                followed = _number_type(type(value))(value)
+                followed.plain, followed.tensor = value, tensor.detach().reshape(())
+                return followed
+        return value
+
+    def tensor_of(self, item: Any) -> Any:
+        """The tensor that stands for it, or else the item itself."""
+        if isinstance(item, FollowedArray) and (view := item.as_tensor()) is not None:
+            return view
+        if isinstance(item, FollowedList | _FollowedNumber):
+            return item.tensor
+        if isinstance(item, np.ndarray):
+            return torch.from_numpy(np.array(item.view(np.ndarray), item.dtype.newbyteorder("=")))
+        if isinstance(item, np.dtype | type):
+            return torch.from_numpy(np.empty(0, item)).dtype
+        return item
+
+    def call(
+        self, op: str, function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]
+    ) -> Any:
+        """Gives what the function gives for plain values, and puts that on the tape."""
+        recorder = self.recorder
+        result = recorder.unrecorded(function)(*mapped(args, _plain), **mapped(options, _plain))
+        if recorder.is_paused:
+            return result
+        name = op.split(".")[1]
+        if name in _TESTS:
+            sides = []
+            with recorder.aside():
+                sides = [self.tensor_of(side) for side in args[:2]]
+            return self.sightings.of_test(name, sides, args, options, result)
+        results = list(result) if isinstance(result, tuple) else [result]
+        if not all(isinstance(x, np.ndarray | np.generic | int | float) for x in results):
+            return result
+        tensors: list[Tensor] = []
+        with recorder.aside():
+            for written in leaves([options.get("out")]):
+                if isinstance(written, FollowedArray):
+                    written.home = None
+            if all(np.asarray(x).dtype.kind in "biuf" for x in results):
+                tensors = [_tensor_over(np.asarray(x)) for x in results]
+                self._add(op, args, options, tensors)
+        if not tensors:
+            return result
+        followed = [self._follow(*pair) for pair in zip(results, tensors, strict=True)]
+        return tuple(followed) if isinstance(result, tuple) else followed[0]
+
+    def _follow(self, value: Any, tensor: Tensor) -> Any:
+        if isinstance(value, np.ndarray):
+            return _followed(value, tensor)
+        if isinstance(value, bool | np.bool_):
+            return type(value)(self.sightings.of_number(tensor, bool(value)))
+        self.sightings.of_number(tensor, "")  # It may only be shown, by means that we cannot see.
+        return self.number(value, tensor)
+
+    def _add(
+        self, op: str, args: Sequence[Any], options: Mapping[str, Any], results: Sequence[Tensor]
+    ) -> None:
+        recorder = self.recorder
+        given = mapped(
+            [list(args), {k: v for k, v in options.items() if k != "out"}], self.tensor_of
+        )
+        if recorder.has_room_for(given):
+            try:
+                is_saved = op.startswith(OPAQUE)
+                recorder.add(op, *recorder.encoded(given), fresh=results, is_saved=is_saved)
+            except TypeError:
+                refs = [recorder.ref(tensor) for tensor in leaves(given) if can_record(tensor)]
+                recorder.add(OPAQUE, refs, {}, fresh=results, is_saved=True)
+
+    def _converter(self, convert: Callable[..., Any]) -> Callable[..., Any]:
+        """numpy's converters give a plain array, whatever they get."""
+
+        @functools.wraps(convert)
+        def converted(*args: Any, **options: Any) -> Any:
+            result = convert(*args, **options)
+            if args and isinstance(args[0], _FOLLOWED) and not self.recorder.is_paused:
+                if is_users_file(sys._getframe(1).f_code.co_filename):
+                    return self.call("numpy.array", lambda *_: result, [args[0], result.dtype], {})
+            return result
+
+        return converted
+
+
+def _tensor_over(array: "np.ndarray[Any, Any]") -> Tensor:
+    """In the array's own memory, if torch can address that."""
+    is_addressable = array.flags.writeable and min(array.strides, default=0) >= 0
+    return torch.from_numpy(array if is_addressable else array.copy())
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, FollowedArray):
+        return item.view(np.ndarray)
+    return item.plain if isinstance(item, _FollowedNumber) else item
+
+
+def _followed(array: "np.ndarray[Any, Any]", tensor: Tensor) -> "FollowedArray":
+    followed = array.view(FollowedArray)
+    followed.home = tensor.detach()
+    return followed
+
+
+class FollowedList(list[Any]):
+    tensor: Tensor
+
+    def __reduce__(self) -> Any:
+        return list, (list(self),)
+
+
+class FollowedArray(np.ndarray[Any, Any]):
+    home: Tensor | None = None
+    """A tensor in whose memory it lies."""
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.home = getattr(source, "home", None)
+
+    def as_tensor(self) -> Tensor | None:
+        if self.home is None or min(self.strides, default=0) < 0:
+            return None
+        storage, width = self.home.untyped_storage(), self.itemsize
+        start = self.__array_interface__["data"][0] - storage.data_ptr()
+        if width != self.home.element_size() or not 0 <= start < storage.nbytes():
+            return None
+        return self.home.as_strided(self.shape, [s // width for s in self.strides], start // width)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        op = f"numpy.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
+        options = {k: v for k, v in options.items() if not (k == "where" and v is True)}
+        return Arrays.current.call(op, getattr(ufunc, method), args, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        name = function.__name__
+        op = f"numpy.{name}" if name in NUMPY_FUNCTIONS else f"{OPAQUE}.{name}"
+        return Arrays.current.call(op, function, args, options)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        super().__setitem__(key, value)
+        if self.home is not None:
+            with Arrays.current.recorder.aside():
+                Arrays.current.recorder.forget(self.home)
+
+    def __repr__(self) -> str:
+        return repr(_plain(self))
+
+    def __str__(self) -> str:
+        return str(_plain(self))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _plain(self).__reduce_ex__(protocol)
+
+
+def _array_method(name: str) -> Callable[..., Any]:
+    method = getattr(np.ndarray, name)
+
+    def call(self: FollowedArray, *args: Any, **options: Any) -> Any:
+        result = method(self, *args, **options)
+        if isinstance(result, FollowedArray) and not np.may_share_memory(
+            _plain(self), _plain(result)
+        ):
+            plain = _plain(result)
+            return Arrays.current.call(
+                f"ndarray.{name}", lambda *_, **__: plain, [self, *args], options
+            )
+        return result
+
+    return call
+
+
+class _FollowedNumber:
+    tensor: Tensor
+    plain: Any
+
+
+def _number_method(name: str, is_reflected: bool) -> Callable[..., Any]:
+    def call(self: _FollowedNumber, *others: Any) -> Any:
+        args = [*others, self] if is_reflected else [self, *others]
+        if not all(isinstance(other, int | float | np.generic) for other in others):
+            return getattr(operator, name)(*map(_plain, args))
+        return Arrays.current.call(f"numpy.{_OPERATORS[name]}", getattr(operator, name), args, {})
+
+    return call
+
+
+@functools.cache
+def _number_type(base: type) -> Any:
+    methods: dict[str, Any] = {f"__{name}__": _number_method(name, False) for name in _OPERATORS}
+    methods |= {f"__r{name}__": _number_method(name, True) for name in list(_OPERATORS)[:5]}
+    methods["__hash__"] = base.__hash__
+    methods["__repr__"] = lambda self: repr(self.plain)
+    methods["__reduce_ex__"] = lambda self, protocol: (base, (self.plain,))
+    return type(base.__name__, (base, _FollowedNumber), methods)
+
+
+for _name in ARRAY_METHODS:
+    setattr(FollowedArray, _name, _array_method(_name))
+_FOLLOWED = (FollowedArray, FollowedList, Tensor)

@@ -1,0 +1,104 @@
+"""Finds the function behind a step's name. A recording can name only those that just compute."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..files.tape import leaves, mapped
+
+NUMPY_FUNCTIONS = frozenset(
+    [
+        "all",
+        "allclose",
+        "amax",
+        "amin",
+        "any",
+        "argmax",
+        "argmin",
+        "argsort",
+        "around",
+        "array",
+        "array_equal",
+        "ascontiguousarray",
+        "broadcast_to",
+        "clip",
+        "concatenate",
+        "copy",
+        "count_nonzero",
+        "cumsum",
+        "dot",
+        "einsum",
+        "expand_dims",
+        "isclose",
+        "max",
+        "mean",
+        "median",
+        "min",
+        "nan_to_num",
+        "nanmax",
+        "nanmean",
+        "norm",
+        "outer",
+        "pad",
+        "percentile",
+        "prod",
+        "ravel",
+        "repeat",
+        "reshape",
+        "round",
+        "sort",
+        "squeeze",
+        "stack",
+        "std",
+        "sum",
+        "take",
+        "take_along_axis",
+        "tile",
+        "transpose",
+        "tril",
+        "triu",
+        "var",
+        "vdot",
+        "where",
+    ]
+)
+ARRAY_METHODS = ("astype", "copy", "flatten", "ravel", "reshape", "__getitem__")
+_UFUNC_METHODS = ("reduce", "accumulate", "outer")
+_SIDE_EFFECTS = ("from_file", "save", "_print", "print", "warn")
+
+
+@cache
+def function_named(op: str) -> Callable[..., Any]:
+    """Raises ValueError for any other name."""
+    library, name, *rest = op.split(".")
+    if library == "aten" and name not in _SIDE_EFFECTS:
+        function: Callable[..., Any] = getattr(getattr(torch.ops.aten, name), rest[0])
+        return function
+    if library == "ndarray" and name in ARRAY_METHODS:
+        return _on_arrays(getattr(np.ndarray, name))
+    found = getattr(np.linalg if name == "norm" else np, name, None) if library == "numpy" else None
+    if isinstance(found, np.ufunc) and set(rest) <= set(_UFUNC_METHODS):
+        return _on_arrays(getattr(found, rest[0]) if rest else found)
+    if found and name in NUMPY_FUNCTIONS:
+        return _on_arrays(found)
+    raise ValueError(f"{op} is no function of torch's or numpy's own")
+
+
+def _on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
+    def to_numpy(item: Any) -> Any:
+        if isinstance(item, torch.dtype):
+            return torch.empty(0, dtype=item).numpy().dtype
+        return item.numpy() if isinstance(item, torch.Tensor) else item
+
+    def call(*arguments: Any, **options: Any) -> list[torch.Tensor]:
+        # JSON has made lists of all tuples, and numpy wants tuples for axes and indices.
+        given = [tuple(x) if isinstance(x, list) else x for x in mapped(arguments, to_numpy)]
+        named = {k: tuple(x) if isinstance(x, list) else x for k, x in options.items()}
+        with np.errstate(all="ignore"):
+            results = function(*given, **mapped(named, to_numpy))
+        return [torch.from_numpy(np.array(result)) for result in leaves([results])]
+
+    return call
