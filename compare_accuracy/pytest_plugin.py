@@ -1,5 +1,6 @@
 """`pytest --trace-kernels`. Without that flag it imports nothing, and does nothing."""
 
+import sys
 from typing import Any
 
 
@@ -18,6 +19,11 @@ def pytest_load_initial_conftests(early_config: Any) -> None:
 
 
 def pytest_configure(config: Any) -> None:
+    module = sys.modules.get(f"{__package__}.recording.session")
+    if module and (session := module.Session.current):  # Under `compare-accuracy trace`.
+        from .recording.endings import pytest_plugin
+
+        config.pluginmanager.register(pytest_plugin(session.end_test))
     if config.getoption("trace_kernels"):
         _register(config)
 

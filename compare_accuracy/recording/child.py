@@ -1,33 +1,59 @@
-"""The process that runs the user's script: python -m ...child FOLDER (SCRIPT | -m MODULE) ARGS"""
+"""The process that runs the user's script. Its one argument is `launcher.Orders`, as JSON."""
 
+import json
 import os
 import runpy
+import shutil
+import signal
 import sys
+import threading
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import NoReturn
 
+from ..base import progress
 from ..errors import CompareError
 from ..files.recording import Ending
-from .session import Session, ending_of
+from .endings import Ended, ended_by
+from .journal import ERROR_FILE, ERROR_ROOM
+from .launcher import Orders
+from .overlay import overlay
 
 
-def main(folder: str, *command: str) -> None:
+def main(orders: Orders) -> None:
+    folder = Path(orders.folder)
+    threading.Thread(target=_die_with_parent, args=(orders.lifeline, folder), daemon=True).start()
+
+    def give_up(message: str) -> NoReturn:
+        with (folder / ERROR_FILE).open("r+b") as file:
+            file.write(message.encode(errors="replace")[:ERROR_ROOM])
+        os._exit(2)
+
+    if orders.overlay:
+        overlay(json.loads(Path(orders.overlay).read_bytes()))
+    from .session import Session
+
     try:
-        session = Session()
+        session = Session(folder, orders.engine, give_up)
     except CompareError as error:
-        sys.exit(f"Error: {error}")
-    with session.recording_to(Path(folder)):
-        if command[:2] == ("-m", "pytest"):
-            from .pytest_hooks import run_pytest
-
-            run_pytest(command[2:], session)
-        else:
-            session.end_test(*_run(command))
+        give_up(str(error))
+    with progress.listening(progress.Ticker(sys.stderr)):
+        ended = _run(orders.command)
+    # A runner's exit code only sums up what its tests have told already.
+    is_summary = session.has_failed and ended.ending.message.startswith("SystemExit")
+    session.end_test(Ended(Ending("ok")) if is_summary else ended)
 
 
-def _run(command: Sequence[str]) -> tuple[Ending, str]:
+def _die_with_parent(lifeline: int, folder: Path) -> None:
+    """The pipe closes however the parent ends, even by SIGKILL."""
+    os.read(lifeline, 1)
+    shutil.rmtree(folder, ignore_errors=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _run(command: Sequence[str]) -> Ended:
     try:
         if command[0] == "-m":
             sys.argv = list(command[1:])
@@ -38,11 +64,12 @@ def _run(command: Sequence[str]) -> tuple[Ending, str]:
     except SystemExit as error:
         if isinstance(error.code, str):
             print(error.code, file=sys.stderr)
-        return ending_of(error) if error.code else ("ok", "")
+        if error.code:
+            return ended_by(error)
     except Exception as error:
         _print_without_our_frames(error)
-        return ending_of(error)
-    return "ok", ""
+        return ended_by(error)
+    return Ended(Ending("ok"))
 
 
 def _run_script(path: str) -> None:
@@ -61,4 +88,4 @@ def _print_without_our_frames(error: Exception) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(Orders(**json.loads(sys.argv[1])))

@@ -1,137 +1,128 @@
-"""One call of a kernel: its arguments before and after, and their place in the recording."""
+"""One call of a kernel: it is computed, its results are written back, and it is recorded."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
+import json
+import zlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from ..dumps.outputs import final_value_files, last_stored_file, remove_stand_in_goldens
-from ..dumps.verify import VerifyFolder
-from ..errors import CompareError
-from ..files.traced_runs import MARKER
-from .comparisons import GIVEN, Watched, are_identical
-from .recorder import Recorder
-from .values import can_record
+from ..files.recording import Output, Value
+from ..files.tape import KERNEL, Ref
+from .checks import Checks, Watched
+from .engines import Launch, Outcome
+from .flow import Flow
+from .pypto_hooks import Pypto
+from .recorder import Recorder, can_record, unseen
+from .scope import describe_function
 
 
 class KernelCall:
     def __init__(
-        self,
-        name: str,
-        tensors: Sequence[torch.Tensor],
-        names: Sequence[str],
-        recorder: Recorder | None,
+        self, pypto: Pypto, kernel: Any, tensors: Sequence[Tensor], definitions: list[Any]
     ) -> None:
-        self._name, self._tensors, self._names, self._recorder = name, tensors, names, recorder
-        self.before = [tensor.detach().cpu() for tensor in tensors]
-        self._run: Path | None = None
-        self._after: dict[int, torch.Tensor] = {}
-        """By position, for the arguments that the interpreter changed."""
-        self._is_on_device = self._has_finished = False
-        self._ids: list[int | None] = [None] * len(tensors)
-        if recorder:
-            with recorder.aside():
-                self._ids = [recorder.values.id_of(t) if can_record(t) else None for t in tensors]
-            recorder.journal.flush()  # PyPTO may take the process down.
+        self._pypto, self._kernel, self._tensors = pypto, kernel, tensors
+        self._names = [definition.name for definition in definitions]
+        self._given = dict(kernel.kwargs or {})
+        with unseen():
+            self._launch = Launch(pypto, kernel, [t.detach().cpu() for t in tensors], definitions)
+        self._before: list[tuple[Ref, Value]] = []
+        self._has_finished = self._is_on_device = False
 
-    def claim(self, run: Path) -> None:
-        """If the kernel did not even compile, the last run is an earlier call's."""
-        if run.is_dir() and not (run / MARKER).exists():
-            (run / MARKER).touch()
-            self._run = run
+    @property
+    def outcome(self) -> Outcome:
+        return self._launch.outcome
 
-    def read_results(self) -> None:
-        verify = VerifyFolder(self._run) if self._run else None
-        if verify is None or verify.path is None:
-            raise CompareError(
-                f"PyPTO wrote no verify folder for {self._name}, so its results are unknown."
-            )
-        files = final_value_files(verify)
-        for position, before in enumerate(self.before):
-            path = files.get(position) or last_stored_file(verify, self._names[position])
-            if path is None or not before.numel():
-                continue
-            if (size := path.stat().st_size) != before.nbytes:
-                raise CompareError(
-                    f"{path} has {size} bytes, but {self._names[position]} has {before.nbytes}. "
-                    "The disk may be full."
-                )
-            after = torch.frombuffer(bytearray(path.read_bytes()), dtype=before.dtype).view(
-                before.shape
-            )
-            if not are_identical(after, before):
-                self._after[position], self.before[position] = after, before.clone()
-        remove_stand_in_goldens(verify, keep=self._after)
+    def note_arguments(self, recorder: Recorder) -> None:
+        if all(map(can_record, self._tensors)):
+            refs = list(map(recorder.ref, self._tensors))
+            values = map(recorder.save, self._tensors, refs)
+            self._before = list(zip(refs, values, strict=True))
+        recorder.journal.flush()  # PyPTO may take the process down.
 
-    def write_back(self) -> None:
-        for position, after in self._after.items():
-            self._tensors[position].detach().copy_(after)
-        self._has_finished = True
+    def run(self, engine: str, on_device: Callable[[], None] | None) -> None:
+        with unseen():
+            self._launch.run(engine)
+        if on_device:
+            on_device()
+        else:
+            with unseen(), torch.inference_mode():  # Only so can any tensor be written to.
+                for place, result in self.outcome.results.items():
+                    self._tensors[place].copy_(result)
+        self._has_finished, self._is_on_device = True, on_device is not None
 
-    def run_on_device(self, launch: Callable[[], None]) -> None:
-        launch()
-        self._is_on_device = self._has_finished = True
-
-    def record(
-        self,
-        number: int,
-        loops: Mapping[str, tuple[str, int]],
-        files: Iterable[str],
-        goldens: Sequence[Any],
-    ) -> None:
-        if (recorder := self._recorder) is None:
-            return
-        for file in files:
-            recorder.values.add_source(file)
-        arguments = [
-            self._argument(recorder, number, position) for position in range(len(self._names))
+    def record(self, recorder: Recorder, checks: Checks, number: int) -> None:
+        outcome, journal = self.outcome, recorder.journal
+        written = sorted(outcome.results) if self._has_finished and self._before else []
+        arguments: list[dict[str, Any]] = [
+            {"name": name, "before": value.id, "after": None, "device": None, "ref": ref}
+            for name, (ref, value) in zip(self._names, self._before, strict=False)
         ]
-        run = str(self._run) if self._run else None
-        recorder.journal.add(
-            "call",
-            kernel=self._name,
-            run=run,
-            arguments=arguments,
-            loops=loops,
-            finished=self._has_finished,
-        )
-        with recorder.aside():
-            for position, tensor in enumerate(self._tensors):
-                if self._has_finished and can_record(tensor):
-                    self._watch(
-                        recorder,
-                        number,
-                        position,
-                        goldens[position] if position < len(goldens) else None,
-                    )
-        recorder.journal.flush()
-
-    def _argument(self, recorder: Recorder, number: int, position: int) -> dict[str, Any]:
-        tensor, values = self._tensors[position], recorder.values
-        after = device = None
-        if self._has_finished and position in self._after and can_record(tensor):
-            values.state_of(tensor).calls |= {number}
-            after = values.add_result("kernel", tensor, [], is_needed=True)
+        refs = [ref for ref, _ in self._before]
+        tensors = [self._tensors[place] for place in written]
+        step = recorder.add(KERNEL, refs, {}, written=tensors, state=number)
+        recorder.results[number] = []
+        for place, tensor, result in zip(written, tensors, step.results, strict=True):
+            seen = recorder.save(tensor, result.ref, is_needed=True)
+            arguments[place]["after"] = seen.id
             if self._is_on_device:
-                device, after = after, values.add_copy("kernel", self._after[position])
-        return {
-            "name": self._names[position],
-            "before": self._ids[position],
-            "after": after,
-            "device": device,
-        }
+                ours = recorder.save(outcome.results[place], is_needed=True)
+                arguments[place] |= {"after": ours.id, "device": seen.id}
+            recorder.results[number].append(seen)
+            watched = Watched(
+                self._kernel._original_func.__code__, result.ref, seen, refs[place], True
+            )
+            _watch(recorder, checks, Output(number, place), watched)
+        for place, (ref, value) in enumerate(self._before if self._has_finished else ()):
+            arguments[place]["unread"] = place in outcome.unread
+            if place not in written and recorder.node_of(self._tensors[place]) == ref.node:
+                watched = Watched(self._kernel._original_func.__code__, ref, value, ref, False)
+                _watch(recorder, checks, Output(number, place), watched, place in outcome.unread)
 
-    def _watch(self, recorder: Recorder, number: int, position: int, golden: Any) -> None:
-        tensor, before = self._tensors[position], self.before[position]
-        after = self._after.get(position, before)
-        inputs = {known for known in self._ids if known is not None}
-        watched = Watched(
-            number, position, before, after, inputs, is_changed=position in self._after
+        function = describe_function(self._kernel._original_func, self._given)
+        for file in (*self._pypto.files, *(known["file"] for known in function["functions"])):
+            recorder.add_source(file)
+        for text in outcome.notes:
+            recorder.note(text)
+        journal.add(
+            "call",
+            kernel=self._kernel.__name__,
+            run=outcome.run and str(outcome.run),
+            arguments=arguments,
+            finished=self._has_finished,
+            program=_saved_program(recorder, outcome),
+            function=function,
+            notices=[(notice.kind, notice.text) for notice in outcome.notices],
+            doubt=outcome.doubt,
         )
-        recorder.comparisons.watch(tensor, watched)
-        if watched.is_changed:
-            recorder.comparisons.note_export(tensor)  # It may share its memory with an array.
-        if can_record(golden) and golden.numel() == after.numel():
-            origin = recorder.values.id_of(golden, is_needed=True)
-            recorder.comparisons.add(watched, torch.arange(after.numel()), golden, origin, GIVEN)
+        journal.flush()
+
+
+def _saved_program(recorder: Recorder, outcome: Outcome) -> int | None:
+    if outcome.program is None:
+        return None
+    content = bytearray(zlib.compress(json.dumps(outcome.program).encode(), 1))
+    return recorder.save(torch.frombuffer(content, dtype=torch.uint8), is_needed=True).id
+
+
+def _watch(
+    recorder: Recorder, checks: Checks, output: Output, watched: Watched, is_unread: bool = False
+) -> None:
+    flows = recorder.flows
+    checks.watched[output] = watched
+
+    def others(outputs: frozenset[Output]) -> frozenset[Output]:
+        """It takes the place of earlier calls' arguments in just the same memory."""
+        place = watched.ref.offset, watched.ref.size
+        refs = ((known, checks.watched[known].ref) for known in outputs)
+        return frozenset(o for o, ref in refs if (ref.offset, ref.size) != place)
+
+    old = flows.get(watched.ref.node) or flows.of(watched.before)
+    if watched.is_written:
+        flows[watched.ref.node] = Flow(
+            others(old.written if old.is_moved else frozenset()) | {output}
+        )
+    elif not old.written:  # An output of an earlier call stays one when a later call reads it.
+        kind = "unread" if is_unread else "read"
+        flows[watched.ref.node] = Flow()._replace(**{kind: others(getattr(old, kind)) | {output}})

@@ -1,21 +1,23 @@
 """Runs the user's script in a process of its own, since PyPTO can take a process down."""
 
+import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 from ..dumps.runs import output_root
 from ..errors import CompareError, UsageError
 from ..files.recording import EVENTS
 from . import journal
 
-_PACKAGES = {"torch": "torch", "pypto": "pypto (0.2.0 or later; it needs cmake and g++)"}
+_PACKAGES = {"torch": "torch", "pypto": "pypto (0.2.0 or later)"}
 
 
 def check_installed() -> None:
@@ -26,33 +28,104 @@ def check_installed() -> None:
         )
 
 
+class Test(NamedTuple):
+    command: Sequence[str]
+    """A script, or -m and a module, with its arguments."""
+    engine: str = "own"
+    output: int | None = None
+    """The descriptor for all that it prints. Default: ours."""
+    environment: Mapping[str, str] = {}
+    """Beside ours."""
+    checks_passes: bool = False
+
+
+class Orders(NamedTuple):
+    """For the process that runs the script."""
+
+    folder: str
+    command: Sequence[str]
+    engine: str
+    lifeline: int
+    overlay: str | None
+    """A JSON file with other text for some of the user's files."""
+
+
 @contextmanager
-def recorded(command: Sequence[str], *, output_to_stderr: bool) -> Iterator[Path]:
-    """`command` is a script or -m and a module, with its arguments. Gives the recording."""
-    _check(command)
+def recorded(test: Test) -> Iterator[Path]:
+    """Gives the recording, which stays in its run."""
+    _check(test.command)
     check_installed()
-    root = output_root()
+    with _new_folder(output_root()) as folder:
+        yield journal.finish(folder, _run(test, folder))
+
+
+@contextmanager
+def recorded_with(texts: Mapping[str, str], test: Test, seconds: float) -> Iterator[Path]:
+    """Runs the test silently, as if these files had these texts. Nothing of it stays."""
+    with _new_folder(output_root()) as folder:
+        overlay = folder / "overlay.json"
+        overlay.write_text(
+            json.dumps({os.path.realpath(file): text for file, text in texts.items()})
+        )
+        environment = {**test.environment, "TILE_FWK_OUTPUT_DIR": str(folder.absolute())}
+        silent = test._replace(output=subprocess.DEVNULL, environment=environment)
+        yield journal.finish(folder, _run(silent, folder, overlay, seconds), stays=True)
+
+
+@contextmanager
+def _new_folder(root: Path) -> Iterator[Path]:
+    folder = None
     try:
-        folder = journal.new_folder(root)
+        yield (folder := journal.new_folder(root))
     except OSError as error:
         raise CompareError(
-            f"{root} cannot be written: {error.strerror}. Run it from a folder that can."
+            f"{root} cannot be written: {error.strerror}. Free some space, or run it from a folder "
+            "that can."
         ) from error
-    try:
-        child = [sys.executable, "-m", f"{__package__}.child", str(folder.absolute()), *command]
-        with _ending_on_signals():
-            code = subprocess.run(child, stdout=2 if output_to_stderr else None).returncode
-        if code == -signal.SIGINT:
-            raise KeyboardInterrupt
-        if not (folder / EVENTS).exists():
-            raise CompareError(
-                f"The script could not be started ({_ending(code)}): see the message above."
-            )
-        yield journal.finish(folder, f"The script {_ending(code)}." if code else None)
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
         with suppress(OSError):
             root.rmdir()  # Only if no run was made.
+
+
+def _run(
+    test: Test, folder: Path, overlay: Path | None = None, seconds: float | None = None
+) -> str | None:
+    """Says how the process ended, if that was not by the script's own will."""
+    lifeline, held = os.pipe()
+    orders = Orders(
+        str(folder.absolute()),
+        test.command,
+        test.engine,
+        lifeline,
+        overlay and str(overlay.absolute()),
+    )
+    try:
+        with _ending_on_signals():
+            code = subprocess.run(
+                [sys.executable, "-m", f"{__package__}.child", json.dumps(orders._asdict())],
+                stdin=subprocess.DEVNULL if overlay else None,
+                stdout=test.output,
+                stderr=test.output,
+                env=os.environ | dict(test.environment),
+                pass_fds=[lifeline],
+                timeout=seconds,
+            ).returncode
+    except subprocess.TimeoutExpired:
+        return f"The script took over {seconds:.0f} s."
+    finally:
+        os.close(lifeline)
+        os.close(held)
+    if code == -signal.SIGINT:
+        raise KeyboardInterrupt
+    if message := (folder / journal.ERROR_FILE).read_text(errors="replace").strip():
+        raise CompareError(message)
+    if not (folder / EVENTS).exists():
+        raise CompareError(
+            f"The script could not be started ({_ending(code)}): see the message above."
+        )
+    return f"The script {_ending(code)}." if code else None
 
 
 def _check(command: Sequence[str]) -> None:

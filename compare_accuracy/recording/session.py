@@ -1,141 +1,203 @@
-"""Joins the recorder and the hooks into PyPTO, in the process that runs the script."""
+"""Joins the engines, the stand-in for the device and the recorder, in the script's process."""
 
+import builtins
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import os
+import shutil
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-import numpy as np
 import torch
 
-from ..files.recording import Ending
-from . import no_device
+from ..errors import CompareError
+from ..files.recording import Ending, Output
+from . import device
+from .arrays import Arrays
+from .checks import Checks
+from .continuation import Continuation
+from .endings import Ended, watch_unittest
 from .journal import Journal
 from .kernel_call import KernelCall
+from .modes import FunctionMode, OpMode
+from .numpy_tests import watch_numpy_tests
 from .pypto_hooks import Pypto, is_meant_for_device
-from .recorder import FunctionMode, OpMode, Recorder
-from .values import can_record
+from .recorder import Recorder, can_record
+from .sightings import Sightings
 
-_NUMPY_TESTS = {
-    np: ("allclose", "isclose", "array_equal"),
-    np.testing: (
-        "assert_allclose",
-        "assert_array_equal",
-        "assert_equal",
-        "assert_array_almost_equal",
-        "assert_almost_equal",
-    ),
-}
-_MAX_MESSAGE = 300
+_OLDEST_TORCH = "2.2"
 
 
-def ending_of(error: BaseException) -> tuple[Ending, str]:
-    """A script may catch its assertion, and exit or raise something else for it."""
-    causes = (error, error.__cause__, error.__context__)
-    shown = next((cause for cause in causes if isinstance(cause, AssertionError)), error)
-    lines = [line.strip() for line in str(shown).splitlines() if line.strip()]
-    if len(lines) > 1 and lines[0].startswith("Errcode"):  # PyPTO's words follow its code.
-        del lines[0]
-    message = ": ".join([type(shown).__name__, *lines[:1]])[:_MAX_MESSAGE]
-    return "assertion" if isinstance(shown, AssertionError) else "error", message
+class Kernels:
+    """Runs each kernel that the script calls. There is one for a process, as its hooks stay."""
 
+    exists: ClassVar[bool] = False
 
-class Session:
-    """There is one for a process, as its hooks stay."""
-
-    exists = False
-
-    def __init__(self) -> None:
-        Session.exists = True
-        self.has_device = no_device.has_device()
+    def __init__(self, engine: str = "own") -> None:
+        Kernels.exists = True
+        self.has_device = device.has_device()
         if not self.has_device:
-            no_device.stand_in_for_torch_npu()
-            no_device.OnCpu().__enter__()  # type: ignore[no-untyped-call]
-        self._pypto = Pypto(self._call_kernel, self._give_goldens)
-        self._recorder: Recorder | None = None
-        self._goldens: Sequence[Any] = ()
-        self.call_count = self._first_open_call = 0
-        for module, names in _NUMPY_TESTS.items():
-            for name in names:
-                setattr(module, name, self._watching(getattr(module, name)))
-
-    @contextmanager
-    def recording_to(self, folder: Path) -> Iterator[None]:
-        journal = Journal(folder, has_device=self.has_device)
-        self._recorder = recorder = Recorder(journal)
-        self.call_count = self._first_open_call = 0
-        with ExitStack() as stack:
-            stack.callback(journal.close)
-            stack.callback(setattr, self, "_recorder", None)
-            stack.enter_context(FunctionMode(recorder))
-            stack.enter_context(OpMode(recorder))
-            yield
-
-    def end_test(self, ending: Ending, message: str) -> None:
-        """Of the script, or of one of pytest's tests: it covers the calls since the last one."""
-        if (recorder := self._recorder) is None:
-            return
-        with recorder.aside():
-            recorder.values.gather_buffers()
-            recorder.comparisons.flush()
-            recorder.values.forget_outputs()
-        if ending == "assertion" and self.call_count == self._first_open_call:
-            ending = "error"
-        if recorder.trouble:
-            recorder.journal.add("trouble", message=repr(recorder.trouble)[:_MAX_MESSAGE])
-        recorder.journal.add("left_out", count=recorder.values.left_out_count)
-        recorder.journal.add(
-            "ending", ending=ending, message=message, first_call=self._first_open_call
-        )
-        recorder.journal.flush()
-        recorder.values.left_out_count, recorder.trouble = 0, None
-        self._first_open_call = self.call_count
-
-    def _watching(self, test: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(test)
-        def watched(*arguments: Any, **options: Any) -> Any:
-            __tracebackhide__ = True
-            recorder = self._recorder
-            if recorder is None or recorder.is_paused:
-                return test(*arguments, **options)
-            sides = [
-                *arguments,
-                *(options[key] for key in ("actual", "desired", "a", "b") if key in options),
-            ][:2]
-            with recorder.aside():
-                for tensor in filter(can_record, sides):
-                    recorder.comparisons.note_export(tensor)
-                recorder.comparisons.compare_arrays(*sides)
-            with recorder.paused():  # These functions call each other.
-                return test(*arguments, **options)
-
-        return watched
+            device.install()
+        self._engine, self._goldens = engine, list[Any]()
+        self._pypto = Pypto(self._launch, self._give_goldens)
+        if not self.has_device:
+            self._pypto.without_device()
+        self.call_count = 0
 
     def _give_goldens(self, goldens: Sequence[Any]) -> None:
-        self._goldens = goldens
+        self._goldens = list(goldens)
 
-    def _call_kernel(
+    def _launch(
         self,
         kernel: Any,
         tensors: list[torch.Tensor],
         definitions: list[Any],
-        run_as_usual: Callable[[], None],
+        launch: Callable[[], None],
     ) -> None:
-        goldens, self._goldens = self._goldens, ()
-        recorder = self._recorder
-        with recorder.paused() if recorder else torch.no_grad():
-            call = KernelCall(kernel.__name__, tensors, [d.name for d in definitions], recorder)
-            try:
-                try:
-                    self._pypto.interpret(kernel, call.before, definitions)
-                finally:
-                    call.claim(self._pypto.last_run())
-                call.read_results()
-                if self.has_device and is_meant_for_device(kernel):
-                    call.run_on_device(run_as_usual)
-                else:
-                    call.write_back()
-            finally:
-                call.record(self.call_count, self._pypto.loops, self._pypto.files, goldens)
-                self.call_count += 1
+        goldens, self._goldens = self._goldens, []
+        on_device = launch if self.has_device and is_meant_for_device(kernel) else None
+        if on_device and self._is_capturing():
+            on_device()
+            return
+        device.launch(
+            lambda: self._call(
+                KernelCall(self._pypto, kernel, tensors, definitions), on_device, goldens
+            )
+        )
+
+    def _is_capturing(self) -> bool:
+        """While a real device captures a graph, nothing may be copied to the host."""
+        npu = getattr(torch, "npu", None) if self.has_device else None
+        return bool(getattr(npu, "is_current_stream_capturing", bool)())
+
+    def _call(
+        self, call: KernelCall, on_device: Callable[[], None] | None, goldens: Sequence[Any]
+    ) -> None:
+        self.call_count += 1
+        if on_device:
+            on_device()
+            return
+        call.run(self._engine, None)
+        if (run := call.outcome.run) and not (run / "tensor").exists():
+            shutil.rmtree(run, ignore_errors=True)
+
+
+class Session(Kernels):
+    """Also records the script."""
+
+    current: ClassVar["Session | None"] = None
+
+    def __init__(self, folder: Path, engine: str, give_up: Callable[[str], None]) -> None:
+        """`give_up` ends the process, with a message for the user."""
+        _check_torch()
+        super().__init__(engine)
+        Session.current = self
+
+        def on_full_disk(error: OSError) -> None:
+            give_up(
+                f"The recording cannot be written to {folder.parent}: {error.strerror}. Free some "
+                "space, or set TILE_FWK_OUTPUT_DIR to a folder on another disk."
+            )
+
+        self._recorder = recorder = Recorder(
+            Journal(folder, has_device=self.has_device), on_full_disk
+        )
+        self._checks, self._sightings = Checks(recorder), Sightings(recorder, self._go_on)
+        self._continuation = Continuation(lambda: self._write_checks(frozenset()))
+        self._first_open_call, self._is_foreign = 0, False
+        self.has_failed = False
+        arrays = Arrays(recorder, self._sightings)
+        watch_numpy_tests(arrays, self._checks)
+        watch_unittest(self.end_test)
+        self._watch_print()
+        os.register_at_fork(before=recorder.journal.flush, after_in_child=self._after_fork)
+        if self.has_device:
+            recorder.is_capturing = self._is_capturing
+        FunctionMode(recorder, self._sightings, arrays).__enter__()  # type: ignore[no-untyped-call]
+        OpMode(recorder).__enter__()  # type: ignore[no-untyped-call]
+
+    def end_test(self, ended: Ended) -> None:
+        """Of the script, or of one of its tests: it covers the calls since the last one."""
+        if self._is_foreign:
+            return
+        ending, recorder = ended.ending, self._recorder
+        if ending.outcome == "skipped":
+            self._sightings.close()
+        self._write_checks(ended.failed_at)
+        self._continuation.stop()
+        with recorder.aside():
+            if ending.outcome in ("ok", "assertion"):
+                self._checks.guess(range(self._first_open_call, self.call_count))
+        with recorder.aside():
+            for text in (*device.notes(), *self._pypto.untraced):
+                recorder.note(text)
+            if ending.outcome == "assertion" and not self.call_count:
+                ending = Ending("error", ending.message, ending.test)
+            fields = {"ending": ending.outcome, "message": ending.message, "test": ending.test}
+            recorder.journal.add("ending", **fields, first_call=self._first_open_call)
+            recorder.journal.flush()
+        self._first_open_call = self.call_count
+        self.has_failed |= ending.outcome in ("assertion", "error")
+
+    def _write_checks(self, failed_at: frozenset[tuple[str, int]]) -> None:
+        with self._recorder.aside():
+            self._checks.write(self._sightings.close(), failed_at)
+            self._recorder.journal.flush()
+
+    def _go_on(self, failing: frozenset[Output]) -> bool:
+        seen = self._checks.checked.union(*(s.outputs for s in self._sightings.open if s.compared))
+        calls = {output.call for output in failing}
+        watched = self._checks.watched.items()
+        is_more = any(w.is_written and o.call in calls and o not in seen for o, w in watched)
+        if not is_more or self.has_device or not self._continuation.fork():
+            return False
+        self._recorder.journal.number_apart()
+        self._checks.checked = seen
+        self._sightings.open.clear()
+        return True
+
+    def _after_fork(self) -> None:
+        """A worker of the script's must leave the recording alone."""
+        if not self._continuation.is_forking:
+            self._is_foreign = self._recorder.is_paused = True
+
+    def _watch_print(self) -> None:
+        show = builtins.print
+
+        @functools.wraps(show)
+        def watched(*values: Any, **options: Any) -> None:
+            show(*values, **options)
+            self._sightings.of_text(" ".join(value for value in values if isinstance(value, str)))
+
+        builtins.print = watched
+
+    def _call(
+        self, call: KernelCall, on_device: Callable[[], None] | None, goldens: Sequence[Any]
+    ) -> None:
+        if self._is_foreign:
+            super()._call(call, on_device, goldens)
+            return
+        self._continuation.stop()
+        recorder, number = self._recorder, self.call_count
+        self.call_count += 1
+        with recorder.aside():
+            call.note_arguments(recorder)
+        try:
+            recorder.unrecorded(call.run)(self._engine, on_device)
+        finally:
+            with recorder.aside():
+                call.record(recorder, self._checks, number)
+        with recorder.aside():
+            for place, golden in enumerate(goldens):
+                watched = self._checks.watched.get(output := Output(number, place))
+                if watched and can_record(golden) and golden.numel() == watched.ref.size:
+                    self._sightings.of_golden(output, watched.ref, golden)
+
+
+def _check_torch() -> None:
+    tensor = torch.zeros(1)
+    if tensor.untyped_storage() is not tensor.untyped_storage():
+        raise CompareError(
+            f"torch {torch.__version__} does not let us follow a tensor's memory. trace needs "
+            f"torch {_OLDEST_TORCH} or later: upgrade it, or use checkpoints."
+        )

@@ -1,0 +1,245 @@
+"""Writes the checks of a test that has ended: each output's golden, and the test's verdict."""
+
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..files.recording import Output, Value, Verdict
+from ..files.tape import COPIES, INPUT, KERNEL, MOVES, UNSET, Ref, Site, Step
+from ..reference.replay import ReplayError
+from ..tensors.dtypes import BY_LIBRARY_NAME
+from .positions import Positions
+from .recorder import Recorder
+from .rulings import Ruling, rulings
+from .sightings import Compared, Sighting
+
+
+class Watched(NamedTuple):
+    """An argument of a kernel call, as it was after the call."""
+
+    kernel: object
+    ref: Ref
+    value: Value
+    before: Ref
+    is_written: bool
+
+
+@dataclass
+class _Part:
+    """Some or all elements of an output, with their goldens."""
+
+    ruling: Ruling
+    golden: Tensor
+    places: Tensor | None = None
+    """In the flattened output. None for all of it, in order."""
+    sources: Tensor | None = None
+    """The same elements' places in the tensor that was compared."""
+
+
+@dataclass
+class _Assembly:
+    """A test may compare an output row by row."""
+
+    parts: list[_Part] = field(default_factory=list)
+    mask: Tensor | None = None
+
+
+class Checks:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self.watched: dict[Output, Watched] = {}
+        self.checked: set[Output] = set()
+
+    def write(self, sightings: Sequence[Sighting], failed_at: Collection[tuple[str, int]]) -> None:
+        assemblies: dict[tuple[Output, Verdict], _Assembly] = {}
+        for ruling in rulings(sightings, failed_at, self._is_no_golden):
+            outputs, compared = sorted(ruling.sighting.outputs), ruling.sighting.compared
+            if ruling.verdict != "rejected" and not self._may_be_outputs(outputs):
+                continue
+            if compared is None or (compared.is_constant and ruling.sighting.is_satisfied):
+                for output in outputs:
+                    self._add(output, [ruling], self.watched[output].value, None)
+            elif parts := list(self._parts(ruling, compared)):
+                for output, part in parts:
+                    self._gather(assemblies, output, part)
+            else:
+                (ours,) = self._recorder.values_of([compared.meeting.ours])
+                actual = self._recorder.save(ours, is_needed=True)
+                golden = self._recorder.save(
+                    self._golden(compared).view(ours.shape), is_needed=True
+                )
+                for output in outputs:
+                    self._add(output, [ruling], actual, golden, direct=False)
+        for (output, _), assembly in assemblies.items():
+            self._add_assembly(output, assembly)
+        lost = {o for s in sightings if s.compared is None for o in s.outputs} - self.checked
+        self._recorder.journal.add("lost", outputs=sorted(lost))
+
+    def guess(self, calls: Collection[int]) -> None:
+        """For an output that nothing checks: the last value of its size that leads nowhere."""
+        recorder, tape = self._recorder, self._recorder.tape
+        unchecked = [o for o, w in self.watched.items() if w.is_written and o.call in calls]
+        if len(unchecked) != 1 or not self.checked.isdisjoint(unchecked):
+            return
+        watched = self.watched[output := unchecked[0]]
+        used = {
+            ref.node
+            for s in tape.steps
+            if s.results and s.results[0].ref.size > 1
+            for ref in s.operands
+        }
+        for step in reversed(tape.steps):
+            ref = step.results[0].ref if step.results else watched.ref
+            is_final = ref.node not in used and not recorder.flows.of(ref).written
+            if is_final and ref.size == watched.ref.size and self._computes(step):
+                if ref.dtype in BY_LIBRARY_NAME:
+                    (values,) = recorder.values_of([ref])
+                    golden = recorder.save(values.reshape(watched.ref.shape), is_needed=True)
+                    pairs = [(watched.ref, ref, None)]
+                    self._write(output, "guessed", watched.value, golden, pairs, self._origin(ref))
+                return
+
+    def _computes(self, step: Step) -> bool:
+        steps = self._recorder.tape.behind([step.results[0].ref], lambda s: s.name not in COPIES)
+        return bool(steps[0].operands) and steps[0].op != KERNEL and steps[0].state is None
+
+    def _may_be_outputs(self, outputs: Sequence[Output]) -> bool:
+        """That an input is unchanged says nothing of a kernel that writes its outputs."""
+        calls = {output.call for output in outputs}
+        written = {
+            o for o, watched in self.watched.items() if watched.is_written and o.call in calls
+        }
+        return not written or not written.isdisjoint(outputs)
+
+    def _is_no_golden(self, compared: Compared) -> bool:
+        """An output is often held against zeros, its old value, an input or a second run."""
+        meeting = compared.meeting
+        if rival := self._rival(compared):
+            return all(
+                self.watched[o].kernel is self.watched[rival].kernel for o in meeting.outputs
+            )
+        if compared.is_close:
+            return False
+        calls = {output.call for output in meeting.outputs}
+        given = (w.before for output, w in self.watched.items() if output.call in calls)
+        return compared.is_constant or self._source(meeting.theirs) in map(self._source, given)
+
+    def _source(self, ref: Ref) -> int:
+        """The node that it is a copy of."""
+        while (step := self._recorder.tape.makers[ref.node]).name in COPIES and step.operands:
+            ref = step.operands[-1]
+        return ref.node
+
+    def _rival(self, compared: Compared) -> Output | None:
+        flow = self._recorder.flows.of(compared.meeting.theirs)
+        return max(flow.written) if flow.written and flow.is_moved else None
+
+    def _golden(self, compared: Compared) -> Tensor:
+        return self._recorder.value(compared.golden.id).reshape(-1)
+
+    def _parts(self, ruling: Ruling, compared: Compared) -> Iterator[tuple[Output, _Part]]:
+        ours, golden = compared.meeting.ours, self._golden(compared)
+        if not self._recorder.flows.of(ours).is_moved:
+            return
+        refs = {output: self.watched[output].ref for output in sorted(compared.meeting.outputs)}
+        positions = Positions(self._recorder, refs)
+        if output := positions.whole_output(ours):
+            yield output, _Part(ruling, golden)
+            return
+        try:
+            found = list(positions.of(ours))
+        except (ReplayError, RuntimeError, ValueError, LookupError, TypeError):
+            return  # As when the output's bytes are read as another dtype.
+        yield from ((o, _Part(ruling, golden[there], here, there)) for o, there, here in found)
+
+    def _gather(
+        self, assemblies: dict[tuple[Output, Verdict], _Assembly], output: Output, part: _Part
+    ) -> None:
+        if part.places is None:
+            self._add_assembly(output, _Assembly([part]))
+            return
+        key, size = (output, part.ruling.verdict), self.watched[output].ref.size
+        known = assemblies.get(key)
+        if known and known.mask is not None and known.mask[part.places].any():
+            self._add_assembly(output, assemblies.pop(key))
+        assembly = assemblies.setdefault(key, _Assembly([], torch.zeros(size, dtype=torch.bool)))
+        assembly.parts.append(part)
+        if assembly.mask is not None:
+            assembly.mask[part.places] = True
+
+    def _add_assembly(self, output: Output, assembly: _Assembly) -> None:
+        recorder, watched = self._recorder, self.watched[output]
+        golden, fields = assembly.parts[0].golden, {}
+        if assembly.mask is not None:
+            # What was not compared equals the output exactly.
+            actual = recorder.value(watched.value.id).reshape(-1)
+            is_whole = bool(assembly.mask.all())
+            is_plain = actual.element_size() > 1 and (is_whole or actual.dtype == golden.dtype)
+            golden = actual.to(golden.dtype if is_plain else torch.float64, copy=True)
+            for part in assembly.parts:
+                golden[part.places] = part.golden.to(golden.dtype)
+            if not is_whole:
+                mask = recorder.save(assembly.mask.view(watched.ref.shape), is_needed=True)
+                fields = {"mask": mask.id, "share": float(assembly.mask.double().mean())}
+        saved = recorder.save(golden.view(watched.ref.shape), is_needed=True)
+        places = [
+            recorder.save(torch.stack([part.places, part.sources]).int(), is_needed=True).id
+            for part in assembly.parts
+            if part.places is not None and part.sources is not None
+        ]
+        found = [part.ruling for part in assembly.parts]
+        self._add(output, found, watched.value, saved, places, **fields)
+
+    def _add(
+        self,
+        output: Output,
+        found: Sequence[Ruling],
+        actual: Value,
+        golden: Value | None,
+        places: Sequence[int] = (),
+        **fields: Any,
+    ) -> None:
+        sighting, verdict = found[-1]
+        compared = [r.sighting.compared for r in found if r.sighting.compared and golden]
+        pairs = [(*c.meeting[:2], at) for c, at in itertools.zip_longest(compared, places)]
+        if compared:
+            fields |= {
+                "tolerance": compared[-1].meeting.tolerance,
+                "rival": self._rival(compared[-1]),
+            }
+        origin = self._origin(compared[-1].meeting.theirs) if compared else None
+        fields["site"] = self._recorder.journal.site_id(sighting.site)
+        self._write(output, verdict, actual, golden, pairs, origin, **fields)
+
+    def _write(
+        self,
+        output: Output,
+        verdict: Verdict,
+        actual: Value,
+        golden: Value | None,
+        pairs: Sequence[tuple[Ref, Ref, int | None]],
+        origin: Site | None,
+        **fields: Any,
+    ) -> None:
+        journal = self._recorder.journal
+        self.checked.add(output)
+        journal.add(
+            "check",
+            output=output,
+            verdict=verdict,
+            actual=actual.id,
+            golden=golden and golden.id,
+            pairs=pairs,
+            golden_site=journal.site_id(origin),
+            **fields,
+        )
+
+    def _origin(self, ref: Ref) -> Site | None:
+        """The line that computes it, and not the one that casts it for the comparison."""
+        while (step := self._recorder.tape.makers[ref.node]).name in MOVES and step.operands:
+            ref = step.operands[-1 if step.name in COPIES else 0]
+        return None if step.op in (INPUT, UNSET) else step.site
