@@ -1,1 +1,1 @@
-"""Matches a kernel's ops to a recording of its reference by value, and says where they part."""
+"""Which of a kernel's values lie where in the reference, and nothing else."""

@@ -1,102 +1,90 @@
 """Sets each line of the kernel beside its counterpart in the reference."""
 
-from collections import Counter
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ..base.walk import upstream
 from ..base.words import number
 from ..dumps.listing import Line
-from ..files.recording import Value
+from ..reference.values import Known
 from ..report import Counterpart, SourceLine
-from .diagnosis import Diagnosis
-from .leads import Lead
+from ..suspects.source_text import SourceText
 from .matcher import Matches
-from .naming import Names
-from .program import Step
+from .samples import Sampled
 
 _MAX_LINES = 2000
 
 
 def counterparts(
-    matches: Matches, names: Names, diagnosis: Diagnosis | None, first: Lead | None
+    matches: Matches, source: SourceText, blamed: Line | None
 ) -> Iterator[Counterpart]:
     """In the order in which the lines first ran. A line's last op speaks for it."""
-    program = matches.program
-    by_line: dict[Line, list[Step]] = {}
-    for site, steps in program.by_site.items():
-        if site.line and not site.output:
-            by_line[site.line] = steps
-    blamed = first.step if first and not first.loop else None
-    if blamed and blamed.site and blamed.line:
-        by_line[blamed.line] = program.by_site[blamed.site]
-    tainted = _downstream(
-        program.steps, set(by_line[blamed.line]) if blamed and blamed.line else set()
-    )
-    wrong = {tile.step for tile in diagnosis.wrong} if diagnosis else set()
-
-    for line, steps in list(by_line.items())[:_MAX_LINES]:
-        steps = [step for step in steps if step.size] or steps
-        found = [
-            matches.found[step] for step in steps if step in matches.found and step not in wrong
-        ]
-        row = Counterpart(
-            line.file,
-            line.number,
-            program.source.at(line).source,
-            program.source.syntax(line.file).name_at(line.number),
-            steps[0].opcode,
-            len(steps),
-            len(found),
-            "untestable",
-        )
-        scaled = [matches.scaled[step] for step in steps if step in matches.scaled]
-        is_blamed = blamed is not None and line == blamed.line
-        if found:
-            row = _beside(row, Counter(at.value for at in found).most_common(1)[0][0])
-        if all(step.is_raw for step in steps):
-            yield _reading(row, steps[0], is_blamed)
-        elif not any(matches.is_unmatched(step) or step in wrong for step in steps):
-            yield (
-                replace(row, relation="agrees")
-                if found
-                else replace(row, remark="too plain to tell")
-            )
-        elif not is_blamed and blamed and any(step in tainted for step in steps):
-            yield replace(row, relation="inherited")
-        elif scaled:
-            factor = scaled[0].factor
-            remark = (
-                "a factor for each row"
-                if factor is None
-                else f"{number(factor, 4)} times the reference"
-            )
-            yield replace(_beside(row, scaled[0].value), relation="proportional", remark=remark)
-        elif is_blamed and diagnosis and blamed:
-            expected = None if found else diagnosis.expected_for(blamed)
-            yield replace(_beside(row, expected), relation="differs")
-        else:
-            yield replace(row, relation="unmatched")
+    by_line: dict[Line, list[Sampled]] = {}
+    for line, run in itertools.groupby((op for op in matches if op.line), lambda op: op.line):
+        if line and (last := list(run)[-1]).count:
+            by_line.setdefault(line, []).append(last)
+    readers: dict[Sampled, list[Sampled]] = {}
+    for op in matches:
+        for given in op.sources:
+            readers.setdefault(given, []).append(op)
+    later = set(upstream(by_line.get(blamed, ()) if blamed else (), lambda op: readers.get(op, ())))
+    for line, ops in list(by_line.items())[:_MAX_LINES]:
+        name = source.syntax(line.file).name_at(line.number)
+        row = Counterpart(*line, source.at(line).source, name, ops[0].opcode, 0, 0, "untestable")
+        yield _related(row, matches, ops, line == blamed, not later.isdisjoint(ops))
 
 
-def _reading(row: Counterpart, step: Step, is_blamed: bool) -> Counterpart:
-    """Any block of an input is in the reference, so finding it there would prove nothing."""
-    while step.argument is None and step.inputs():
-        step = step.inputs()[-1]
-    remark = f"reads {step.argument}" if step.argument else None
-    return replace(row, relation="differs" if is_blamed else "untestable", remark=remark)
+def _related(
+    row: Counterpart, matches: Matches, ops: Sequence[Sampled], is_blamed: bool, is_later: bool
+) -> Counterpart:
+    statuses = {matches[op].status for op in ops}
+    if statuses == {"raw"}:
+        # Any block of an input is in the reference, so finding it there would prove nothing.
+        read = next(filter(None, (near.reads for near in matches.computed_from(ops[0]))), None)
+        return replace(row, executions=_count(ops), remark=read and f"reads {read}")
+    makers = [op if op.computes else _maker(matches, op) for op in ops]
+    found = [matches[op] for op in dict.fromkeys(makers)]
+    executions, agreeing = (sum(len(getattr(m, key)) for m in found) for key in ("tiles", "found"))
+    row = replace(row, executions=executions or _count(ops), agreeing=agreeing)
+    row = _beside(row, next(filter(None, (match.counterpart for match in found)), None))
+    if not executions:
+        return replace(row, remark="too plain to tell")
+    if agreeing == executions:
+        return replace(row, relation="agrees")
+    if is_later and not is_blamed:
+        return replace(row, relation="inherited")
+    scaled = next(filter(None, (match.scaled for match in found)), None)
+    if scaled and (factor := "" if scaled.factor is None else number(scaled.factor, 4)) != "1":
+        remark = f"{factor} times the reference" if factor else "a factor for each row"
+        return replace(_beside(row, scaled.value), relation="proportional", remark=remark)
+    if is_blamed:
+        expected = None if agreeing else unmatched_counterpart(matches, makers[0])
+        return replace(_beside(row, expected), relation="differs")
+    return replace(row, relation="unmatched")
 
 
-def _beside(row: Counterpart, value: Value | None) -> Counterpart:
+def unmatched_counterpart(matches: Matches, op: Sampled) -> Known | None:
+    """The reference's value that the op should have given."""
+    if scaled := matches[op].scaled:
+        return scaled.value
+    found = (location.value for match in matches.values() for location in match.found.values())
+    taken = {value.id for value in found if not value.is_inner}
+    return next((value for value in matches.expected_for(op) if value.id not in taken), None)
+
+
+def _count(ops: Sequence[Sampled]) -> int:
+    return sum(op.count for op in ops)
+
+
+def _maker(matches: Matches, op: Sampled) -> Sampled:
+    """Of the values that it moves."""
+    makers = [near for near in matches.computed_from(op) if near.computes]
+    return next((near for near in makers if matches[near].status == matches[op].status), op)
+
+
+def _beside(row: Counterpart, value: Known | None) -> Counterpart:
     if value is None or value.site is None:
         return row
-    return replace(
-        row, reference=SourceLine(*value.site), reference_op=value.op, is_inner=value.is_inner
-    )
-
-
-def _downstream(steps: Sequence[Step], sources: set[Step]) -> set[Step]:
-    reached = set(sources)
-    for step in steps:
-        if not reached.isdisjoint(step.parents):
-            reached.add(step)
-    return reached
+    place = SourceLine(value.site.file, value.site.line, value.site.text)
+    return replace(row, reference=place, reference_op=value.op, is_inner=value.is_inner)

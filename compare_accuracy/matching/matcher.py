@@ -1,230 +1,143 @@
-"""Says of each op that the kernel executed where its output lies in the reference, if anywhere."""
+"""Says of each op of a kernel where its values lie in the reference, if anywhere."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
 
 from ..base import progress
-from ..dumps.opcodes import CAST, MOVERS, STORE
-from ..files.recording import Value
-from ..tensors.dtypes import Array
+from ..base.walk import upstream
+from ..dumps.opcodes import CAST
+from ..reference.values import MOVES, Known, Reference
 from .closeness import FLOOR, QUANTIZED, is_distinctive, rounding_noise
-from .program import Program, Site, Step
-from .reference import Reference, copied_from
-from .search import Batch, Haystack, Location, Tile, batches
+from .samples import Sampled
+from .search import Haystack, Location, Stacker, Tile
 
-_ALL_PAIRS_UP_TO = 20_000  # Of steps and batches. Beyond that, a few executions scout for the rest.
-_SCOUTS = 4
-_MAX_CLOSE_LOOKS = 400
-_MAX_CLOSE_ELEMENTS = 1 << 28
-_REACH = 6  # How many of the reference's ops a harmless difference may span.
-_MAX_NEAR = 16
+Status: TypeAlias = Literal["raw", "untestable", "agrees", "partly", "unmatched"]
+"""An op is raw if nothing has been computed on the way to it."""
 
-
-class Overhang(NamedTuple):
-    location: Location
-    axis: int
-    """Of the step's output, counted from the last as -1."""
-    length: int
+_MAX_KEPT_ELEMENTS = 1 << 24
+_REACH = 4
+"""How many of the reference's steps a harmless difference may span."""
 
 
-class Matches:
-    def __init__(self, program: Program, reference: Reference) -> None:
-        self.program, self.reference = program, reference
-        self.noise = self._noise_of_steps()
-        self.found: dict[Step, Location] = {}
-        self.scaled: dict[Step, Location] = {}
-        self.overhanging: dict[Step, Overhang] = {}
-        self.untestable: set[Step] = set()
-        self._search([step for step in program.steps if self._is_sought(step)])
-        for step in program.steps:
-            self._inherit(step)
+@dataclass
+class Match:
+    status: Status = "raw"
+    tiles: list[Tile] = field(default_factory=list)
+    """Those of its samples that would not match just anywhere."""
+    found: dict[int, Location] = field(default_factory=dict)
+    """By the tile's place."""
+    scaled: Location | None = None
 
-    def is_unmatched(self, step: Step) -> bool:
-        return not (step.is_raw or step in self.found or step in self.untestable)
+    @property
+    def counterpart(self) -> Known | None:
+        values = Counter(location.value for location in self.found.values())
+        return values.most_common(1)[0][0] if values else None
 
-    def _noise_of_steps(self) -> list[float]:
-        noise: list[float] = []
-        for step in self.program.steps:
-            own = FLOOR
-            if step.op is None and step.value and not step.parents:
-                # The reference may have been given it before it was rounded for the kernel.
-                base = (
-                    step.value
-                    if step.value.base is None
-                    else self.program.recording.values[step.value.base]
-                )
-                own = FLOOR if base in self.reference else rounding_noise(step.dtype)
-            elif step.opcode == CAST and step.parents and step.computes:
-                own = QUANTIZED
-            elif step.op and step.opcode not in MOVERS:
-                is_widened = step.opcode == CAST and step.parents[0].dtype.bits < step.dtype.bits
-                own = FLOOR if is_widened else rounding_noise(step.dtype)
-            noise.append(max(own, FLOOR, *(noise[parent.id] for parent in step.parents)))
-        return noise
 
-    def _is_sought(self, step: Step) -> bool:
-        if step.is_raw or step.op is None or step.opcode == STORE:
-            return False
-        return step.computes or any(parent.is_join for parent in step.parents)
+class Matches(dict[Sampled, Match]):
+    def __init__(
+        self, ops: Sequence[Sampled], reference: Reference, arguments: Mapping[str, Sequence[int]]
+    ) -> None:
+        """`arguments` gives, by name, the reference's values that each is or was copied from."""
+        super().__init__({op: Match() for op in ops})
+        self.reference, self._arguments = reference, arguments
+        noise = _noise_of_ops(ops)
+        for op in ops:
+            if op.computes:
+                tiles = (Tile(values, noise[op]) for values in op.samples)
+                self[op].tiles = [tile for tile in tiles if is_distinctive(tile.values, tile.noise)]
+        self._kept: list[Haystack] = []
+        self._kept_elements = 0
+        stacker = Stacker(self._search, _noise_of_values(reference))
+        reference.visit(stacker.add)
+        stacker.flush()
+        for op in (*ops, *ops):  # A state is read before the op that writes it.
+            self[op].status = self._status(op)
+        self._look_for_factors()
+        del self._kept
 
-    def _inherit(self, step: Step) -> None:
-        """What only moves or casts a value is as right as that value."""
-        sources = [source for source in step.inputs() if not source.is_raw]
-        if step.is_raw or self._is_sought(step) or not sources:
-            return
-        if all(source in self.untestable for source in sources):
-            self.untestable.add(step)
-        elif not step.is_join and not any(map(self.is_unmatched, sources)):
-            self.found[step] = next(self.found[s] for s in reversed(sources) if s in self.found)
+    def _search(self, haystack: Haystack) -> None:
+        last = haystack.values[-1].id
+        progress.announce("matching", last, max(last, next(reversed(self.reference.values))))
+        for match in self.values():
+            for place, tile in enumerate(match.tiles):
+                known = match.found.get(place)
+                if (known is None or known.value.is_inner) and (location := haystack.find(tile)):
+                    if known is None or not location.value.is_inner:
+                        match.found[place] = location
+        if self._kept_elements + haystack.size <= _MAX_KEPT_ELEMENTS:
+            self._kept.append(haystack)
+            self._kept_elements += haystack.size
 
-    def _tile(self, step: Step) -> Tile | None:
-        if step in self.untestable or not step.size:
-            self.untestable.add(step)
-            return None
-        tile = Tile(self.program.values(step), self.noise[step.id])
-        if is_distinctive(tile.values, tile.noise):
-            return tile
-        self.untestable.add(step)
-        return None
+    def _status(self, op: Sampled) -> Status:
+        match = self[op]
+        if op.computes:
+            if not match.tiles:
+                return "untestable"
+            if len(match.found) == len(match.tiles):
+                return "agrees"
+            return "partly" if match.found else "unmatched"
+        # What only moves or casts a value is as right as that value.
+        statuses = {self[source].status for source in op.sources}
+        worst: tuple[Status, ...] = ("unmatched", "partly", "agrees", "untestable")
+        return next((status for status in worst if status in statuses), "raw")
 
-    def _haystack(self, batch: Batch) -> Haystack:
-        noise = max(self.reference.noise[value.id] for value in batch.values)
-        return Haystack(self.program.recording, batch.values, batch.span, noise)
+    def computed_from(self, op: Sampled) -> list[Sampled]:
+        """The nearest ops before it that compute, or that read an argument."""
+        found = upstream(op.sources, lambda near: () if near.computes else near.sources)
+        return [near for near in (op, *found) if near.reads or (near.computes and near is not op)]
 
-    def _search(self, steps: Sequence[Step]) -> None:
-        all_batches = list(batches(self.reference.computed))
-        by_site: dict[tuple[Site | None, int], list[Step]] = {}
-        for step in steps:
-            by_site.setdefault((step.site, step.visit), []).append(step)
-        is_small = (
-            len(steps) * len(all_batches) <= _ALL_PAIRS_UP_TO
-            and sum(s.size for s in steps) <= 1 << 24
-        )
-        scouts = (
-            steps if is_small else [scout for group in by_site.values() for scout in _spread(group)]
-        )
-        tiles = [(step, tile) for step in scouts if (tile := self._tile(step))]
-
-        # The reference's expressions in which each site's scouts were found.
-        homes: dict[object, dict[tuple[Site | None, int], None]] = {}
-        for done, batch in enumerate(all_batches):
-            progress.announce("matching", done, 2 * len(all_batches))
-            haystack = self._haystack(batch)
-            for step, tile in tiles:
-                if location := haystack.find(tile):
-                    self._offer(step, location)
-        for step, _ in tiles:
-            if location := self.found.get(step):
-                homes.setdefault(_expression(location.value), {})[step.site, step.visit] = None
-        if is_small:
-            return
-
-        scouted = set(scouts)
-        waiting = {key: [s for s in group if s not in scouted] for key, group in by_site.items()}
-        for done, batch in enumerate(all_batches, len(all_batches)):
-            progress.announce("matching", done, 2 * len(all_batches))
-            keys = [key for key in homes.get(_expression(batch.values[0]), ()) if waiting[key]]
-            if keys:
-                haystack = self._haystack(batch)
-                waiting |= {key: list(self._not_found_in(haystack, waiting[key])) for key in keys}
-
-    def _not_found_in(self, haystack: Haystack, steps: Iterable[Step]) -> Iterator[Step]:
-        for step in steps:
-            if tile := self._tile(step):
-                if location := haystack.find(tile):
-                    self.found[step] = location
-                else:
-                    yield step
-
-    def _offer(self, step: Step, location: Location) -> None:
-        """An earlier value keeps its place against one that is merely as good."""
-        so_far = self.found.get(step)
-        is_better = so_far is None or location.error < so_far.error / 2
-        if so_far and so_far.value.is_inner and not location.value.is_inner:
-            is_better = location.error <= 2 * so_far.error + FLOOR / 100
-        if is_better:
-            self.found[step] = location
-
-    def locations_of(self, examples: Sequence[tuple[Step, Array]]) -> list[Location | None]:
-        """Where other values than these steps had would be found."""
-        tiles = [Tile(values, self.noise[step.id]) for step, values in examples]
-        found: list[Location | None] = [None] * len(tiles)
-        telling = [
-            place for place, tile in enumerate(tiles) if is_distinctive(tile.values, tile.noise)
-        ]
-        for batch in batches(self.reference.computed) if telling else ():
-            haystack = self._haystack(batch)
-            for place in telling:
-                if (so_far := found[place]) is None or so_far.value.is_inner:
-                    found[place] = haystack.find(tiles[place]) or so_far
-        return found
-
-    def look_closer(self, steps: Iterable[Step]) -> None:
-        """For ops that were not found: a factor, or a tile that goes beyond the reference's end."""
-        looks: Counter[Site | None] = Counter()
-        elements = 0
-        for step in steps:
-            if step.computes and self.is_unmatched(step) and looks[step.site] < 2 * _SCOUTS:
-                if looks.total() >= _MAX_CLOSE_LOOKS or elements > _MAX_CLOSE_ELEMENTS:
-                    return
-                near = self.expected_for(step)
-                looks[step.site] += bool(near)
-                if near and (tile := self._tile(step)):
-                    for batch in batches(near):
-                        elements += len(batch.span) * len(batch.values)
-                        if self._look_at(step, tile, self._haystack(batch)):
-                            break
-            elif (
-                not step.computes
-                and step.op
-                and (sources := step.inputs())
-                and sources[-1] in self.scaled
-            ):
-                self.scaled[step] = self.scaled[sources[-1]]
-
-    def _look_at(self, step: Step, tile: Tile, haystack: Haystack) -> bool:
-        if location := haystack.find_scaled(tile):
-            self.scaled[step] = location
-        elif overhang := haystack.find_overhanging(tile):
-            long_axes = [axis - len(step.shape) for axis, n in enumerate(step.shape) if n > 1]
-            self.overhanging[step] = Overhang(overhang[0], long_axes[overhang[1]], overhang[2])
-        return step in self.scaled or step in self.overhanging
-
-    def expected_for(self, step: Step) -> list[Value]:
+    def expected_for(self, op: Sampled) -> list[Known]:
         """What the reference computes next from the same operands, the likeliest first."""
-        votes: Counter[Value] = Counter()
-        for sources in map(self._counterparts_of, step.inputs()):
-            votes.update(
-                {v for source in sources for v in self.reference.following(source, _REACH)}
+        votes: Counter[Known] = Counter()
+        for source in self.computed_from(op):
+            starts = list(self._arguments.get(source.reads or "", ()))
+            if source is not op:
+                location = self[source].scaled
+                starts += [
+                    v.id for v in (self[source].counterpart, location and location.value) if v
+                ]
+            votes.update(self.reference.following(starts, _REACH))
+        return sorted((v for v in votes if v.size > 1), key=lambda value: (-votes[value], value.id))
+
+    def _look_for_factors(self) -> None:
+        for op, match in self.items():
+            if op.computes and match.status == "unmatched":
+                near = {value.id for value in self.expected_for(op)}
+                near.update(
+                    location.value.id
+                    for source in self.computed_from(op)
+                    if (location := self[source].scaled or self[source].found.get(0))
+                )
+                haystacks = (h for h in self._kept if any(v.id in near for v in h.values))
+                found = (haystack.find_scaled(match.tiles[0]) for haystack in haystacks)
+                match.scaled = next(filter(None, found), None)
+
+
+def _noise_of_ops(ops: Sequence[Sampled]) -> dict[Sampled, float]:
+    """By how much the roundings on the way can have changed each."""
+    noise = dict.fromkeys(ops, FLOOR)
+    for op in (*ops, *ops):
+        if op.opcode == CAST and op.computes:
+            own = QUANTIZED
+        else:
+            is_narrowed = op.opcode == CAST and any(
+                s.dtype.bits > op.dtype.bits for s in op.sources
             )
-        usable = (
-            value
-            for value in votes
-            if value.start is not None and value.base is None and value.size >= step.size > 1
-        )
-        return sorted(usable, key=lambda value: (-votes[value], value.id))[:_MAX_NEAR]
-
-    def _counterparts_of(self, step: Step) -> list[Value]:
-        if location := self.found.get(step) or self.scaled.get(step):
-            return [location.value]
-        if not step.is_raw:
-            return []
-        while step.value is None and step.inputs():
-            step = step.inputs()[-1]
-        return list(copied_from(self.program.recording, step.value)) if step.value else []
+            own = rounding_noise(op.dtype) if op.computes or is_narrowed else FLOOR
+        noise[op] = max(own, FLOOR, *(noise.get(source, FLOOR) for source in op.sources))
+    return noise
 
 
-def _expression(value: Value) -> object:
-    return value.site, value.op
-
-
-def _spread(steps: Sequence[Step]) -> list[Step]:
-    """The first two, the last, and some between."""
-    places = (
-        0,
-        1,
-        *(len(steps) * n // (_SCOUTS - 2) for n in range(1, _SCOUTS - 2)),
-        len(steps) - 1,
-    )
-    return list(dict.fromkeys(steps[min(place, len(steps) - 1)] for place in places))
+def _noise_of_values(reference: Reference) -> dict[int, float]:
+    noise: dict[int, float] = {}
+    for value in reference.values.values():
+        sources = (reference.values.get(number) for number in value.inputs)
+        bits = max((source.dtype.bits for source in sources if source and source.dtype), default=0)
+        is_exact = value.dtype is None or (value.op in MOVES and bits <= value.dtype.bits)
+        own = 0.0 if is_exact or value.dtype is None else rounding_noise(value.dtype)
+        inherited = (noise.get(number, 0.0) for number in value.inputs)
+        noise[value.id] = max(QUANTIZED if value.op == "round" else own, 0.0, *inherited)
+    return noise

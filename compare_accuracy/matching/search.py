@@ -1,13 +1,13 @@
 """Finds a tile among the reference's values, along any axes, with or without a factor."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ..files.recording import Recording, Value
+from ..reference.values import Known
 from ..tensors.boxes import Shape, row_major_strides
 from ..tensors.dtypes import Array
 from .closeness import error_between, without_masks
@@ -22,21 +22,10 @@ _WITNESSES = 3
 
 
 class Location(NamedTuple):
-    value: Value
-    offset: int
-    strides: Shape
-    """For each of the tile's axes that is longer than 1."""
+    value: Known
     error: float
     factor: float | None = 1.0
     """The tile is the reference's values times this. None if each row has a factor of its own."""
-
-    def extent_along(self, stride: int) -> tuple[int, int] | None:
-        """The tile's first index and the value's length, on the axis of that stride."""
-        shape = self.value.stored_shape
-        for length, step in zip(shape, row_major_strides(shape), strict=True):
-            if step == stride:
-                return self.offset // step % length, length
-        return None
 
 
 class Tile:
@@ -80,17 +69,15 @@ class Tile:
 class Haystack:
     """Values of one shape, one after the other; or a part of one that is too large to hold."""
 
-    def __init__(
-        self, recording: Recording, values: Sequence[Value], span: range, noise: float
-    ) -> None:
-        self.values, self._start, self._each, self.noise = values, span.start, len(span), noise
+    def __init__(self, values: Sequence[Known], parts: Sequence[Array], noise: float) -> None:
+        self.values, self._each, self.noise = values, parts[0].size, noise
         with np.errstate(over="ignore"):
-            parts = [
-                without_masks(recording.flat(v).values((span,)).astype(np.float32, copy=False))
-                for v in values
+            flat = [
+                without_masks(part.astype(np.float32, copy=False).reshape(-1)) for part in parts
             ]
-        self._flat = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        self._shape = values[0].stored_shape
+        self._flat = flat[0] if len(flat) == 1 else np.concatenate(flat)
+        self._shape = tuple(length for length in parts[0].shape if length > 1) or (1,)
+        self.size = self._flat.size
         self._is_aligned = self._flat.size > _UNALIGNED_UP_TO and self._shape[-1] >= _ALIGNMENT
 
     @cached_property
@@ -129,18 +116,6 @@ class Haystack:
             return None
         pivot = tile.aligned_pivot if self._is_aligned else tile.free_pivot
         return self._best(tile, pivot, self._anchors, is_scaled=True)
-
-    def find_overhanging(self, tile: Tile) -> tuple[Location, int, int] | None:
-        """A tile that agrees up to the value's end and goes on; with that axis and that length."""
-        for axis, length in enumerate(tile.values.shape if tile.values.ndim > 1 else ()):
-            if first := self.find(Tile(tile.values.take([0], axis), tile.noise)):
-                for stride in row_major_strides(self._shape):
-                    start, end = first.extent_along(stride) or (0, length)
-                    if end - start < length and stride not in first.strides:
-                        part = Tile(tile.values.take(np.arange(end - start), axis), tile.noise)
-                        if location := self.find(part):
-                            return location, axis, end - start
-        return None
 
     def _margin(self, tile: Tile, wanted: float) -> float:
         return _SLACK * max(tile.noise, self.noise) * (abs(wanted) + tile.typical)
@@ -208,9 +183,7 @@ class Haystack:
         for factor in _factors(ours, theirs) if is_scaled else [np.float32(1)]:
             if (error := error_between(ours, theirs * factor)) <= allowed:
                 constant = None if np.ndim(factor) else float(factor)
-                return Location(
-                    self.values[which], self._start + offset % self._each, strides, error, constant
-                )
+                return Location(self.values[which], error, constant)
         return None
 
 
@@ -222,32 +195,37 @@ def _factors(ours: Array, theirs: Array) -> Iterator[Array]:
         yield (ours * theirs).sum(-1, keepdims=True) / np.maximum(energies, 1e-300)
 
 
-class Batch(NamedTuple):
-    """What a haystack holds, without holding it."""
-
-    values: Sequence[Value]
-    span: range
-
-
-def batches(values: Sequence[Value]) -> Iterator[Batch]:
+class Stacker:
     """A reference with a Python loop has thousands of small values from each of its lines."""
-    groups: dict[object, list[Value]] = {}
-    for value in values:
-        groups.setdefault((value.site, value.op, value.stored_shape), []).append(value)
-    for group in groups.values():
-        size = group[0].size
-        if size <= MAX_ELEMENTS:
-            count = MAX_ELEMENTS // size
-            yield from (
-                Batch(group[at : at + count], range(size)) for at in range(0, len(group), count)
-            )
-            continue
-        # Parts of a power of two of rows, so that they end where tiles do.
-        row = next(
-            step for step in row_major_strides(group[0].stored_shape) if step <= MAX_ELEMENTS
-        )
-        part = row << ((MAX_ELEMENTS // row).bit_length() - 1)
-        for value in group:
-            yield from (
-                Batch([value], range(at, min(size, at + part))) for at in range(0, size, part)
-            )
+
+    def __init__(self, search: Callable[[Haystack], None], noise: Mapping[int, float]) -> None:
+        self._search, self._noise = search, noise
+        self._groups: dict[object, list[tuple[Known, Array]]] = {}
+        self._held = 0
+
+    def add(self, value: Known, values: Array) -> None:
+        if values.size > MAX_ELEMENTS:
+            for part in _parts(values):
+                self._search(Haystack([value], [part], self._noise[value.id]))
+            return
+        if self._held + values.size > MAX_ELEMENTS:
+            self.flush()
+        key = value.site, value.op, values.shape
+        self._groups.setdefault(key, []).append((value, values.astype(np.float32)))
+        self._held += values.size
+
+    def flush(self) -> None:
+        for group in self._groups.values():
+            values, parts = zip(*group, strict=True)
+            self._search(Haystack(values, parts, max(self._noise[value.id] for value in values)))
+        self._groups, self._held = {}, 0
+
+
+def _parts(values: Array) -> Iterator[Array]:
+    """Of a power of two of rows, so that they end where tiles do."""
+    row = values.size // len(values)
+    if row > MAX_ELEMENTS:
+        yield from (part for rows in values for part in _parts(rows))
+        return
+    count = 1 << ((MAX_ELEMENTS // row).bit_length() - 1)
+    yield from (values[at : at + count] for at in range(0, len(values), count))
