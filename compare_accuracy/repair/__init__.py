@@ -1,0 +1,1 @@
+"""Looks for the edit of the user's source that makes the test pass."""

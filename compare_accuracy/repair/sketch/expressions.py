@@ -1,0 +1,263 @@
+"""Reads the expressions of a kernel."""
+
+import ast
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from ...kernel.scalars import apply
+from ..edits import Kept
+from ..sources import Sources
+from .builder import Builder
+from .library import Library
+from .values import (
+    Builtin,
+    Fields,
+    Function,
+    Scope,
+    SketchError,
+    Symbolic,
+    Tensor,
+    Unknown,
+    scalar_of,
+)
+
+OPERATORS: dict[type, tuple[str, Callable[[Any, Any], Any], str]] = {
+    ast.Add: ("+", operator.add, "add"),
+    ast.Sub: ("-", operator.sub, "sub"),
+    ast.Mult: ("*", operator.mul, "mul"),
+    ast.Div: ("/", operator.truediv, "div"),
+    ast.FloorDiv: ("//", operator.floordiv, "floor_div"),
+    ast.Mod: ("%", operator.mod, "fmod"),
+    ast.Pow: ("**", math.pow, "pow"),
+    ast.Eq: ("==", operator.eq, "eq"),
+    ast.NotEq: ("!=", operator.ne, "ne"),
+    ast.Lt: ("<", operator.lt, "lt"),
+    ast.LtE: ("<=", operator.le, "le"),
+    ast.Gt: (">", operator.gt, "gt"),
+    ast.GtE: (">=", operator.ge, "ge"),
+    ast.Is: ("is", operator.is_, ""),
+    ast.IsNot: ("is not", operator.is_not, ""),
+    ast.In: ("in", lambda item, items: item in items, ""),
+}
+"""Each with its text, its function for numbers, and PyPTO's for tensors."""
+_PLAIN_FUNCTIONS: dict[str, Any] = {
+    **{f.__name__: f for f in (int, float, bool, abs, min, max, len, round, list, tuple)},
+    "range": lambda *bounds: list(range(*bounds)[:4096]),
+    "enumerate": lambda items: list(enumerate(items)),
+    "zip": lambda *items: list(zip(*items, strict=False)),
+    **{
+        n: getattr(math, n)
+        for n in ["sqrt", "log", "log2", "exp", "ceil", "floor", "pow", "prod", "pi", "e", "inf"]
+    },
+}
+_SETTINGS = ("set_", "get_vec_", "get_cube_", "pass_verify_", "options", "print")
+"""These functions change no value."""
+MISREADINGS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+"""What Python raises for an expression whose parts do not fit."""
+
+
+class Seen(NamedTuple):
+    """An expression as it was first read."""
+
+    node: ast.expr
+    value: Any
+    names: Mapping[str, Any]
+    """Those that could have been written there."""
+
+
+class Expressions:
+    def __init__(self, sources: Sources, changes: Mapping[ast.expr, ast.expr]) -> None:
+        self.sources, self.changes = sources, changes
+        self.builder = Builder()
+        self.library = Library(self.builder)
+        self.seen: dict[ast.expr, Seen] | None = None
+        self._globals: dict[tuple[str, str], Any] = {}
+
+    def call(self, function: Function, arguments: list[Any], options: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def assign(self, target: ast.expr, value: Any, scope: Scope) -> None:
+        raise NotImplementedError
+
+    def value(self, node: ast.expr, scope: Scope) -> Any:
+        value = self._plain_value(self.changes.get(node, node), scope)
+        if self.seen is not None and node not in self.seen:
+            self.seen[node] = Seen(node, value, self.visible(scope))
+        return value
+
+    def visible(self, scope: Scope) -> dict[str, Any]:
+        if scope.outer:
+            return self.visible(scope.outer) | scope.names
+        return dict(scope.names)
+
+    def _plain_value(self, node: ast.expr, scope: Scope) -> Any:
+        match node:
+            case ast.Name(name):
+                return self.lookup(name, scope)
+            case ast.Constant(value):
+                return value
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+                return self.operate(op, self.value(left, scope), self.value(right, scope))
+            case ast.Call():
+                return self._called(node, scope)
+            case ast.Attribute(owner, name):
+                return _attribute(self.value(owner, scope), name)
+            case ast.List(items) | ast.Tuple(items):
+                return list(self._items(items, scope))
+            case Kept():
+                return self._plain_value(node.node, scope)
+            case ast.Subscript(owner, key):
+                return self._item(self.value(owner, scope), self.value(key, scope))
+            case ast.Slice(start, stop, step):
+                return slice(*(part and self.value(part, scope) for part in (start, stop, step)))
+            case ast.UnaryOp(op, operand):
+                return self._negated(op, self.value(operand, scope))
+            case ast.BoolOp(op, operands):
+                return self._joined(op, operands, scope)
+            case ast.IfExp(test, first, second):
+                return self.value(first if truth(self.value(test, scope)) else second, scope)
+            case ast.ListComp(item, [ast.comprehension(target, items, [])]):
+                inner = Scope(scope.file, outer=scope)
+                given = self.value(items, scope)
+                return [self.assign(target, x, inner) or self.value(item, inner) for x in given]  # type: ignore[func-returns-value]
+            case ast.JoinedStr():
+                return ""
+        raise SketchError(f"`{ast.unparse(node)}`")
+
+    def lookup(self, name: str, scope: Scope) -> Any:
+        while scope.outer:
+            if name in scope.names:
+                return scope.names[name]
+            scope = scope.outer
+        if (scope.file, name) not in self._globals:
+            self._globals[scope.file, name] = Unknown(name)
+            self._globals[scope.file, name] = self._global(name, scope)
+        return self._globals[scope.file, name]
+
+    def _global(self, name: str, module: Scope) -> Any:
+        """A number is read from its definition, if that gives it, so that an edit there shows."""
+        definition = self.sources.definitions(module.file).get(name)
+        is_known = name in module.names
+        if is_known and not isinstance(module.names[name], int | float):
+            return module.names[name]
+        if isinstance(definition, ast.FunctionDef):
+            return Function(definition, module)
+        if isinstance(definition, ast.alias) and not is_known:
+            package = getattr(self.sources.parents[definition], "module", None)
+            return Builtin(".".join(filter(None, (package, definition.name))))
+        is_read = not is_known or self.seen is not None or self._is_module_edited
+        if isinstance(definition, ast.expr) and is_read:
+            try:
+                written = Expressions(self.sources, {}).value(definition, module)
+                if module.names.setdefault(name, written) == written:
+                    return self.value(definition, module)
+            except (SketchError, NotImplementedError, *MISREADINGS):
+                pass
+        return module.names.get(name, Builtin(name))
+
+    @property
+    def _is_module_edited(self) -> bool:
+        return any(self.sources.function_of(node) is None for node in self.changes)
+
+    def _items(self, nodes: list[ast.expr], scope: Scope) -> Iterator[Any]:
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                yield from self.value(node.value, scope)
+            else:
+                yield self.value(node, scope)
+
+    def operate(self, op: ast.AST, left: Any, right: Any) -> Any:
+        text, function, name = OPERATORS[type(op)] if type(op) in OPERATORS else ("@", None, "")
+        if isinstance(left, Tensor) or isinstance(right, Tensor):
+            if text == "@":
+                return self.library.matmul(left, right, left.variable.dtype)
+            return self.library.function(name)(left, right) if name else function(left, right)  # type: ignore[misc]
+        if name and (isinstance(left, Symbolic) or isinstance(right, Symbolic)):
+            return Symbolic(apply("//" if text == "/" else text, scalar_of(left), scalar_of(right)))
+        if function is None or isinstance(left, Unknown) or isinstance(right, Unknown):
+            raise SketchError(getattr(left, "reason", getattr(right, "reason", type(op).__name__)))
+        if isinstance(left, list) and isinstance(right, int) and right > 64:
+            raise SketchError("so long a list")
+        return function(left, right)
+
+    def _negated(self, op: ast.unaryop, value: Any) -> Any:
+        if isinstance(op, ast.Not):
+            return (
+                Symbolic(apply("not", value.scalar))
+                if isinstance(value, Symbolic)
+                else not truth(value)
+            )
+        if isinstance(value, Tensor):
+            return self.library.function("neg")(value)
+        return self.operate(ast.Sub() if isinstance(op, ast.USub) else ast.Add(), 0, value)
+
+    def _joined(self, op: ast.boolop, operands: list[ast.expr], scope: Scope) -> Any:
+        for operand in operands:
+            if truth(value := self.value(operand, scope)) == isinstance(op, ast.Or):
+                break
+        return value
+
+    def _item(self, owner: Any, key: Any) -> Any:
+        if isinstance(owner, Tensor):
+            return owner if key == slice(None) else self.library.item(owner, full_key(owner, key))
+        return owner.values[key] if isinstance(owner, Fields) else owner[key]
+
+    def _called(self, node: ast.Call, scope: Scope) -> Any:
+        function = self.value(node.func, scope)
+        name = function.name.rpartition(".")[2] if isinstance(function, Builtin) else ""
+        if name.startswith(_SETTINGS) or (name and function.name.startswith("logging")):
+            return Unknown(name)
+        arguments = list(self._items(node.args, scope))
+        options = {k.arg or "": self.value(k.value, scope) for k in node.keywords}
+        if isinstance(function, Function):
+            return self.call(function, arguments, options)
+        if not isinstance(function, Builtin):
+            raise SketchError(f"`{ast.unparse(node.func)}`")
+        if isinstance(function.receiver, list) and name in ("append", "extend", "insert"):
+            return getattr(function.receiver, name)(*arguments)
+        if function.receiver is not None:
+            return self.library.function(name)(function.receiver, *arguments, **options)
+        if function.name.startswith("pypto."):
+            return self.library.function(name)(*arguments, **options)
+        if name not in _PLAIN_FUNCTIONS:
+            raise SketchError(function.name)
+        if name in ("min", "max") and any(isinstance(given, Symbolic) for given in arguments):
+            return self.library.function(name)(*arguments)
+        return _PLAIN_FUNCTIONS[name](*arguments)
+
+
+def truth(value: Any) -> bool:
+    if isinstance(value, Symbolic) and isinstance(value.scalar, int):
+        return bool(value.scalar)
+    if isinstance(value, Symbolic | Unknown):
+        raise SketchError(getattr(value, "reason", "a condition that is known only as it runs"))
+    return bool(value)
+
+
+def full_key(tensor: Tensor, key: Any) -> list[Any]:
+    """A slice or an index for each axis."""
+    parts, rank = key if isinstance(key, list) else [key], len(tensor.variable.tile)
+    at = parts.index(...) if ... in parts else len(parts)
+    given = [*parts[:at], *parts[at + 1 :]]
+    if len(given) > rank:
+        raise SketchError("more indices than axes")
+    return [*given[:at], *[slice(None)] * (rank - len(given)), *given[at:]]
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    if isinstance(owner, Builtin):
+        constant = _PLAIN_FUNCTIONS.get(name) if owner.name in ("math", "numpy") else None
+        return constant if isinstance(constant, float) else Builtin(f"{owner.name}.{name}")
+    if isinstance(owner, Fields):
+        return owner.values.get(name, Unknown(name))
+    if isinstance(owner, Tensor) and name in ("shape", "dim", "dtype"):
+        if name == "dtype":
+            return Builtin(f"DT_{owner.variable.dtype.name.upper().replace('_', '')}")
+        return owner.shape if name == "shape" else len(owner.shape)
+    if isinstance(owner, Symbolic) and name == "as_variable":
+        return Builtin("set_nothing")
+    if isinstance(owner, Tensor | Symbolic | list):
+        return Builtin(name, owner)
+    raise SketchError(getattr(owner, "reason", f"{name} of {owner!r}"))
