@@ -1,0 +1,206 @@
+"""What the passes go by: the kernel's expressions with their values, and the reference's steps."""
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, TypeGuard
+
+from ...reference.values import Known
+from ...tensors.dtypes import DType
+from ..edits import Kept
+from ..sketch.expressions import Seen
+from ..sketch.values import Builtin, Symbolic, Tensor
+from ..sources import Sources
+
+_SHAPE_PLACES = {
+    **dict.fromkeys(("view", "reshape", "expand_clone"), 1),
+    **dict.fromkeys(("full", "tensor", "Tensor", "zeros", "ones"), 0),
+}
+_BINARY_FUNCTIONS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+
+
+class Hints(NamedTuple):
+    steps: Sequence[Known] = ()
+    """The reference's, one for each expression and op."""
+    left_out: Sequence[Known] = ()
+    """Those without which the reference gives the kernel's output."""
+
+
+def is_number(value: Any) -> TypeGuard[float]:
+    return type(value) in (int, float)
+
+
+def is_index(value: Any) -> bool:
+    return type(value) is int or isinstance(value, Symbolic)
+
+
+def function_name(node: ast.AST | None) -> str:
+    function = node.func if isinstance(node, ast.Call) else None
+    return str(getattr(function, "attr", getattr(function, "id", "")))
+
+
+def rebuilt(node: ast.expr, others: Mapping[ast.AST, ast.AST]) -> Any:
+    """A copy in which some of the children are others."""
+
+    def child(item: Any) -> Any:
+        if isinstance(item, list):
+            return [child(part) for part in item]
+        if isinstance(item, ast.keyword):
+            return ast.keyword(item.arg, child(item.value))
+        if isinstance(item, ast.AST) and item in others:
+            return others[item]
+        return Kept(item) if isinstance(item, ast.expr) else item
+
+    copy = type(node)(**{key: child(value) for key, value in ast.iter_fields(node)})
+    vars(copy)["is_new"] = True
+    return copy
+
+
+class Context:
+    def __init__(self, sources: Sources, seen: Mapping[ast.expr, Seen], hints: Hints) -> None:
+        self.sources, self.hints, self.all_seen = sources, hints, seen
+        self.seen = [known for known in seen.values() if self._may_be_edited(known.node)]
+        self.loads = Counter(n.id for n in seen if isinstance(n, ast.Name) and _is_read(n))
+        """How often the kernel reads each name."""
+
+    def value(self, node: ast.AST | None) -> Any:
+        known = self.all_seen.get(node)  # type: ignore[arg-type]
+        return known and known.value
+
+    @cached_property
+    def tensors(self) -> list[Seen]:
+        """The expressions that give one."""
+        return [s for s in self.seen if isinstance(s.value, Tensor) and self._is_operand(s.node)]
+
+    @cached_property
+    def scalars(self) -> list[Seen]:
+        """The expressions that give a number, but for those in the shape of a tile."""
+        numbers = (s for s in self.seen if is_number(s.value) or isinstance(s.value, Symbolic))
+        return [s for s in numbers if _is_read(s.node) and not self._is_shape(s.node)]
+
+    def is_factor(self, node: ast.expr) -> bool:
+        """Whether it goes into the values of a tensor, and not into an index or an option."""
+        for outer in self.sources.around(node):
+            if type(value := self.value(outer)) is float:
+                return True
+            if not is_number(value):
+                takes_it = isinstance(outer, ast.BinOp) or function_name(outer) in (
+                    *_BINARY_FUNCTIONS,
+                    "maximum",
+                    "minimum",
+                    "clip",
+                    "where",
+                    "pow",
+                    "full",
+                )
+                return takes_it and isinstance(value, Tensor)
+        return False
+
+    def operands(self, node: ast.expr) -> list[ast.expr]:
+        """Those that are tensors."""
+        children = [node.left, node.right] if isinstance(node, ast.BinOp) else []
+        children += [node.operand] if isinstance(node, ast.UnaryOp) else []
+        children += node.args if isinstance(node, ast.Call) else []
+        return [child for child in children if isinstance(self.value(child), Tensor)]
+
+    def pypto_function(self, node: ast.AST) -> str:
+        """The name of the function of PyPTO's that it calls, or else nothing."""
+        function = self.value(node.func) if isinstance(node, ast.Call) else None
+        is_pyptos = isinstance(function, Builtin) and function.name.startswith("pypto.")
+        return function_name(node) if is_pyptos else ""
+
+    def binary(self, node: ast.expr) -> tuple[ast.expr, ast.expr] | None:
+        if isinstance(node, ast.BinOp):
+            return node.left, node.right
+        if isinstance(node, ast.Call) and self.pypto_function(node) in _BINARY_FUNCTIONS:
+            return (node.args[0], node.args[1]) if len(node.args) == 2 else None
+        return None
+
+    def definition(self, name: ast.Name) -> ast.expr | None:
+        """The expression that gave it its value."""
+        value = self.value(name)
+        for known in self.tensors:
+            statement = self.sources.parents[known.node]
+            if known.value is value and isinstance(statement, ast.Assign):
+                if getattr(statement.targets[0], "id", None) == name.id:
+                    return known.node
+        return None
+
+    def named(self, known: Seen, wanted: Any) -> list[tuple[str, Any]]:
+        """The names in scope whose values are wanted: those that are used nearest to it first."""
+        places = self._lines_of_names
+        line = known.node.lineno
+
+        def distance(name: str) -> int:
+            return min((abs(line - other) for other in places.get(name, ())), default=1 << 30)
+
+        found = ((n, v) for n, v in known.names.items() if wanted(v) and not n.startswith("_"))
+        return sorted(found, key=lambda pair: distance(pair[0]))
+
+    @cached_property
+    def reference_words(self) -> Collection[str]:
+        texts = (step.site.text for step in self.hints.steps if step.site and step.scalars)
+        return {word for text in texts for word in re.findall(r"\w+", text)}
+
+    @cached_property
+    def library(self) -> str:
+        """What the kernel calls PyPTO."""
+        names = (s.node for s in self.all_seen.values() if s.value == Builtin("pypto"))
+        return next((node.id for node in names if isinstance(node, ast.Name)), "pypto")
+
+    def dtype_text(self, dtype: DType) -> str:
+        return f"{self.library}.DT_{dtype.name.upper().replace('_', '')}"
+
+    def calls(self, *names: str) -> Iterator[tuple[ast.Call, Seen]]:
+        for known in self.seen:
+            if isinstance(known.node, ast.Call) and self.pypto_function(known.node) in names:
+                yield known.node, known
+
+    @cached_property
+    def _lines_of_names(self) -> dict[str, list[int]]:
+        lines: dict[str, list[int]] = {}
+        for node in self.all_seen:
+            if isinstance(node, ast.Name):
+                lines.setdefault(node.id, []).append(node.lineno)
+        return lines
+
+    def _is_operand(self, node: ast.expr) -> bool:
+        """And not only looked at for its shape, or written to."""
+        parent = self.sources.parents[node]
+        if isinstance(parent, ast.Attribute) and parent.attr in ("shape", "dtype", "dim"):
+            return False
+        return _is_read(node)
+
+    def _is_shape(self, node: ast.expr) -> bool:
+        inner: ast.AST = node
+        for outer in self.sources.around(node):
+            if isinstance(outer, ast.keyword) and outer.arg in ("shape", "size", "unroll_list"):
+                return True
+            if isinstance(outer, ast.Call) and outer is not node:
+                place = _SHAPE_PLACES.get(function_name(outer))
+                if place is not None and outer.args[place : place + 1] == [inner]:
+                    return True
+            inner = outer
+        return False
+
+    def _may_be_edited(self, node: ast.expr) -> bool:
+        """A module's constant only if nothing but the kernel uses it."""
+        if node not in self.sources.files:
+            return False
+        if self.sources.function_of(node):
+            return True
+        statement = self.sources.statement_of(node)
+        names = {n.id for n in ast.walk(statement) if isinstance(n, ast.Name) and not _is_read(n)}
+        return names.isdisjoint(self._used_elsewhere)
+
+    @cached_property
+    def _used_elsewhere(self) -> set[str]:
+        nodes = (node for file in self.sources.lines for node in ast.walk(self.sources.tree(file)))
+        others = (node for node in nodes if node not in self.all_seen and _is_read(node))
+        return {str(getattr(node, "id", getattr(node, "attr", ""))) for node in others}
+
+
+def _is_read(node: ast.AST) -> bool:
+    return not isinstance(getattr(node, "ctx", None), ast.Store)

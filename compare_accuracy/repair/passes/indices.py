@@ -1,0 +1,199 @@
+"""Slips in offsets, valid shapes, loop bounds and conditions."""
+
+import ast
+from collections.abc import Iterator
+
+from ..edits import Edit, with_arguments, written
+from ..sketch.expressions import Seen
+from ..sketch.values import Symbolic, Tensor
+from .context import Context, function_name, is_index, rebuilt
+
+_MAX_NAMES = 10
+_OPPOSITES: dict[type, tuple[type, ...]] = {
+    ast.Add: (ast.Sub,),
+    ast.Sub: (ast.Add,),
+    ast.FloorDiv: (ast.Mod, ast.Mult),
+    ast.Mod: (ast.FloorDiv,),
+    ast.Mult: (ast.FloorDiv, ast.Add),
+}
+_TAKING_INDICES = ("loop", "loop_unroll", "range", "min", "max", "triu", "tril", "full", "arange")
+
+
+def _indices(context: Context) -> Iterator[Seen]:
+    for known in context.scalars:
+        parent = context.sources.parents[known.node]
+        is_option = isinstance(parent, ast.Call) and function_name(parent) not in _TAKING_INDICES
+        is_axis = isinstance(parent, ast.Subscript) and isinstance(
+            context.value(parent.value), list
+        )
+        is_wanted = not (is_option or isinstance(parent, ast.keyword | ast.UnaryOp) or is_axis)
+        if is_wanted and is_index(known.value) and not context.is_factor(known.node):
+            yield known
+
+
+def _wholes(context: Context) -> Iterator[Seen]:
+    """Those that are no part of a sum or a product."""
+    for known in _indices(context):
+        if not isinstance(context.sources.parents[known.node], ast.BinOp):
+            yield known
+
+
+def _constants(context: Context, known: Seen) -> list[str]:
+    """One name for each value."""
+    named = context.named(known, lambda value: type(value) is int and value != 0)
+    names = {value: name for name, value in named[::-1]}
+    return [name for name, value in named if names[value] == name][:_MAX_NAMES]
+
+
+def _symbols(context: Context, known: Seen) -> list[str]:
+    return [name for name, _ in context.named(known, lambda v: isinstance(v, Symbolic))][
+        :_MAX_NAMES
+    ]
+
+
+def _loop_indices(context: Context, known: Seen) -> list[str]:
+    return [
+        n for n, _ in context.named(known, lambda v: isinstance(v, Symbolic) and bool(v.bounds))
+    ]
+
+
+def rounded_count(context: Context) -> Iterator[Edit]:
+    """A count of tiles that leaves out the last, short one."""
+    for known in _indices(context):
+        if isinstance(node := known.node, ast.BinOp) and isinstance(node.op, ast.FloorDiv):
+            yield Edit({node: written("(_n + _t - 1) // _t", _n=node.left, _t=node.right)}, 0.5)
+
+
+def other_index(context: Context) -> Iterator[Edit]:
+    """One name, number or operator for another, or a term too many."""
+    by_statement: dict[tuple[ast.stmt, str], list[Seen]] = {}
+    for known in _indices(context):
+        node = known.node
+        if isinstance(node, ast.BinOp):
+            yield from (
+                Edit({node: written("_x", _x=kept)}, 1.2) for kept in (node.left, node.right)
+            )
+            for operator in _OPPOSITES.get(type(node.op), ()):
+                changed = rebuilt(node, {})
+                changed.op = operator()
+                yield Edit({node: changed}, 1.4)
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+            if other := {"min": "max", "max": "min"}.get(node.func.attr):
+                yield Edit({node.func: written(f"_x.{other}", _x=node.func.value)}, 1.4)
+        elif isinstance(node, ast.Name | ast.Constant | ast.Attribute):
+            yield from (Edit({node: written(name)}, cost) for name, cost in _others(context, known))
+            key = context.sources.statement_of(node), ast.dump(node)
+            by_statement.setdefault(key, []).append(known)
+    for same in by_statement.values():
+        if len(same) > 1 and isinstance(same[0].node, ast.Name):
+            for name, cost in _others(context, same[0]):
+                yield Edit({known.node: written(name) for known in same}, cost - 0.05)
+    for known in context.seen:
+        if isinstance(known.node, ast.Compare) and isinstance(known.value, Symbolic):
+            for operator in (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq):
+                changed = rebuilt(known.node, {})
+                changed.ops = [operator()]
+                yield Edit({known.node: changed}, 1.2)
+
+
+def _others(context: Context, known: Seen) -> Iterator[tuple[str, float]]:
+    is_constant = not isinstance(known.value, Symbolic)
+    yield from ((name, 1.3 if is_constant else 1.1) for name in _symbols(context, known))
+    # A constant in place of what is read from the data could suit only these inputs.
+    for name in _constants(context, known) if is_constant else ():
+        if known.names[name] != known.value:
+            yield name, 1.1 if isinstance(known.node, ast.Name) else 1.5
+    if known.value != 0 and isinstance(context.sources.parents[known.node], ast.List):
+        yield "0", 1.9
+
+
+def missing_term(context: Context) -> Iterator[Edit]:
+    """A stride, a base or a 1 that is left out."""
+    for known in _indices(context):
+        if isinstance(known.node, ast.Name) and isinstance(known.value, Symbolic):
+            for name in _constants(context, known):
+                yield Edit({known.node: written(f"_x * {name}", _x=known.node)}, 1.4)
+    for known in _wholes(context):
+        node, constants = known.node, _constants(context, known)
+        products = [f"{i} * {name}" for i in _loop_indices(context, known) for name in constants]
+        for text in products:
+            yield Edit({node: written(text)}, 1.6 if known.value == 0 else 2.4)
+        if known.value == 0:
+            continue
+        terms = {"1": 1.5} | dict.fromkeys((*constants, *_symbols(context, known)), 1.9)
+        for term, cost in (terms | dict.fromkeys(products, 2.5)).items():
+            for sign in "+-":
+                yield Edit({node: written(f"_x {sign} {term}", _x=node)}, cost)
+
+
+def copied_index(context: Context) -> Iterator[Edit]:
+    """What another view or store has in that place, or what a name already stands for."""
+    wholes = [known for known in _wholes(context) if isinstance(known.value, Symbolic)]
+    texts = {context.sources.segment(k.node): k for k in wholes if not isinstance(k.node, ast.Name)}
+    for known in _wholes(context):
+        if isinstance(context.sources.parents[known.node], ast.List | ast.Slice):
+            for text, other in texts.items():
+                if other.value != known.value:
+                    yield Edit({known.node: written(text)}, 1.7)
+            for name in () if isinstance(known.node, ast.Name) else _symbols(context, known):
+                yield Edit({known.node: written(name)}, 1.3)
+
+
+def valid_length(context: Context) -> Iterator[Edit]:
+    """The valid_shape of a view, where it is wrong or left out."""
+    for call, known in context.calls("view"):
+        if len(call.args) != 3 or not all(isinstance(part, ast.List) for part in call.args[1:]):
+            continue
+        tile = [context.sources.segment(length) for length in getattr(call.args[1], "elts", ())]
+        given = next((k.value for k in call.keywords if k.arg == "valid_shape"), None)
+        for axis in range(len(tile)):
+            for text, cost in _lengths(context, call, known, axis, tile[axis]):
+                if given is None:
+                    lengths = ", ".join([*tile[:axis], text, *tile[axis + 1 :]])
+                    valid = written(f"[{lengths}]")
+                    yield Edit({call: with_arguments(call, valid_shape=valid)}, cost)
+                elif isinstance(given, ast.List) and len(given.elts) == len(tile):
+                    yield Edit({given.elts[axis]: written(text)}, cost + 0.4)
+
+
+def _lengths(
+    context: Context, view: ast.Call, known: Seen, axis: int, tile: str
+) -> Iterator[tuple[str, float]]:
+    symbols, indices = _symbols(context, known), _loop_indices(context, known)
+    offset = getattr(view.args[2], "elts", [])[axis]
+    if not isinstance(context.value(offset), Symbolic):
+        return
+    tensors = context.named(known, lambda value: isinstance(value, Tensor))
+    tables = [name for name, t in tensors if t.variable.dtype.name == "int32" and len(t.shape) == 1]
+    totals = [
+        *(name for name in symbols if name not in indices),
+        *(f"{t}[{i}]" for t in tables for i in indices),
+    ]
+    yield from ((total, 1.4) for total in totals)
+    source = context.sources.segment(view.args[0])
+    starts = dict.fromkeys([context.sources.segment(offset), *(f"{i} * {tile}" for i in indices)])
+    for total in (*totals, *_constants(context, known), f"{source}.shape[{axis}]"):
+        for start in starts:
+            start = f"({start})" if any(sign in start for sign in "+-") else start
+            yield f"({total} - {start}).min({tile})", 1.8
+
+
+def with_twins(context: Context, edit: Edit) -> Iterator[Edit]:
+    """The same edit in the next statement too, which was often copied from this one."""
+    (node, new), *others = edit.changes.items()
+    sources = context.sources
+    if others or not any(isinstance(outer, ast.List) for outer in sources.around(node)):
+        return
+    statement = sources.statement_of(node)
+    block = next(
+        b
+        for b in vars(sources.parents[statement]).values()
+        if isinstance(b, list) and statement in b
+    )
+    place, changes = list(ast.walk(statement)).index(node), {node: new}
+    for later in block[block.index(statement) + 1 :]:
+        twin = next(iter(list(ast.walk(later))[place:]), None)
+        if not isinstance(twin, ast.expr) or ast.dump(twin) != ast.dump(node):
+            return
+        changes = changes | {twin: new}
+        yield Edit(changes, edit.cost + 0.2, edit.name)
