@@ -1,0 +1,187 @@
+"""Edits of the torch code around a kernel. Each comes with the same change to the recorded steps."""
+
+import ast
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from ..files.tape import Ref, Site, Step, mapped
+from ..reference.replay import apply
+from .bench import Setup
+from .edits import Edit, with_arguments, written
+from .passes.context import function_name, rebuilt
+from .search import Found
+from .sketch.expressions import MISREADINGS, Expressions
+from .sketch.values import Scope, SketchError
+from .sources import Sources
+
+Replacement: TypeAlias = Callable[[Step, Any, Any], Any]
+_Proposal: TypeAlias = tuple[dict[ast.expr, ast.expr], Replacement]
+
+_OPERATORS: dict[str, type[ast.operator]] = {
+    "add": ast.Add,
+    "sub": ast.Sub,
+    "mul": ast.Mult,
+    "div": ast.Div,
+}
+_OPPOSITES = {"add": "sub", "sub": "add", "mul": "div", "div": "mul"}
+_NARROWING = ("half", "bfloat16", "to", "type_as")
+
+
+def by_site(steps: Iterable[Step]) -> dict[tuple[Site, str], list[Step]]:
+    """The executions of each expression and op."""
+    groups: dict[tuple[Site, str], list[Step]] = {}
+    for step in steps:
+        if step.site:
+            groups.setdefault((step.site, step.op), []).append(step)
+    return groups
+
+
+def node_at(sources: Sources, site: Site) -> ast.expr | None:
+    found = [
+        node
+        for node in ast.walk(sources.tree(site.file))
+        if isinstance(node, ast.Call | ast.BinOp | ast.UnaryOp)
+        and node.lineno <= site.line <= (node.end_lineno or 0)
+        and site.column in (None, node.col_offset)
+    ]
+    same = [node for node in found if sources.segment(node) == site.text]
+    return next(iter(same or found), None)
+
+
+def proposals(sources: Sources, steps: Iterable[Step]) -> Iterator[Found]:
+    for (site, _), group in by_site(steps).items():
+        if node := node_at(sources, site):
+            for propose in (_other_number, _other_order, _other_operator, _extra_step):
+                for changes, replacement in propose(sources, node, group[0]):
+                    edit = Edit(changes, 1, propose.__name__.lstrip("_"))
+                    yield Found(edit, Setup(steps=dict.fromkeys(group, replacement)))
+
+
+def _children(node: ast.expr) -> list[ast.expr]:
+    """Its operands in torch's order: a method's tensor comes first."""
+    if isinstance(node, ast.Call):
+        owner = getattr(node.func, "value", None)
+        is_method = owner and ast.unparse(owner).partition(".")[0] not in ("torch", "F", "np")
+        given = [*node.args, *(keyword.value for keyword in node.keywords)]
+        return [owner, *given] if owner and is_method else given
+    return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
+
+
+def _constant(sources: Sources, file: str, node: ast.expr) -> Any:
+    try:
+        return Expressions(sources, {}).value(node, Scope(file))
+    except (SketchError, NotImplementedError, *MISREADINGS):
+        return None
+
+
+def _other_number(sources: Sources, node: ast.expr, step: Step) -> Iterator[_Proposal]:
+    """One more or one less, or another of the module's constants."""
+    file = sources.files[node]
+    numbers = [x for x in (*step.arguments, *step.options.values()) if type(x) in (int, float)]
+    named = {name: _constant(sources, file, ast.Name(name)) for name in sources.definitions(file)}
+    for child in _children(node):
+        value = _constant(sources, file, child)
+        if value is None and len(numbers) == 1 and child is _children(node)[-1]:
+            value = numbers[0]
+        if type(value) not in (int, float) or value not in numbers:
+            continue
+        others = [(written(n), v) for n, v in named.items() if type(v) is type(value)]
+        if isinstance(value, int):
+            others[:0] = [(written(f"_x {by:+}", _x=child), value + by) for by in (1, -1)]
+        for new, other in others:
+            yield {child: new}, _with_number(value, other)
+
+
+def _with_number(old: float, new: float) -> Replacement:
+    def changed(item: Any) -> Any:
+        return new if type(item) in (int, float) and item == old else item
+
+    return lambda step, arguments, options: apply(step, *mapped([arguments, options], changed))
+
+
+def _other_order(sources: Sources, node: ast.expr, step: Step) -> Iterator[_Proposal]:
+    children = _children(node)
+    parts = getattr(children[0], "elts", ()) if children else ()
+    if step.name in ("cat", "stack") and len(parts) > 1:
+        others = zip(parts, parts[::-1], strict=True)
+        changes = {old: written("_x", _x=new) for old, new in others if old is not new}
+        yield changes, lambda s, given, options: apply(s, [given[0][::-1], *given[1:]], options)
+    elif step.name in ("sub", "div") and len(children) == len(step.operands) == 2:
+        a, b = children
+        changes = {a: written("_x", _x=b), b: written("_x", _x=a)}
+        yield changes, lambda s, given, options: apply(s, [given[1], given[0]], options)
+
+
+def _other_operator(sources: Sources, node: ast.expr, step: Step) -> Iterator[_Proposal]:
+    if isinstance(node, ast.BinOp) and (name := _OPPOSITES.get(step.name)):
+        changed = rebuilt(node, {})
+        changed.op = _OPERATORS[name]()
+        yield {node: changed}, lambda _, given, options: getattr(given[0], name)(given[1])
+
+
+def _extra_step(sources: Sources, node: ast.expr, step: Step) -> Iterator[_Proposal]:
+    for place, child in enumerate(_children(node)[: len(step.arguments)]):
+        if _is_like_its_result(step, step.arguments[place]):
+            yield {node: written("_x", _x=child)}, passing_on(place)
+
+
+def _is_like_its_result(step: Step, given: Any) -> bool:
+    return isinstance(given, Ref) and [r.ref.shape for r in step.results] == [given.shape]
+
+
+def passing_on(place: int) -> Replacement:
+    """In place of a step that is left out."""
+    return lambda step, arguments, options: arguments[place].clone()
+
+
+def omissions(steps: Iterable[Step]) -> Iterator[tuple[list[Step], Replacement]]:
+    """Each way to leave out the steps of one expression."""
+    for group in by_site(steps).values():
+        for place, given in enumerate(group[0].arguments):
+            if _is_like_its_result(group[0], given):
+                yield group, passing_on(place)
+
+
+def widenings(sources: Sources, steps: Sequence[Step]) -> Iterator[Edit]:
+    """Of one line of the reference, given its steps that round to 16 bits."""
+    nodes = {node: step for step in steps if step.site and (node := node_at(sources, step.site))}
+    casts = [node for node in nodes if function_name(node) in _NARROWING]
+    outermost = [n for n in casts if not any(o in casts for o in list(sources.around(n))[1:])]
+    if outermost:
+        yield Edit({n: written("_x", _x=_children(n)[0]) for n in outermost}, 1, "wider_dtype")
+        return
+    for node, step in list(nodes.items())[:1]:
+        tensors = _children(node)[: len(step.operands)]
+        yield Edit({x: written("_x.float()", _x=x) for x in tensors}, 1, "wider_dtype")
+
+
+def forgotten_options(sources: Sources, call: Site) -> Iterator[Edit]:
+    """The function that calls the kernel has an option, and its caller does not pass its own on.
+
+    No step shows what that would change, so only the test itself can try these.
+    """
+    function = (node := node_at(sources, call)) and sources.function_of(node)
+    if not function:
+        return
+    names = [given.arg for given in function.args.args]
+    optional = names[len(names) - len(function.args.defaults) :]
+    nodes = (node for file in sources.lines for node in ast.walk(sources.tree(file)))
+    for use in (n for n in nodes if isinstance(n, ast.Call) and function_name(n) == function.name):
+        given = {*names[: len(use.args)], *(keyword.arg for keyword in use.keywords)}
+        for option in (name for name in optional if name not in given):
+            for text in _at_hand(sources, use):
+                own = text.rpartition(".")[2].lower()
+                if option.lower() in own.split("_") or own == option.lower():
+                    edit = {use: with_arguments(use, **{option: written(text)})}
+                    yield Edit(edit, 2, "forgotten_option")  # type: ignore[arg-type]
+
+
+def _at_hand(sources: Sources, node: ast.expr) -> list[str]:
+    """The parameters of its function, and the attributes that its class sets."""
+    function = sources.function_of(node)
+    texts = [given.arg for given in function.args.args] if function else []
+    for owner in (outer for outer in sources.around(node) if isinstance(outer, ast.ClassDef)):
+        for inner in ast.walk(owner):
+            if isinstance(inner, ast.Attribute) and isinstance(inner.ctx, ast.Store):
+                texts.append(ast.unparse(inner))
+    return list(dict.fromkeys(texts))

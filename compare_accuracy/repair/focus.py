@@ -1,0 +1,122 @@
+"""Tries an edit of a long kernel on the iterations of one wrong tile, before it runs in full."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..dumps.opcodes import STORE
+from ..kernel.arguments import written_places
+from ..kernel.execute import Options
+from ..kernel.graph import LOAD, Kernel, Op
+from ..kernel.scalars import State, parts_of
+from ..kernel.stores import Store, Stores
+from ..tensors.dtypes import Array
+from .runner import Runner
+from .targets import Target
+
+_SECONDS_FOR_AN_OP, _SECONDS_FOR_AN_ELEMENT = 15e-6, 2e-9
+"""Counted and not timed, so that each machine tries the same edits."""
+
+
+class Score(NamedTuple):
+    holds: bool
+    error: float
+    """Summed over the failing outputs."""
+
+
+class Profile:
+    """Of one run: how long it takes, and where it stores."""
+
+    def __init__(
+        self, runner: Runner, kernel: Kernel, iterations: dict[str, set[int]] | None = None
+    ) -> None:
+        self.stores, self.seconds, self.op_count = Stores(kernel), 0.0, 0
+        self.outputs = runner.run(kernel, None, Options(iterations or {}, self._watch))
+
+    def _watch(self, op: Op, state: State) -> None:
+        if op in self.stores.offsets:
+            self.stores(op, state)
+        is_whole = op.opcode in (STORE, LOAD) or not op.outputs
+        size = 0 if is_whole else state[op.output.id].size
+        self.seconds += _SECONDS_FOR_AN_OP + size * _SECONDS_FOR_AN_ELEMENT
+        self.op_count += 1
+
+
+class Focus:
+    def __init__(
+        self, runner: Runner, kernel: Kernel, targets: Sequence[Target], stores: Sequence[Store]
+    ) -> None:
+        self._runner, self._targets = runner, {t.check.output.place: t for t in targets}
+        self._target = next(target for target in targets if target.is_failing)
+        own = [store for store in stores if store.place == self._target.check.output.place]
+        self._unwritten = first_unwritten(self._target, own)
+        self.iterations: dict[str, set[int]] = {}
+        if own and self._unwritten:
+            starts = [tuple(span.start for span in store.box) for store in own]
+            before = [at for at, start in enumerate(starts) if start <= self._unwritten]
+            self._choose(own[max(before, key=starts.__getitem__, default=0)], (0, 1))
+        elif wrong := next((s for s in own[::-1] if self._target.wrong[s.box].any()), None):
+            self._choose(wrong, (0,))
+        self._arguments = runner.arguments(kernel)
+        self._before = {place: self._arguments[place].copy() for place in written_places(kernel)}
+        for place, values in enumerate(self._arguments):
+            if place not in self._before:
+                self._arguments[place] = values.view()
+                self._arguments[place].flags.writeable = False
+
+    def _choose(self, store: Store, steps: Sequence[int]) -> None:
+        """Only of the loops that move the tile. The others may accumulate it."""
+        moving = {part for offset in store.op.offset for part in parts_of(offset)}
+        for loop, index in store.iteration:
+            if loop.index in moving and isinstance(loop.step, int):
+                self.iterations[loop.index] = {index + n * loop.step for n in steps}
+
+    def is_faithful(self, profile: Profile) -> bool:
+        """Whether these iterations alone store what they store in a full run."""
+        stores = [store for store in profile.stores if store.place in self._targets]
+        return bool(self.iterations and stores) and all(
+            (target := self._targets[store.place]).between(
+                profile.outputs[store.place], target.actual, store.box
+            )
+            <= target.noise
+            for store in stores
+        )
+
+    def score(self, kernel: Kernel, max_iterations: int) -> Score:
+        stores = Stores(kernel)
+        options = Options(self.iterations, stores, stores.offsets, max_iterations)
+        try:
+            return self._scored(self._runner.run(kernel, None, options, self._arguments), stores)
+        finally:
+            for store in stores:
+                self._arguments[store.place][store.box] = self._before[store.place][store.box]
+
+    def _scored(self, outputs: Sequence[Array], stores: Sequence[Store]) -> Score:
+        tiles = [
+            (self._targets[store.place], outputs[store.place], store.box)
+            for store in stores
+            if store.place in self._targets and outputs[store.place][store.box].size
+        ]
+        own = [tile for tile in tiles if tile[0] is self._target]
+        if not any(_has(box, self._unwritten) for _, _, box in own):
+            return Score(False, np.inf)
+        error = max(target.error(values, box) for target, values, box in own)
+        return Score(all(target.holds(values, box) for target, values, box in tiles), error)
+
+
+def _has(box: Sequence[slice], element: Sequence[int]) -> bool:
+    return all(span.start <= at < span.stop for span, at in zip(box, element, strict=False))
+
+
+def never_stored(target: Target, stores: Sequence[Store]) -> Array:
+    """Which of its wrong elements no store reaches."""
+    left = target.wrong.copy()
+    for store in stores:
+        left[store.box] = False
+    return left
+
+
+def first_unwritten(target: Target, stores: Sequence[Store]) -> tuple[int, ...]:
+    left = never_stored(target, stores)
+    return tuple(map(int, np.unravel_index(left.argmax(), left.shape))) if left.any() else ()

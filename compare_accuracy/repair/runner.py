@@ -1,0 +1,58 @@
+"""Runs a kernel, or an edit of it, on the arguments of a recorded call."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+from ..files.recording import Recording
+from ..kernel.arguments import Passed, held, written_places
+from ..kernel.execute import Evaluator, Options
+from ..kernel.graph import Kernel, Op
+from ..kernel.program import load_program
+from ..tensors.dtypes import Array
+
+
+class Runner:
+    def __init__(self, recording: Recording, number: int) -> None:
+        self._recording, self.number, self.call = recording, number, recording.calls[number]
+        self._inputs: tuple[bool, list[Array]] | None = None
+        """As last decoded, with whether they are in float64. One set only, as they are large."""
+
+    @cached_property
+    def kernel(self) -> Kernel | None:
+        """As PyPTO compiled it. None if its interpreter ran the call."""
+        return load_program(self._recording.program(self.call)) if self.call.program else None
+
+    @cached_property
+    def passed(self) -> list[Passed]:
+        return [
+            Passed(
+                self._recording.stored(given.before),
+                given.ref.node if given.ref else -place,
+                given.ref.offset * given.before.dtype.stored.itemsize
+                if given.ref and given.before
+                else 0,
+            )
+            for place, given in enumerate(self.call.arguments)
+        ]
+
+    def arguments(self, kernel: Kernel, *, is_wide: bool = False) -> list[Array]:
+        """As they were before the call. The kernel may write to them."""
+        written, memories = written_places(kernel), [given.memory for given in self.passed]
+        if any(memories.count(memories[place]) > 1 for place in written):
+            return held(kernel, self.passed, is_wide=is_wide)
+        if self._inputs is None or self._inputs[0] != is_wide:
+            self._inputs = None
+            self._inputs = is_wide, held(kernel, self.passed, is_wide=is_wide)
+        return [x.copy() if place in written else x for place, x in enumerate(self._inputs[1])]
+
+    def run(
+        self,
+        kernel: Kernel,
+        rounding: Collection[Op] | None = None,
+        options: Options | None = None,
+        arguments: Sequence[Array] | None = None,
+    ) -> Sequence[Array]:
+        """Gives the arguments as it leaves them."""
+        arguments = arguments or self.arguments(kernel, is_wide=rounding is not None)
+        Evaluator(kernel, rounding).run(arguments, options)
+        return arguments

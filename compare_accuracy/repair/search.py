@@ -1,0 +1,116 @@
+"""The one search: it tries edits on the evaluator, the likeliest first, within a fixed budget."""
+
+import ast
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from ..base import progress
+from ..errors import CompareError
+from .bench import Bench, Setup
+from .edits import Edit, Kept
+from .focus import Focus, Profile, Score
+from .sketches import Sketches
+from .sources import Sources
+
+_BUDGET_SECONDS = 24
+_SECONDS_TO_READ_AN_OP = 6e-5
+_LONG_RUN_SECONDS = 0.02
+_LONGER_LOOPS = 4
+"""An edit may make a kernel run so many times as long."""
+_FIRST_HALVES, _PARTIAL_GAIN = 3, 0.9
+"""So many edits that each shrink the error to this share at least are tried with a second."""
+
+
+class Found(NamedTuple):
+    edit: Edit
+    setup: Setup
+
+
+class Search:
+    def __init__(self, bench: Bench, sketches: Sketches, sources: Sources) -> None:
+        self._bench, self._sketches, self._sources = bench, sketches, sources
+        runners = [runner for runner in bench.runners if runner.number in sketches]
+        profiles = [Profile(runner, sketches[runner.number].kernel) for runner in runners]
+        self._max_iterations = _LONGER_LOOPS * max(p.op_count for p in profiles) + 64
+        self._full_seconds = sum(profile.seconds for profile in profiles)
+        self._full_seconds += sum(target.golden.size for target in bench.targets) * 1e-8
+        self._seconds = sum(len(s.kernel.ops) for s in sketches.values()) * _SECONDS_TO_READ_AN_OP
+        self._spent, self._focus = 0.0, None
+        if bench.is_plain and self._full_seconds > _LONG_RUN_SECONDS:
+            kernel = sketches[runners[0].number].kernel
+            focus = Focus(runners[0], kernel, bench.targets, profiles[0].stores)
+            if focus.is_faithful(profile := Profile(runners[0], kernel, focus.iterations)):
+                self._focus, self._seconds = focus, self._seconds + profile.seconds
+
+    def mending(self, edits: Iterable[Edit], price: Callable[[Edit], float]) -> Iterator[Found]:
+        """Those that hold, alone or in pairs."""
+        ordered = _distinct(sorted(edits, key=price))
+        base, partial = self._tried(Edit({}, 0))[0].error, []
+        for edit in self._within(ordered, _BUDGET_SECONDS * 2 / 3):
+            score, setup = self._tried(edit)
+            if score.holds:
+                yield Found(edit, setup)
+            elif score.error < _PARTIAL_GAIN * base:
+                partial.append((score.error, price(edit), len(partial), edit))
+        for first in _on_other_nodes([edit for *_, edit in sorted(partial)])[:_FIRST_HALVES]:
+            seconds = (edit for edit in ordered if self._are_apart(first, edit))
+            for second in self._within(list(seconds), _BUDGET_SECONDS / 3 / _FIRST_HALVES):
+                score, setup = self._tried(both := first.joined(second))
+                if score.holds:
+                    yield Found(both, setup)
+
+    def _within(self, edits: Sequence[Edit], seconds: float) -> Iterator[Edit]:
+        end = self._spent + seconds
+        for edit in edits:
+            if self._spent > end:
+                return
+            progress.announce("repairing", min(int(self._spent), _BUDGET_SECONDS), _BUDGET_SECONDS)
+            yield edit
+
+    def _tried(self, edit: Edit) -> tuple[Score, Setup]:
+        self._spent += self._seconds
+        try:
+            setup = Setup(self._sketches.edited(edit), max_iterations=self._max_iterations)
+            if self._focus:
+                (kernel,) = setup.kernels.values()
+                if not (score := self._focus.score(kernel, self._max_iterations)).holds:
+                    return score, setup
+            self._spent += self._full_seconds
+            return score_of(self._bench, setup), setup
+        except CompareError:  # The edit makes no sense.
+            return Score(False, math.inf), Setup()
+
+    def _are_apart(self, first: Edit, second: Edit) -> bool:
+        return not any(
+            inner in outer.changes
+            for edit, outer in ((first, second), (second, first))
+            for node in edit.changes
+            for inner in self._sources.around(node)
+        )
+
+
+def score_of(bench: Bench, setup: Setup) -> Score:
+    pairs = list(zip(bench.targets, bench.results(setup), strict=True))
+    error = sum(target.error(values) for target, values in pairs if target.is_failing)
+    is_better = error < sum(target.base_error for target in bench.targets if target.is_failing)
+    return Score(is_better and all(target.holds(values) for target, values in pairs), error)
+
+
+def _distinct(edits: Iterable[Edit]) -> list[Edit]:
+    def key(old: ast.expr, new: ast.expr) -> object:
+        kept = tuple(node.node for node in ast.walk(new) if isinstance(node, Kept))
+        return old, ast.dump(new), kept
+
+    found: dict[object, Edit] = {}
+    for edit in edits:
+        found.setdefault(frozenset(key(*change) for change in edit.changes.items()), edit)
+    return list(found.values())
+
+
+def _on_other_nodes(edits: Sequence[Edit]) -> list[Edit]:
+    """The first for each place."""
+    found: dict[object, Edit] = {}
+    for edit in edits:
+        found.setdefault(frozenset(edit.changes), edit)
+    return list(found.values())

@@ -1,0 +1,83 @@
+"""What an edit must reach: each golden of the failing call, as closely as its check asks."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..files.recording import Check, Recording, Value
+from ..kernel.numbers import decoded
+from ..matching.closeness import FLOOR, QUANTIZED, error_between, rounding_noise
+from ..tensors.dtypes import Array, DType
+
+_IMPROVEMENT = 4
+"""Where a check's bound is unknown, a failing output's error must shrink so many times."""
+
+
+@dataclass(eq=False)
+class Target:
+    check: Check
+    name: str
+    dtype: DType
+    """Of the kernel's output."""
+    actual: Array
+    golden: Array
+    mask: Array | None
+    is_failing: bool
+
+    @cached_property
+    def base_error(self) -> float:
+        return self.error(self.actual)
+
+    @property
+    def noise(self) -> float:
+        return max(FLOOR, rounding_noise(self.dtype)) if self.dtype.kind == "float" else QUANTIZED
+
+    def compared(self, values: Array, box: Any = ...) -> Array:
+        """The elements that the test looks at."""
+        part: Array = values.reshape(self.golden.shape)[box]
+        return part if self.mask is None else part[self.mask[box]]
+
+    def between(self, ours: Array, theirs: Array, box: Any = ...) -> float:
+        return error_between(self.compared(ours, box), self.compared(theirs, box))
+
+    def error(self, values: Array, box: Any = ...) -> float:
+        return self.between(values, self.golden, box)
+
+    def holds(self, values: Array, box: Any = ...) -> bool:
+        if self.check.tolerance and (self.check.verdict == "rejected") == self.is_failing:
+            sides = self.compared(values, box), self.compared(self.golden, box)
+            return bool(np.allclose(*sides, *self.check.tolerance, equal_nan=True))
+        error = self.error(values, box)
+        if self.is_failing:
+            return error <= min(_IMPROVEMENT * self.noise, self.base_error / _IMPROVEMENT)
+        return error <= max(self.noise, 2 * self.base_error)
+
+    @cached_property
+    def wrong(self) -> Array:
+        """Which elements are."""
+        rtol, atol = self.check.tolerance or self.dtype.tolerance
+        wrong = ~np.isclose(self.actual, self.golden, rtol, atol, equal_nan=True)
+        return wrong if wrong.any() or not self.is_failing else self.actual != self.golden
+
+
+def values_of(recording: Recording, value: Value) -> Array:
+    return decoded(np.atleast_1d(recording.stored(value)), value.dtype)
+
+
+def target_of(recording: Recording, check: Check, *, is_failing: bool) -> Target | None:
+    """None if it has no golden that fits."""
+    if check.golden is None or check.golden.size != check.actual.size:
+        return None
+    argument = recording.calls[check.output.call].arguments[check.output.place]
+    ours = argument.after if check.is_direct and argument.after else check.actual
+    actual = values_of(recording, ours)
+    golden = values_of(recording, check.golden)
+    if golden.size != actual.size:
+        return None
+    mask = check.mask and values_of(recording, check.mask).reshape(actual.shape)
+    dtype = (argument.after or argument.before or ours).dtype
+    return Target(
+        check, argument.name, dtype, actual, golden.reshape(actual.shape), mask, is_failing
+    )
