@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 Status: TypeAlias = Literal["pass", "fail", "mismatch", "missing", "unreadable"]
 Verdict: TypeAlias = Literal["pass", "fail", "error"]
+Blame: TypeAlias = Literal["kernel", "reference", "tolerance", "compiler"]
+Certainty: TypeAlias = Literal["proven", "likely", "possible"]
 
 RATIO_EDGES = (0.25, 0.5, 1, 2, 4, 8, 32, 128)
 """The inclusive upper ends of the error histogram's bins, in units of the tolerance."""
@@ -76,7 +78,18 @@ class Counterpart:
     """Whether that op is a step inside a fused one, such as the sum in a softmax."""
 
 
-def location(op: SuspectOp | SourceLine | Counterpart) -> str:
+@dataclass(frozen=True)
+class Share:
+    """The part of an output's squared error that one line's roundings cause."""
+
+    file: str
+    line: int
+    source: str | None
+    share: float
+    remark: str
+
+
+def location(op: SuspectOp | SourceLine | Counterpart | Share) -> str:
     """kernel.py:31"""
     return f"{os.path.basename(op.file or '')}:{op.line}"
 
@@ -237,8 +250,14 @@ class Report:
     """The tensors that the kernel wrote, under its arguments' names."""
     counterparts: tuple[Counterpart, ...] = ()
     job: Literal["checkpoints", "trace", "diff", "lint"] = "checkpoints"
-    certainty: Literal["proven", "likely", "possible"] | None = None
-    """Of a trace, about its first suspect."""
+    certainty: Certainty | None = None
+    """Of a trace, about its first suspect. "proven" if the test passed with `patch`."""
+    blame: Blame | None = None
+    patch: str | None = None
+    """A unified diff, with paths from the directory in which the test ran."""
+    shares: tuple[Share, ...] = ()
+    conclusion: str | None = None
+    """Of a trace: what was found, in a sentence or two."""
     source_files: Mapping[str, Sequence[str]] = field(default_factory=dict, compare=False)
     """Of a trace: the lines of the files that its counterparts lie in."""
 

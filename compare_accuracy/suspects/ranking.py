@@ -1,6 +1,8 @@
 """Puts the ops that can have caused a failure in order of likelihood."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from enum import IntEnum
+from typing import NamedTuple
 
 from ..dumps.graph import Graph
 from ..dumps.listing import Op
@@ -13,6 +15,28 @@ _OPCODES_BY_CAUSE: dict[str, Collection[str]] = {
     **dict.fromkeys(("rounding", "wrap", "noise"), (CAST,)),
 }
 _MAX_HALVED_NODES = 4096  # Each keeps a bit for every line, so memory grows with their square.
+
+
+class Strength(IntEnum):
+    MENDED = 0
+    """An edit there gives the golden."""
+    SHOWN = 1
+    """A run shows that the error starts there."""
+    POINTED = 2
+    """The pattern of the errors, or of the matches, points at it."""
+    UPSTREAM = 3
+    """The wrong values are computed from it."""
+
+
+class Rank(NamedTuple):
+    """The one sort key of suspects: for checkpoints, diff and trace. The least comes first."""
+
+    strength: Strength
+    is_cleared: bool = False
+    """Whether its line gives right values in some iteration, or on the way to them."""
+    only_moves: bool = False
+    distance: int = 0
+    """From the failure; in a trace, from the last values that agree."""
 
 
 def opcodes_for(causes: Iterable[str]) -> set[str]:
@@ -29,14 +53,17 @@ def nearest_executions(graph: Graph, nodes: Iterable[int]) -> dict[Op, int]:
 
 
 def ranked(
-    nearest: dict[Op, int], pointed_at: Collection[str], is_cleared: Callable[[Op], bool]
+    nearest: dict[Op, int],
+    pointed_at: Collection[str],
+    is_cleared: Callable[[Op], bool],
+    shown: int | None = None,
 ) -> list[int]:
-    """`is_cleared` says whether an op's line feeds a passing checkpoint in some iteration."""
-
-    def unlikeliness(op: Op) -> tuple[bool, ...]:
-        return op.opcode not in pointed_at, is_cleared(op), op.opcode in MOVERS
-
-    return [nearest[op] for op in sorted(nearest, key=unlikeliness)]
+    """`shown` is the node at which other evidence shows that the error starts."""
+    ranks = {} if shown is None else {shown: Rank(Strength.SHOWN)}
+    for distance, (op, node) in enumerate(nearest.items()):
+        strength = Strength.POINTED if op.opcode in pointed_at else Strength.UPSTREAM
+        ranks.setdefault(node, Rank(strength, is_cleared(op), op.opcode in MOVERS, distance))
+    return sorted(ranks, key=ranks.__getitem__)
 
 
 def halfway(

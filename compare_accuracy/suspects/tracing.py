@@ -203,12 +203,13 @@ class _Tracer:
         nearest = ranking.nearest_executions(graph, walk.nodes)
         if judgement.cause and judgement.cause.kind == "other_block":
             nearest |= ranking.nearest_executions(graph, self._stores_after(walk.nodes[0]))
-        nodes = ranking.ranked(nearest, pointed_at, self._is_cleared)[:_MAX_SUSPECTS]
+        first = self._first_suspect(graph, walk.nodes[0]) if self._first_suspect else None
+        shown, evidence = first or (None, None)
+        nodes = ranking.ranked(nearest, pointed_at, self._is_cleared, shown)[:_MAX_SUSPECTS]
 
         ops = [describer.describe(n, in_full=place < _MAX_IN_FULL) for place, n in enumerate(nodes)]
+        ops[:1] = [replace(op, evidence=evidence) for op in ops[:1]]
         is_open = {op: not self._is_cleared(graph.ops[n]) for op, n in zip(ops, nodes, strict=True)}
-        if self._first_suspect and (first := self._first_suspect(graph, walk.nodes[0])):
-            ops.insert(0, replace(describer.describe(first[0]), evidence=first[1]))
         distinct: dict[object, SuspectOp] = {}
         for op in ops:
             distinct.setdefault((op.opcode, op.file, op.line, op.between), op)

@@ -1,0 +1,128 @@
+"""The exact result: the reference in float64 without its roundings, and each side against it."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+
+from ..errors import CompareError
+from ..files.tape import INPUT, Step
+from ..kernel.execute import is_quantizing
+from ..kernel.numbers import nearest
+from ..matching.closeness import QUANTIZED
+from ..measuring.exactness import precision_of
+from ..reference.replay import Variant, as_array
+from ..reference.values import Known
+from ..repair.bench import Setup
+from ..repair.calling_code import omissions
+from ..repair.taped_bench import TapedBench
+from ..repair.targets import Target
+from ..report import Precision
+from ..tensors.arrays import as_tensor
+from ..tensors.dtypes import Array
+from .case import Case
+
+SAME = 1e-6
+"""The relative L2 error within which two float64 results come from the same mathematics. It is
+not less, as each side may hold its constants in fp32."""
+_MAX_OMISSION_ELEMENTS = 1 << 29
+
+
+class Exact:
+    """Raises CompareError, with the reason, if there is none."""
+
+    def __init__(self, case: Case, bench: TapedBench) -> None:
+        self._case, self._bench = case, bench
+        self.steps = [s for s in bench.tape.behind(bench.goldens) if s not in bench.shared]
+        if not any(step.operands for step in self.steps):
+            raise CompareError("the golden was not computed with torch or numpy in this test")
+        self.values = dict(zip(case.targets, self.goldens(rounding=()), strict=True))
+
+    def goldens(self, rounding: Collection[Step]) -> list[Array]:
+        return goldens_with(
+            self._case, self._bench, Variant(rounding=rounding, fixed=self._bench.shared)
+        )
+
+    @cached_property
+    def has_unknown_inputs(self) -> bool:
+        """Whether the reference uses values that it may have rounded where we cannot see."""
+        unknown = (step.results[0].ref for step in self.steps if step.op == INPUT)
+        return any("float" in ref.dtype and ref.size > 1 for ref in unknown)
+
+    def is_same(self, slip: float) -> bool:
+        return slip <= SAME
+
+    def error(self, target: Target, values: Array) -> float:
+        return target.between(values, self.values[target])
+
+    def slip(self, setup: Setup) -> float:
+        """How far the kernel is from the exact result when it, too, has no roundings."""
+        wide = Setup(setup.kernels, setup.steps, (), setup.max_iterations)
+        pairs = zip(self._case.targets, self._bench.results(wide), strict=True)
+        return max(self.error(target, values) for target, values in pairs if target.is_failing)
+
+    def least_error(self, target: Target) -> float:
+        """That the output's dtype allows."""
+        exact, kernel = self.values[target], self._bench.runners[-1].kernel
+        # A value that lies between two steps of a quantizer may go either way.
+        floor = QUANTIZED / 4 if kernel and any(map(is_quantizing, kernel.ops)) else SAME
+        if target.dtype.kind != "float" or not target.check.is_direct:
+            return max(floor, target.dtype.epsilon / 4)
+        error = self.error(target, nearest(exact.astype("f8"), target.dtype))
+        return max(floor, error if math.isfinite(error) else 0)
+
+    def precisions(self) -> dict[str, Precision]:
+        found = {}
+        for target, exact in self.values.items():
+            actual = self._case.recording.tensor(target.check.actual)
+            if actual is not None and not actual.dtype.packed:
+                sides = (as_tensor(x.reshape(actual.shape)) for x in (target.golden, exact))
+                found.setdefault(target.name, precision_of(actual, *sides))
+        return found
+
+
+def goldens_with(case: Case, bench: TapedBench, variant: Variant) -> list[Array]:
+    """Each target's golden, had the reference run so."""
+    tensors = dict(zip(bench.goldens, bench.replay(bench.goldens, variant), strict=True))
+    return [
+        _placed(bench, target, [as_array(tensors[pair.theirs]) for pair in target.check.pairs])
+        for target in case.targets
+    ]
+
+
+def _placed(bench: TapedBench, target: Target, parts: Sequence[Array]) -> Array:
+    """A test may compare an output in parts, or in another order."""
+    if not any(pair.places for pair in target.check.pairs):
+        return parts[0].reshape(target.golden.shape)
+    whole = target.golden.astype(parts[0].dtype).reshape(-1)
+    for pair, part in zip(target.check.pairs, parts, strict=True):
+        if pair.places:
+            in_output, in_part = as_array(bench.saved.value(pair.places.id))
+            whole[in_output] = part.reshape(-1)[in_part]
+    return whole.reshape(target.golden.shape)
+
+
+def left_out_steps(case: Case, bench: TapedBench) -> Iterator[Known]:
+    """Those without which the reference gives the kernel's output."""
+    known = case.reference.values
+    steps = [
+        s for s in bench.tape.behind(bench.goldens) if s.results and s.results[0].ref.node in known
+    ]
+    work = sum(result.ref.size + 20_000 for step in steps for result in step.results)
+    ways = list(
+        omissions(
+            step
+            for step in steps
+            if case.reference.is_worth_searching(known[step.results[0].ref.node])
+        )
+    )
+    for group, replacement in ways[: _MAX_OMISSION_ELEMENTS // max(1, work)]:
+        try:
+            goldens = goldens_with(case, bench, Variant(dict.fromkeys(group, replacement)))
+        except CompareError:
+            continue
+        if all(
+            target.between(target.actual, golden) <= min(target.noise, target.base_error / 10)
+            for target, golden in zip(case.targets, goldens, strict=True)
+            if target.is_failing
+        ):
+            yield known[group[0].results[0].ref.node]

@@ -1,0 +1,235 @@
+"""Weighs the evidence about a call, and words the answer."""
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from ..base.words import joined, number
+from ..dumps.listing import Line
+from ..errors import CompareError, UnreadableError
+from ..matching.counterparts import counterparts
+from ..matching.matcher import Matches
+from ..matching.samples import evaluated
+from ..reference.values import Known
+from ..repair.bench import Setup
+from ..repair.edits import edited_texts, text_of
+from ..repair.patches import unified_diff
+from ..repair.search import Found
+from ..report import Share, SourceLine, SuspectOp, location
+from ..suspects.ranking import Rank, Strength
+from .answer import Answer
+from .case import Case
+from .leads import Lead, leads_of
+from .mending import Mending, Trial, candidates, tried
+
+if TYPE_CHECKING:
+    from .exact import Exact
+
+_MAX_SUSPECTS = 200
+_SLIGHT = 30
+"""A difference in the mathematics that is so many times less than the error is not its cause."""
+
+
+def explain_pass(case: Case) -> Answer:
+    answer = Answer(counterparts=list(counterparts(case.matches, case.text, None)))
+    exact = _exact(case, Answer())
+    answer.precisions = exact.precisions() if exact else {}
+    return answer
+
+
+def explain_failure(case: Case, trial: Trial | None, *, may_edit: bool = True) -> Answer:
+    answer = Answer(f"{joined(case.names)} {_verb(case, 'differ')} from the reference.")
+    try:
+        _ = case.ops
+    except UnreadableError as error:
+        answer.warnings.append(
+            f"The run is damaged, so no line is named: {str(error).rstrip('.')}. Copy it again, "
+            "or trace the script again."
+        )
+        return answer
+    if not case.failing:
+        answer.conclusion = f"The test rejects {joined(case.names)}, with no golden to go by."
+        shown = [lead for lead in leads_of(case, ()) if lead.rank.strength == Strength.SHOWN]
+        return _with_leads(case, answer, shown)
+    exact, slip = _exact(case, answer), float("inf")
+    is_slight = all(target.base_error <= target.noise for target in case.failing)
+    if exact:
+        answer.precisions, slip = exact.precisions(), exact.slip(Setup())
+        if exact.is_same(slip) or _SLIGHT * slip < case.failing[0].base_error:
+            return _of_precision(case, exact, slip, answer, trial if may_edit else None)
+    is_unknown = is_slight and case.taped and (exact is None or exact.has_unknown_inputs)
+    if is_unknown and exact:
+        answer.notes.append(_no_exact("the reference uses values whose steps we did not see"))
+
+    left_out = _left_out(case)
+    leads = leads_of(case, left_out)
+    found = candidates(case, exact, slip, [lead.line for lead in leads], left_out)
+    mending = tried(case, found, trial) if may_edit and not (is_unknown and not exact) else None
+    if mending and not (is_unknown and not mending.has_passed):
+        return _with_mending(case, answer, mending, leads)
+    if is_unknown:
+        answer.conclusion = f"{answer.conclusion} It does so by no more than rounding can."
+        return answer
+    if is_slight and exact:
+        answer.steps.append(
+            f"It is not only rounding: in float64, the two still differ by {number(slip, 2)}."
+        )
+    answer.notes += filter(None, [may_edit and case.sketches.trouble])
+    return _with_leads(case, answer, leads)
+
+
+def _verb(case: Case, plural: str) -> str:
+    return plural if len(case.names) > 1 else f"{plural}s"
+
+
+def _no_exact(reason: object) -> str:
+    return f"Neither side is measured against an exact result, as {reason}."
+
+
+def _exact(case: Case, answer: Answer) -> "Exact | None":
+    if case.taped is None or not all(runner.kernel for runner in case.bench.runners):
+        return None
+    from .exact import Exact
+
+    try:
+        return Exact(case, case.taped)
+    except CompareError as error:
+        answer.notes.append(_no_exact(error))
+        return None
+
+
+def _left_out(case: Case) -> list[Known]:
+    if case.taped is None:
+        return []
+    from .exact import left_out_steps
+
+    return list(left_out_steps(case, case.taped))
+
+
+def _of_precision(
+    case: Case, exact: "Exact", slip: float, answer: Answer, trial: Trial | None
+) -> Answer:
+    from ..repair.calling_code import widenings
+    from .precision import who_lost_precision
+
+    assert case.taped
+    blame, conclusion, losses = who_lost_precision(case, case.taped, exact)
+    if blame in ("tolerance", "reference") and not exact.is_same(slip):
+        answer.steps.append(
+            f"Most of that is rounding, but not all: in float64, the two still differ by "
+            f"{number(slip, 2)}. Look for a constant or an approximation that is not the same."
+        )
+        return answer
+    answer.blame, answer.conclusion = blame, conclusion
+    answer.shares = [
+        Share(*loss.line, case.text.at(loss.line).source, loss.share, loss.remark)
+        for loss in losses
+    ]
+    leads = [
+        Lead(Rank(Strength.SHOWN, distance=place), loss.line, loss.opcode, f"It {loss.remark}.")
+        for place, loss in enumerate(losses)
+        if not loss.remark.startswith("the ")
+    ]
+    found: Iterable[Found] = ()
+    if blame == "kernel" and trial:
+        found = candidates(case, exact, slip, [lead.line for lead in leads], ())
+    elif blame == "reference":
+        steps = [s for s in exact.steps if s.site and Line(*s.site[:2]) == losses[0].line]
+        narrow = [s for s in steps if s.results[0].ref.dtype in ("float16", "bfloat16")]
+        found = (Found(edit, Setup()) for edit in widenings(case.sources, narrow))
+    mending = tried(case, iter(found), trial)
+    if mending and mending.has_passed:
+        _with_mending(case, answer, mending, leads)
+    else:
+        _with_leads(case, answer, leads)
+        answer.certainty = "likely" if leads else None
+    answer.blame = blame
+    return answer
+
+
+def _with_mending(case: Case, answer: Answer, mending: Mending, leads: Sequence[Lead]) -> Answer:
+    edit, sources = mending.found.edit, case.sources
+    nodes = sorted(edit.changes, key=lambda node: (node.lineno, node.col_offset))
+    changes = joined(
+        f"`{text_of(sources, node, edit.changes[node])}` in place of `{sources.segment(node)}`"
+        for node in nodes
+    )
+    outcome = {
+        True: "the test passes",
+        None: "our evaluator gives the golden. The test was not run with that",
+        False: "our evaluator gives the golden, but the test still fails",
+    }[mending.has_passed]
+    rank, evidence = Rank(Strength.MENDED), f"With {changes}, {outcome}."
+    own = [Lead(rank, sources.line_of(node), _opcode(case, node), evidence) for node in nodes]
+    others = (lead if answer.shares else lead._replace(evidence=None) for lead in leads)
+    _with_leads(
+        case, answer, [own[0], *(lead._replace(evidence=None) for lead in own[1:]), *others]
+    )
+    answer.blame, answer.steps = "kernel", []
+    if not answer.shares and (known := _counterpart(case, mending.found, own[0].line)):
+        answer.steps.append(f"The reference, at {location(known)}: {known.source}")
+    if mending.has_passed:
+        answer.certainty = "proven"
+        answer.conclusion = f"{answer.conclusion} With this patch, the test passes:"
+        answer.patch = unified_diff(sources, edited_texts(sources, edit))
+    else:
+        answer.certainty = "likely" if mending.has_passed is None else "possible"
+        answer.steps.insert(0, f"The likeliest line is {location(answer.suspects[0])}. {evidence}")
+    return answer
+
+
+def _opcode(case: Case, node: ast.expr) -> str:
+    line, statement = case.sources.line_of(node), case.sources.statement_of(node)
+    steps = case.taped.tape.steps if case.taped else ()
+    names = [op.opcode for op in sorted(case.ops, key=lambda op: op.computes) if op.line == line]
+    names = names or [s.name for s in steps if s.site and Line(*s.site[:2]) == line]
+    return names[-1] if names else "LOOP" if isinstance(statement, ast.For) else "SCALAR"
+
+
+def _counterpart(case: Case, found: Found, line: Line) -> SourceLine | None:
+    """The reference's expression whose values the mended line gives, or else the next line."""
+    for runner in case.bench.runners:
+        if kernel := found.setup.kernels.get(runner.number):
+            ops = evaluated(kernel, runner.arguments(kernel))[0].values()
+            later = [op for op in ops if op.computes and op.line and op.line >= line]
+            first = min((op.line for op in later if op.line), default=None)
+            own = [op for op in later if op.line == first and first and first.file == line.file]
+            matches = Matches(own[::-1], case.reference, {}) if own else {}
+            for match in matches.values():
+                if match.status == "agrees" and (value := match.counterpart) and value.site:
+                    return SourceLine(*value.site[:3])
+    return None
+
+
+def _with_leads(case: Case, answer: Answer, leads: Sequence[Lead]) -> Answer:
+    answer.suspects = list(_suspects(case, leads))[:_MAX_SUSPECTS]
+    blamed = leads[0].line if leads else None
+    answer.counterparts = list(counterparts(case.matches, case.text, blamed))
+    if leads and not answer.shares:
+        answer.certainty = "possible"
+        answer.steps.append(
+            f"No patch was found. The likeliest line is {location(answer.suspects[0])}, but the "
+            "evidence is weak."
+        )
+    elif not leads and case.failing and answer.blame is None and not case.stores:
+        never = [name for name in case.names if not any(op.writes == name for op in case.ops)]
+        answer.steps += [
+            f"No op stores to {name}: use {name}[:] = ... or assemble." for name in never
+        ]
+    return answer
+
+
+def _suspects(case: Case, leads: Sequence[Lead]) -> Iterator[SuspectOp]:
+    with_ops, seen = {op.line for op in case.ops}, set()
+    for lead in leads:
+        if (key := (lead.line, lead.opcode)) not in seen:
+            seen.add(key)
+            file, at = lead.line.file, case.text.at(lead.line)
+            scalars = case.text.syntax(file).scalar_lines(
+                lead.line.number,
+                lambda number, file=file: Line(file, number) in with_ops,  # type: ignore[misc]
+            )
+            related = tuple(case.text.at(Line(file, number)) for number in scalars[:5])
+            yield SuspectOp(
+                lead.opcode, file, at.line, at.source, related=related, evidence=lead.evidence
+            )

@@ -1,0 +1,105 @@
+"""Says who lost the precision, where kernel and reference are the same mathematics."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..base.words import number, round_up, setting
+from ..repair.taped_bench import TapedBench
+from ..repair.targets import Target
+from ..report import Blame
+from ..tensors.tolerance import Tolerance
+from .case import Case
+from .exact import Exact
+from .shares import Loss, kernel_losses, reference_losses
+
+MUCH = 3
+"""A side is to blame if its error is so many times the other's, and the least that can be."""
+_MARGIN = 2
+"""Of a suggested tolerance over these inputs' errors, for other inputs to pass too."""
+_LEAST_RTOL = 1e-5
+_WIDEST_ATOL = 0.1
+"""As a share of the golden's RMS. A wider one would let real slips through."""
+
+
+class Finding(NamedTuple):
+    blame: Blame | None
+    conclusion: str
+    losses: list[Loss]
+
+
+def who_lost_precision(case: Case, bench: TapedBench, exact: Exact) -> Finding:
+    target = case.failing[0]
+    ours, theirs = (exact.error(target, side) for side in (target.actual, target.golden))
+    least, name = exact.least_error(target), target.name
+    if ours > MUCH * max(theirs, least):
+        losses = kernel_losses(case, bench, exact)
+        if _account_for(losses, ours):
+            return Finding("kernel", _further(name, ours, "the reference", theirs, least), losses)
+    elif theirs > MUCH * max(ours, least):
+        losses = reference_losses(case, bench, exact)
+        if _account_for(losses, theirs):
+            text = _further(f"The reference for {name}", theirs, "the kernel", ours, least)
+            return Finding("reference", text, losses)
+    elif math.isfinite(ours) and (needed := _needed(target)):
+        is_best = max(ours, theirs) <= MUCH * least
+        return Finding("tolerance", _too_tight(target, needed, is_best), [])
+    return Finding(
+        None,
+        f"{name} differs from the reference only by rounding, but we cannot tell whose: its "
+        f"relative error is {number(ours, 2)}, and the reference's is {number(theirs, 2)}.",
+        [],
+    )
+
+
+def _account_for(losses: list[Loss], error: float) -> bool:
+    return MUCH * math.hypot(*(loss.error for loss in losses)) >= error
+
+
+def _further(subject: str, error: float, other: str, others_error: float, least: float) -> str:
+    if not math.isfinite(error):
+        return f"{subject} has NaN or Inf where the exact result has none."
+    if others_error < least / MUCH:
+        return (
+            f"{subject} is off by {number(error, 2)} from the exact result (relative L2), and "
+            f"{other} by only {number(others_error, 2)}."
+        )
+    ratio = round(error / others_error)
+    return f"{subject} is {ratio} times further from the exact result than {other} is."
+
+
+def _needed(target: Target) -> Tolerance | None:
+    """None if only a tolerance that catches nothing would do."""
+    actual, golden = (target.compared(x).astype("f8") for x in (target.actual, target.golden))
+    is_finite = np.isfinite(golden)
+    difference, size = np.abs(actual - golden)[is_finite], np.abs(golden[is_finite])
+    given = target.check.tolerance or Tolerance(0.0, 0.0)
+    if target.dtype.kind != "float":
+        return Tolerance(given.rtol, 1.0) if difference.max(initial=0) == 1 else None
+    rtol = max(given.rtol, round_up(max(_MARGIN * target.dtype.epsilon, _LEAST_RTOL), 2))
+    excess = _MARGIN * float((difference - size * rtol / _MARGIN).max(initial=0))
+    typical = math.sqrt(np.square(size).mean())
+    # Even where no element is near zero now, one will be.
+    atol = round_up(max(excess, _MARGIN * math.sqrt(np.square(difference).mean())), 1)
+    return Tolerance(rtol, max(given.atol, atol)) if atol <= _WIDEST_ATOL * typical else None
+
+
+def _too_tight(target: Target, needed: Tolerance, is_best: bool) -> str:
+    given, dtype = target.check.tolerance, target.dtype
+    state = (
+        f"both as exact as {dtype.name} allows" if is_best else "about as far from the exact result"
+    )
+    if given == (0, 0):
+        why = "It asks for equal bits, but the two round at different steps. "
+    elif given and dtype.kind == "float" and given.rtol < dtype.epsilon:
+        step = number(dtype.epsilon, 2)
+        why = f"rtol={setting(given.rtol)} is below one step of {dtype.name} ({step}). "
+    elif given and given.atol < needed.atol:
+        why = f"atol={setting(given.atol)} leaves no room for the rounding of elements near zero. "
+    else:
+        why = ""
+    return (
+        f"The test's tolerance is too tight. Kernel and reference are {state}. {why}To compare "
+        f"{target.name}, it needs rtol={setting(needed.rtol)}, atol={setting(needed.atol)}."
+    )
