@@ -16,10 +16,11 @@ from . import console, flags, report_files
 from .delivery import INTERRUPTED, deliver, refuse, targets_of, unforeseen
 
 _NAME = "compare-accuracy"
+_STDERR = 2
 _HELP_FLAGS = {"help_option_names": ["-h", "--help"]}
 _EXAMPLES = """\b
 Commands, each with a --help of its own:
-  compare-accuracy trace test_op.py          from a failing test to the line
+  compare-accuracy trace test_op.py          from a failing test to a patch
   compare-accuracy diff out.pt want.pt       any two files, folders or runs
 
 \b
@@ -127,23 +128,36 @@ def diff(**options: Any) -> int:
         "allow_interspersed_args": False,
     }
 )
+@click.option("--patch", metavar="PATH", help="Write the patch here too, if one is found.")
+@click.option(
+    "--trial/--no-trial",
+    default=True,
+    help="Run the test again with each patch, three times at most. Default: yes.",
+)
+@click.option("--passes", is_flag=True, help="Also check each of PyPTO's compiler passes.")
+@click.option(
+    "--engine",
+    type=click.Choice(["own", "pypto"]),
+    default="own",
+    help="What runs the kernel: our evaluator (the default), or PyPTO's interpreter.",
+)
 @flags.judging
 @flags.reports
 @click.argument("test", nargs=-1, type=click.UNPROCESSED, metavar="(SCRIPT | -m MODULE) [ITS ARGS]")
 def trace(**options: Any) -> int:
-    """Run a test as it is, match the kernel's ops to the torch reference by value, and name the
-    line where they part. Our flags go before the test, and its own after it."""
+    """Run a test as it is. If it fails, give a patch with which it passes, or the likeliest line,
+    or say that the kernel is not to blame. Our flags go before the test, and its own after it."""
 
     def run_and_explain() -> Report:
-        from ..files.recording import Recording
-        from ..jobs.trace import check_recording
-        from ..recording.launcher import recorded
+        from ..jobs.trace_test import trace_test
+        from ..recording.launcher import Test
 
         config = read_config(options["config"] and Path(options["config"]), Path())
         settings = config.settings(**flags.judging_arguments(options))
         is_stdout_taken = report_files.STDOUT in targets_of(options).values()
-        with recorded(options["test"], output_to_stderr=is_stdout_taken) as folder:
-            return check_recording(Recording(folder, verify=False), settings)
+        output = _STDERR if is_stdout_taken else None
+        test = Test(options["test"], options["engine"], output, checks_passes=options["passes"])
+        return trace_test(test, settings, tries_patches=options["trial"])
 
     return deliver(run_and_explain, options)
 

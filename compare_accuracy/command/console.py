@@ -14,7 +14,12 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _PROGRESS_DELAY = 0.5
-_PHASES = {"matching": "Finding the ops in the reference", "repairing": "Trying repairs"}
+_PHASES = {
+    "matching": "Finding the ops in the reference",
+    "repairing": "Trying edits",
+    "iterations": "Running the kernel",
+    "trying": "Running the test with a patch",
+}
 
 
 def show(write: Callable[[Page], object], stream: TextIO | None) -> None:
@@ -92,7 +97,7 @@ def progress_bar(stream: TextIO | None) -> Iterator[None]:
         if bar is None:
             return
         if level in _PHASES:
-            bar.update(bar.task_ids[0], completed=done / total, description=_PHASES[level])
+            bar.update(bar.task_ids[0], completed=done / max(total, 1), description=_PHASES[level])
         else:
             within = done / total if level == "elements" else 0
             label = f"Comparing {checkpoint + 1} of {count}"

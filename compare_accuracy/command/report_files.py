@@ -22,6 +22,7 @@ FORMATS = {
     "markdown": "markdown",
     "junit": "junit",
     "json": "json_report",
+    "patch": "patch",
 }
 """Each flag's module. It is imported only when asked for, as some take long to load."""
 STDOUT = "-"

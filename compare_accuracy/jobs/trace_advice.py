@@ -1,22 +1,42 @@
 """Words how a traced test ended, and the next step."""
 
-from collections.abc import Sequence
+import os
+import re
+import shlex
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from ..base.words import joined, shape_text
-from ..dumps.verdicts import DECIDING_PASS
-from ..files.recording import Recording
-from ..matching.goldens import Output
-from ..report import Checkpoint, Report, location
+from ..files.recording import Argument, Ending, Recording
+from ..report import Blame, Checkpoint, Finding, Report, SuspectOp, location
+from ..tensors.boxes import whole
+from .trace_rows import Judged
 
 NO_KERNEL_CALL = (
     "The test called no kernel, so there is nothing to judge. trace follows the functions that "
     "are decorated with pypto.frontend.jit."
 )
-_OPENINGS = {
-    "proven": "The fault is at {}: one edit there gives the goldens.",
-    "likely": "The kernel leaves the reference at {}.",
-    "possible": "The likeliest line is {}, but the evidence is weak.",
-}
+_LACKED_BY_PYPTO = re.compile(
+    r"module '?pypto[\w.]*'? has no attribute|No module named 'pypto|cannot import name .* 'pypto"
+    r"|type object '\w+' has no attribute|unexpected keyword argument|[Ii]nvalid option|key not found"
+)
+
+
+def bad_ending(ending: Ending) -> str:
+    text = f"The test did not end well: {ending.message.rstrip('.')}."
+    if _LACKED_BY_PYPTO.search(ending.message):
+        text += " If that is PyPTO's, the test was written for another release than this one."
+    return text
+
+
+def notes(recording: Recording) -> Iterator[str]:
+    finished = [call for call in recording.calls if call.has_finished]
+    if finished and not recording.has_device:
+        is_ours = any(call.program for call in finished)
+        engine = "our evaluator" if is_ours else "PyPTO's interpreter"
+        yield f"No device was used: the kernels ran on the CPU, on {engine}."
+    yield from recording.notes
 
 
 def no_golden(recording: Recording, outputs: Sequence[Checkpoint]) -> str:
@@ -33,22 +53,50 @@ def no_golden(recording: Recording, outputs: Sequence[Checkpoint]) -> str:
     )
 
 
-def missing_golden(output: Output) -> str | None:
-    if output.feeds_a_call:
-        return None
-    return "The test compares it with nothing, and no one value of the reference's stands out."
+def unchecked_notices(recording: Recording, judged: Sequence[Judged]) -> list[Finding]:
+    """An output that a later call takes is checked through that call."""
+    last_use = {
+        given.before.start: number
+        for number, call in enumerate(recording.calls)
+        for given in call.arguments
+        if given.before
+    }
+    names = [
+        j.row.name
+        for j in judged
+        if j.check is None and j.argument.after
+        if last_use.get(j.argument.after.start, -1) <= j.output.call
+    ]
+    if not names or not any(j.check for j in judged):
+        return []
+    return [Finding("unchecked_output", f"We saw no check of {joined(names)} against a golden.")]
 
 
-def golden_remark(output: Output) -> str | None:
-    if output.is_guessed and output.golden and output.golden.site:
-        text = output.golden.site.text
-        return (
-            "The test compares it with nothing, so its golden is the reference's final value of "
-            f"that size: {text}"
-        )
-    return (
-        f"The test compares {output.share:.0%} of it, and so do we." if output.share < 1 else None
+def calls_with_constant_inputs(recording: Recording) -> set[int]:
+    def is_constant(given: Argument) -> bool:
+        tensor = recording.tensor(given.before)
+        if tensor is None or not tensor.size:
+            return False
+        row = tensor.read((*(range(1) for _ in tensor.shape[:-1]), *whole(tensor.shape[-1:])))
+        first = row.flat[0]
+        return bool((row == first).all() and (tensor.read(whole(tensor.shape)) == first).all())
+
+    found = set()
+    for number, call in enumerate(recording.calls):
+        read = [a for a in call.arguments if a.before and a.before.size > 1 and not a.is_unread]
+        read = [a for a in read if a.before and a.before.dtype.kind == "float"] or read
+        if call.has_finished and any(not a.after for a in read) and all(map(is_constant, read)):
+            found.add(number)
+    return found
+
+
+def constant_input_notices(recording: Recording, calls: Collection[int]) -> list[Finding]:
+    names = joined(dict.fromkeys(recording.calls[call].kernel for call in sorted(calls)))
+    text = (
+        f"Each input of {names} holds one value throughout, so a wrong offset or axis may not "
+        "show, and no patch is sought. Use random inputs."
     )
+    return [Finding("constant_inputs", text)] if calls else []
 
 
 def when_passing(report: Report, recording: Recording) -> tuple[str, ...]:
@@ -58,53 +106,53 @@ def when_passing(report: Report, recording: Recording) -> tuple[str, ...]:
         return ()
     return (
         "If it is wrong on a device, the fault is in a compiler pass or on the device: trace it "
-        "there.",
+        "with --passes, and then there.",
     )
 
 
-def when_only_the_device_fails(row: Checkpoint) -> tuple[str, ...]:
-    return (
-        f"PyPTO's interpreter gives the right {row.name} and the device does not, so the fault is "
-        "in a compiler pass or on the device, not in the kernel's arithmetic.",
-        f"Have pass_verify_pass_filter include {DECIDING_PASS}. If that holds, look at "
-        "synchronisation and memory reuse.",
+def with_device_failure(report: Report, row: Checkpoint) -> Report:
+    return replace(
+        report,
+        conclusion=f"{row.name} is right on the CPU and wrong on the device.",
+        next_step=(
+            "The fault is in a compiler pass or on the device, not in the kernel's arithmetic.",
+            "Trace it with --passes. If that finds nothing, look at synchronisation and memory "
+            "reuse.",
+        ),
     )
 
 
-def when_only_the_assertion_fails(report: Report) -> tuple[str, ...]:
-    if any(row.passed for row in report.outputs):
-        return (
-            "The outputs that we compared are right, so look at what else that assertion checks.",
+def with_other_assertion(
+    report: Report, ending: Ending, judged: Sequence[Judged], recording: Recording
+) -> Report:
+    """No output fails, and yet the test does."""
+    notice = Finding("assertion_failed", f"The test fails: {ending.message.rstrip('.')}.")
+    if any(j.check and j.check.verdict == "rejected" for j in judged):
+        conclusion = "The outputs are within the tolerance that you gave, but not the test's own."
+        step = "To get a line, leave that tolerance out."
+    elif any(check.verdict == "rejected" for check in recording.checks):
+        conclusion, step = "The test rejects an output that is ignored.", "Leave --ignore out."
+    elif all(j.row.passed for j in judged):
+        conclusion = "The test fails, though no output that we compared is wrong."
+        step = "Look at what that assertion checks."
+    else:
+        conclusion = "The test fails, at an assertion that we could not tie to an output."
+        step = (
+            "If it is about one, compare that with the reference directly, as with "
+            "torch.testing.assert_close."
         )
-    return (
-        "To get a line, compare the output with the reference directly, as with "
-        "torch.testing.assert_close.",
+    findings = (notice, *report.findings)
+    return replace(
+        report, verdict="fail", findings=findings, conclusion=conclusion, next_step=(step,)
     )
 
 
-def when_failing(report: Report) -> tuple[str, ...]:
-    if not report.suspect_ops or report.certainty is None:
-        if not report.counterparts:
-            return ()
-        return (
-            "No op stores to it: use out[:] = ... or assemble, not out = ..., and check that the "
-            "loop runs.",
-        )
-    first = report.suspect_ops[0]
-    steps = [_OPENINGS[report.certainty].format(location(first))]
-    beside = next(
-        (c for c in report.counterparts if (c.file, c.line) == (first.file, first.line)), None
-    )
-    if beside and beside.reference and beside.relation != "agrees":
-        steps.append(
-            f"The reference has there, at {location(beside.reference)}: {beside.reference.source}"
-        )
-    unmatched = [row for row in report.counterparts if row.relation == "unmatched"]
-    has_reference = any(row.reference for row in report.counterparts)
-    if unmatched and has_reference and report.certainty != "proven":
-        steps.append(
-            f"The reference has no counterpart for {joined(map(location, unmatched), 3)}, as for "
-            "the running values of an online softmax, so a fault there cannot be seen. To see it, "
-            "write the reference with the same steps, or make the loop run once."
-        )
-    return tuple(steps)
+def how_to_apply(patch: Path, blame: Blame | None) -> Iterator[str]:
+    if blame == "kernel":
+        yield "The patch takes the reference to be right."
+    yield f"Apply it with: git apply {shlex.quote(os.path.relpath(patch))}"
+
+
+def where_rivals_part(suspects: Sequence[SuspectOp]) -> list[str]:
+    advice = "To tell which is right, compare one of them with a reference in torch."
+    return [*([f"They part at {joined(map(location, suspects))}."] if suspects else ()), advice]

@@ -30,13 +30,14 @@ def judge_all(pairer: Pairer, names: Collection[str]) -> list[Judgement]:
     return judgements
 
 
-def judge(pairing: Pairing, *, details: bool = False) -> Judgement:
+def judge(pairing: Pairing, *, details: bool = False, explain: bool = True) -> Judgement:
+    """Without `explain` it seeks no cause."""
     if isinstance(pairing, Unpaired):
         return Judgement(unmeasured_row(pairing.label, pairing.status, pairing.message))
     first = pairing if isinstance(pairing, Pair) else pairing.pairs[0]
     try:
         if isinstance(pairing, Pair):
-            judgement = _judge_pair(pairing, details)
+            judgement = _judge_pair(pairing, details, explain=explain)
         elif pairing.open_question == "padding":
             judgement = _judge_any_padding(pairing)
         else:

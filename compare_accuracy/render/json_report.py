@@ -15,6 +15,7 @@ from ..report import (
     Precision,
     PyptoCheck,
     Report,
+    Share,
     SourceLine,
     Statistics,
     SuspectOp,
@@ -26,11 +27,12 @@ SCHEMA = 1
 # Each key is a promise to users, so a new field joins the schema only by being listed here.
 _KEYS: dict[type, str] = {
     Report: """run golden_dir verdict first_failure error findings suspect_ops pypto notes warnings
-        next_step checkpoints outputs counterparts certainty""",
+        next_step checkpoints outputs counterparts certainty blame patch shares conclusion""",
     Checkpoint: """name status dtype shape rtol atol tolerance_source warn_count fail_count
         nonfinite_count warn_budget mismatch_rate max_abs_diff max_rel_diff max_error_ratio cosine
         inherited_from message findings suspect_ops dump_file golden_file dump_count iteration
         details relative_l2 max_ulp precision""",
+    Share: "file line source share remark",
     Precision: "actual golden ratios",
     Errors: "max_relative mean_relative rmse",
     Finding: "kind text",

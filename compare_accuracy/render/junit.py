@@ -36,6 +36,8 @@ def render(report: Report) -> bytes:
         _add_case(suite, group, checkpoint.name, status, message, page.text() + figures)
 
     text = write_report(Page(PLAIN_WIDTH), report, verbose=False).text()
+    if report.patch:
+        text += "\n" + "".join(f"{printable(line)}\n" for line in report.patch.splitlines())
     _add_case(suite, "run", "verdict", report.verdict, sections.headline(report), text)
 
     for element in (root, suite):

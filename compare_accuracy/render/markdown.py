@@ -4,6 +4,7 @@ Users' text goes only into code spans and blocks: nothing else stops links and @
 """
 
 import re
+from dataclasses import replace
 
 from ..base.words import counted
 from ..report import Report, first_row, rows_of
@@ -19,7 +20,7 @@ _MOST_PRECISIONS = 40
 
 def render(report: Report) -> bytes:
     ending, remarks = Page(_WIDTH), Page(_WIDTH)
-    write_ending(ending, report)
+    write_ending(ending, replace(report, patch=None))
     write_remarks(remarks, report, verbose=False)
     for text in sections.tolerance_sources(report)[:12]:
         remarks.say(text)
@@ -34,11 +35,12 @@ def render(report: Report) -> bytes:
     parts = [
         f"### compare-accuracy {sections.summary(report)}",
         report.run and f"Run: {_code(report.run)}",
-        _block(ending),
-        _block(beside),
+        _block(ending.text()),
+        _block(report.patch or "", "diff"),
+        _block(beside.text()),
         _table(report),
-        _block(precision),
-        _block(remarks),
+        _block(precision.text()),
+        _block(remarks.text()),
     ]
     return ("\n\n".join(filter(None, parts)) + "\n").encode()
 
@@ -86,6 +88,6 @@ def _code(text: str) -> str:
     return f"{_fence(text, 1)}{padding}{text}{padding}{_fence(text, 1)}"
 
 
-def _block(page: Page) -> str:
-    text = page.text().strip("\n")
-    return text and f"{_fence(text, 3)}text\n{text}\n{_fence(text, 3)}"
+def _block(text: str, language: str = "text") -> str:
+    text = text.strip("\n")
+    return text and f"{_fence(text, 3)}{language}\n{text}\n{_fence(text, 3)}"

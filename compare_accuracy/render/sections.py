@@ -64,11 +64,23 @@ def summary(report: Report) -> str:
         return f"{verdict}: --lint has {counted(len(report.findings), 'finding')}."
     if not rows:
         return f"{verdict}: nothing was compared."
+    if report.job == "trace" and report.verdict != "pass" and not any(row.failed for row in rows):
+        return f"{verdict}: {_why_not_passed(report)}."
     groups = ((report.checkpoints, row_noun(report)), (report.outputs, "output"))
     parts = [_counts(group, noun) for group, noun in groups if group]
     if notices := len(report.findings) + sum(len(row.findings) for row in rows if row.passed):
         parts.append(counted(notices, "notice"))
     return f"{verdict}: {'; '.join(parts)}."
+
+
+def _why_not_passed(report: Report) -> str:
+    if report.verdict == "error":
+        return "there is no verdict"
+    if report.blame == "compiler":
+        return "a compiler pass breaks the kernel"
+    if any(finding.kind == "assertion_failed" for finding in report.findings):
+        return "an assertion of the test fails"
+    return "--strict fails a run that has notices"
 
 
 def _counts(rows: Sequence[Checkpoint], noun: str) -> str:
@@ -170,7 +182,7 @@ def precision_rows(rows: Sequence[Checkpoint]) -> list[list[str]]:
 def says_no_cause(row: Checkpoint, report: Report) -> bool:
     """Whether causes were sought, and none was found."""
     is_void = any(finding.kind == "zero_inputs" for finding in report.findings)
-    return row.status == "fail" and not row.findings and not is_void and report.certainty is None
+    return row.status == "fail" and not row.findings and not is_void and report.job != "trace"
 
 
 def pypto_text(checks: tuple[PyptoCheck, ...]) -> str | None:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from ..base.words import counted
-from ..report import Checkpoint, Report, first_row, rows_of
+from ..report import Checkpoint, Report, Share, first_row, location, rows_of
 from . import sections
 from .page import Page, Span, aligned, column_widths, width_of
+from .patch import write_patch
 from .suspects import SuspectLine, suspect_lines
 from .table import STATUS_STYLES, add_table
 
@@ -33,12 +34,13 @@ def write_report(page: Page, report: Report, *, verbose: bool) -> Page:
     if rows_of(report):
         page.gap()
         add_table(page, report)
-    write_precision(page, rows_of(report))
+    if verbose or report.job != "trace" or report.shares or report.blame == "tolerance":
+        write_precision(page, rows_of(report))
     if verbose:
         _write_likeness(page, report)
     write_remarks(page, report, verbose=verbose)
     page.gap()
-    if rows_of(report):
+    if rows_of(report) and not report.conclusion:
         page.say(sections.summary(report), style=_VERDICT_STYLES[report.verdict])
     write_ending(page, report)
     return page
@@ -65,7 +67,12 @@ def _write_likeness(page: Page, report: Report) -> None:
 def write_remarks(page: Page, report: Report, *, verbose: bool) -> None:
     """All that is said below the table about checkpoints and the run."""
     first = first_row(report)
-    shown = [row for row in rows_of(report) if row is first or _is_shown(row, verbose)]
+    has_answer = bool(report.patch or report.shares)
+    shown = [
+        row
+        for row in rows_of(report)
+        if (row is first and not report.conclusion) or _is_shown(row, verbose, has_answer)
+    ]
     if not verbose and len(shown) > _MOST_SECTIONS:
         shown.sort(key=lambda row: (row is not first, row.passed))
     for checkpoint in shown if verbose else shown[:_MOST_SECTIONS]:
@@ -85,10 +92,26 @@ def write_remarks(page: Page, report: Report, *, verbose: bool) -> None:
 
 
 def write_ending(page: Page, report: Report) -> None:
+    if report.conclusion:
+        label = f"{str(report.verdict).upper()}: "
+        page.say(report.conclusion, label=label, style=_VERDICT_STYLES[report.verdict])
+    write_patch(page, report.patch)
+    _write_shares(page, report.shares)
     if report.error:
         page.say(report.error, label="Error: ", style="bold red")
     for step in report.next_step:
         page.say(step, label="- ", style="bold")
+
+
+def _write_shares(page: Page, shares: Sequence[Share]) -> None:
+    if shares:
+        page.gap()
+        page.say("share  line", style="dim", indent=2)
+        for share in shares:
+            place = page.span(f"  {location(share)}  ", "cyan")
+            page.add(Span(f"{share.share:7.0%}"), place, page.span(share.source or ""))
+            page.say(share.remark, style="yellow", indent=9)
+        page.gap()
 
 
 def write_checkpoint(page: Page, checkpoint: Checkpoint, report: Report, *, verbose: bool) -> None:
@@ -109,22 +132,21 @@ def write_checkpoint(page: Page, checkpoint: Checkpoint, report: Report, *, verb
     )
     if checkpoint.suspect_ops and repeats:
         page.say(f"Suspect ops: the same as for {report.first_failure}.", indent=2)
-    elif checkpoint.suspect_ops:
+    elif checkpoint.suspect_ops and (verbose or not (report.patch or report.shares)):
         lines = suspect_lines(checkpoint.suspect_ops)
-        most = 1 if report.certainty == "proven" else _MOST_LINES
-        _write_suspects(page, lines, len(lines) if verbose else most)
+        _write_suspects(page, lines, len(lines) if verbose else _MOST_LINES)
     if verbose and checkpoint.details:
         from .plots import add_details
 
         add_details(page, checkpoint.details)
 
 
-def _is_shown(row: Checkpoint, verbose: bool) -> bool:
+def _is_shown(row: Checkpoint, verbose: bool, has_answer: bool) -> bool:
     if row.failed and verbose:
         return True
     if row.inherited_from is not None:
         return row.status == "mismatch" or any(f.kind == "other_stage" for f in row.findings)
-    return bool(row.message or row.findings or row.suspect_ops)
+    return bool(row.message or row.findings or (row.suspect_ops and not has_answer))
 
 
 def _write_suspects(page: Page, lines: list[SuspectLine], most: int) -> None:
