@@ -4,6 +4,8 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ..base.walk import upstream
 from ..dumps.listing import Line
 from ..dumps.verify import VerifyFolder
@@ -19,7 +21,7 @@ from ..repair.bench import Bench
 from ..repair.runner import Runner
 from ..repair.sketches import Sketches
 from ..repair.sources import Sources
-from ..repair.targets import target_of
+from ..repair.targets import target_of, values_of
 from ..suspects.source_text import SourceText
 
 if TYPE_CHECKING:
@@ -99,6 +101,26 @@ class Case:
 
         arguments = (given for runner in self.bench.runners for given in runner.call.arguments)
         return {a.name: upstream([a.ref.node], originals) for a in arguments if a.ref}
+
+    @cached_property
+    def has_stray_nan(self) -> bool:
+        if self.failing:
+            return any((np.isnan(t.actual) & ~np.isnan(t.golden)).any() for t in self.failing)
+        values = (self.call.arguments[place].after for place in self.failing_places)
+        return any(np.isnan(values_of(self.recording, value)).any() for value in values if value)
+
+    def scalar_lines(self, line: Line) -> list[Line]:
+        """Those that compute the offsets, lengths and constants that this one uses."""
+
+        def has_op(number: int) -> bool:
+            return Line(line.file, number) in self._lines_with_ops
+
+        numbers = self.text.syntax(line.file).scalar_lines(line.number, has_op)
+        return [Line(line.file, number) for number in numbers]
+
+    @cached_property
+    def _lines_with_ops(self) -> set[Line | None]:
+        return {op.line for op in self.ops}
 
     def _feeding(self, runner: Runner) -> list[tuple[str, int]]:
         """Its arguments that come from earlier calls, each with such a call."""

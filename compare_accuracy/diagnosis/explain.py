@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..base.words import joined, number
@@ -25,7 +26,7 @@ from .mending import Mending, Trial, candidates, tried
 if TYPE_CHECKING:
     from .exact import Exact
 
-_MAX_SUSPECTS = 200
+_MAX_SUSPECTS, _MAX_RELATED = 200, 5
 _SLIGHT = 30
 """A difference in the mathematics that is so many times less than the error is not its cause."""
 
@@ -63,7 +64,7 @@ def explain_failure(case: Case, trial: Trial | None, *, may_edit: bool = True) -
 
     left_out = _left_out(case)
     leads = leads_of(case, left_out)
-    found = candidates(case, exact, slip, [lead.line for lead in leads], left_out)
+    found = candidates(case, exact, slip, leads, left_out)
     mending = tried(case, found, trial) if may_edit and not (is_unknown and not exact) else None
     if mending and not (is_unknown and not mending.has_passed):
         return _with_mending(case, answer, mending, leads)
@@ -132,7 +133,7 @@ def _of_precision(
     ]
     found: Iterable[Found] = ()
     if blame == "kernel" and trial:
-        found = candidates(case, exact, slip, [lead.line for lead in leads], ())
+        found = candidates(case, exact, slip, leads, ())
     elif blame == "reference":
         steps = [s for s in exact.steps if s.site and Line(*s.site[:2]) == losses[0].line]
         narrow = [s for s in steps if s.results[0].ref.dtype in ("float16", "bfloat16")]
@@ -194,7 +195,8 @@ def _counterpart(case: Case, found: Found, line: Line) -> SourceLine | None:
             later = [op for op in ops if op.computes and op.line and op.line >= line]
             first = min((op.line for op in later if op.line), default=None)
             own = [op for op in later if op.line == first and first and first.file == line.file]
-            matches = Matches(own[::-1], case.reference, {}) if own else {}
+            alone = [replace(op, sources=[]) for op in reversed(own)]
+            matches = Matches(alone, case.reference, {}) if own else {}
             for match in matches.values():
                 if match.status == "agrees" and (value := match.counterpart) and value.site:
                     return SourceLine(*value.site[:3])
@@ -202,7 +204,7 @@ def _counterpart(case: Case, found: Found, line: Line) -> SourceLine | None:
 
 
 def _with_leads(case: Case, answer: Answer, leads: Sequence[Lead]) -> Answer:
-    answer.suspects = list(_suspects(case, leads))[:_MAX_SUSPECTS]
+    answer.suspects = list(_suspects(case, leads))
     blamed = leads[0].line if leads else None
     answer.counterparts = list(counterparts(case.matches, case.text, blamed))
     if leads and not answer.shares:
@@ -220,16 +222,12 @@ def _with_leads(case: Case, answer: Answer, leads: Sequence[Lead]) -> Answer:
 
 
 def _suspects(case: Case, leads: Sequence[Lead]) -> Iterator[SuspectOp]:
-    with_ops, seen = {op.line for op in case.ops}, set()
+    firsts: dict[tuple[Line, str], Lead] = {}
     for lead in leads:
-        if (key := (lead.line, lead.opcode)) not in seen:
-            seen.add(key)
-            file, at = lead.line.file, case.text.at(lead.line)
-            scalars = case.text.syntax(file).scalar_lines(
-                lead.line.number,
-                lambda number, file=file: Line(file, number) in with_ops,  # type: ignore[misc]
-            )
-            related = tuple(case.text.at(Line(file, number)) for number in scalars[:5])
-            yield SuspectOp(
-                lead.opcode, file, at.line, at.source, related=related, evidence=lead.evidence
-            )
+        firsts.setdefault((lead.line, lead.opcode), lead)
+    for lead in list(firsts.values())[:_MAX_SUSPECTS]:
+        at = case.text.at(lead.line)
+        related = tuple(map(case.text.at, case.scalar_lines(lead.line)[:_MAX_RELATED]))
+        yield SuspectOp(
+            lead.opcode, at.file, at.line, at.source, related=related, evidence=lead.evidence
+        )

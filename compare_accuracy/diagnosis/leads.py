@@ -125,7 +125,7 @@ def _unwritten(case: Case, target: Target) -> Iterator[Lead]:
 def _nonfinite_origin(case: Case) -> Iterator[Lead]:
     runner, origins = case.bench.runners[-1], list[Op]()
     kernel, places = runner.kernel, case.failing_places
-    if kernel is None or not _has_stray_nan(case):
+    if kernel is None or not case.has_stray_nan:
         return
 
     def watch(op: Op, state: State) -> None:
@@ -141,13 +141,6 @@ def _nonfinite_origin(case: Case) -> Iterator[Lead]:
         if op.line:
             evidence = "It is the first op that makes a NaN from values that have none."
             yield Lead(Rank(Strength.SHOWN), op.line, op.opcode, evidence)
-
-
-def _has_stray_nan(case: Case) -> bool:
-    if case.failing:
-        return any((np.isnan(t.actual) & ~np.isnan(t.golden)).any() for t in case.failing)
-    values = (case.recording.tensor(case.call.arguments[at].after) for at in case.failing_places)
-    return any(tensor is not None and np.isnan(tensor.values()).any() for tensor in values)
 
 
 def _calling_code(case: Case) -> Iterator[Lead]:

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from ..dumps.listing import Line
@@ -14,9 +15,11 @@ from ..reference.values import Known
 from ..repair.edits import Edit, edited_texts
 from ..repair.passes import proposals
 from ..repair.passes.context import Context, Hints
+from ..repair.plausibility import orphaned_names
 from ..repair.search import Found, Search, score_of
 from ..repair.sources import span_of
 from .case import Case
+from .leads import Lead
 
 if TYPE_CHECKING:
     from .exact import Exact
@@ -26,9 +29,11 @@ Trial: TypeAlias = Callable[[Mapping[str, str]], bool]
 
 MAX_TRIALS = 3
 _FAR_FROM_LEADS, _CLEARED = 0.3, 0.9
-"""What is added to an edit's cost for its place."""
+"""What is added to an edit's cost for its place, and for leaving a tensor unused."""
 _LEADS = 4
-_MAX_INEXACT = 50
+_ORPHAN = 0.8
+_EXACT, _PER_DECADE = 1e-9, 0.5
+"""And for each tenfold of this by which it leaves the mathematics different."""
 _NEARER = 30
 """An edit that leaves the mathematics different must bring it so many times nearer."""
 
@@ -46,10 +51,12 @@ def tried(case: Case, candidates: Iterator[Found], trial: Trial | None) -> Mendi
     for found in itertools.islice(allowed, MAX_TRIALS):
         is_screened = bool(found.setup.kernels or found.setup.steps)
         if trial is None:
-            return Mending(found, None) if is_screened else None
-        if trial(edited_texts(case.sources, found.edit)):
+            if is_screened:
+                return Mending(found, None)
+        elif trial(edited_texts(case.sources, found.edit)):
             return Mending(found, True)
-        failed = failed or (Mending(found, False) if is_screened else None)
+        elif is_screened:
+            failed = failed or Mending(found, False)
     return failed
 
 
@@ -64,22 +71,25 @@ def _touches_a_check(case: Case, edit: Edit) -> bool:
 
 
 def candidates(
-    case: Case, exact: "Exact | None", slip: float, lines: Sequence[Line], left_out: Sequence[Known]
+    case: Case, exact: "Exact | None", slip: float, leads: Sequence[Lead], left_out: Sequence[Known]
 ) -> Iterator[Found]:
-    """Those that make the mathematics the reference's come first. `lines` are the leads'."""
-    from_exact = exact and math.isfinite(slip)
-    inexact: list[tuple[float, int, Found]] = []
-    for found in itertools.chain(_of_calling_code(case), _of_kernels(case, lines, left_out)):
-        left = exact.slip(found.setup) if exact else 0.0
-        if exact is None or exact.is_same(left):
-            yield found
-        elif exact.has_unknown_inputs or not from_exact or left <= slip / _NEARER:
-            inexact.append((left, len(inexact), found))
-            if len(inexact) == _MAX_INEXACT:
-                break
-    best = min((left for left, *_ in inexact), default=0)
-    yield from (found for left, _, found in inexact if left <= 2 * best)
+    """Those that make the mathematics the reference's come first."""
+    inexact: list[tuple[float, Found]] = []
+
+    def surcharge(found: Found) -> float | None:
+        if exact is None:
+            return 0
+        if exact.is_same(left := exact.slip(found.setup)):
+            return _PER_DECADE * math.log10(max(1, left / _EXACT))
+        if exact.has_unknown_inputs or left <= slip / _NEARER:
+            inexact.append((left, found))
+        return None
+
+    yield from (found for found in _of_calling_code(case) if surcharge(found) is not None)
     yield from _unscreened(case)
+    yield from _of_kernels(case, leads, left_out, surcharge)
+    best = min((left for left, _ in inexact), default=0)
+    yield from (found for left, found in inexact if left <= 2 * best)
 
 
 def _of_calling_code(case: Case) -> Iterator[Found]:
@@ -102,28 +112,44 @@ def _unscreened(case: Case) -> Iterator[Found]:
             yield from (Found(edit, Setup()) for edit in forgotten_options(case.sources, site))
 
 
-def _of_kernels(case: Case, lines: Sequence[Line], left_out: Sequence[Known]) -> Iterator[Found]:
+def _of_kernels(
+    case: Case,
+    leads: Sequence[Lead],
+    left_out: Sequence[Known],
+    surcharge: Callable[[Found], float | None],
+) -> Iterator[Found]:
     if not case.sketches:
         return
     steps = {(step.site, step.op): step for step in case.reference.values.values()}
-    hints = Hints(list(steps.values()), left_out)
+    hints = Hints(list(steps.values()), left_out, case.has_stray_nan)
     sketchers = {case.recording.calls[n].kernel: s for n, s in case.sketches.items()}.values()
-    edits = (e for s in sketchers for e in proposals(Context(case.sources, s.seen, hints)))
-    leading = list(dict.fromkeys(lines))[:_LEADS]
-    statuses: dict[Line | None, set[str]] = {}
-    for op in (op for op in case.ops if op.computes):
-        statuses.setdefault(op.line, set()).add(case.matches[op].status)
+    contexts = [Context(case.sources, sketcher.seen, hints) for sketcher in sketchers]
+    edits = (edit for context in contexts for edit in proposals(context))
+    loads = {name: count for context in contexts for name, count in context.local_loads.items()}
+    extras = _extras_by_line(case, leads)
 
+    @cache
     def place(node: ast.expr) -> float:
         first, last = span_of(statement := case.sources.statement_of(node))
         last = first + 1 if hasattr(statement, "body") else last
         own = [Line(case.sources.files[node], number + 1) for number in range(first, last)]
-        if ranks := [leading.index(line) for line in own if line in leading]:
-            return _FAR_FROM_LEADS * min(ranks) / _LEADS
-        found = set().union(*(statuses.get(line, ()) for line in own))
-        return _CLEARED if found == {"agrees"} else _FAR_FROM_LEADS
+        return min((extras[line] for line in own if line in extras), default=_FAR_FROM_LEADS)
 
     def price(edit: Edit) -> float:
-        return edit.cost + min(map(place, edit.changes))
+        return (
+            edit.cost + min(map(place, edit.changes)) + _ORPHAN * bool(orphaned_names(edit, loads))
+        )
 
-    yield from Search(case.bench, case.sketches, case.sources).mending(edits, price)
+    yield from Search(case.bench, case.sketches, case.sources).mending(edits, price, surcharge)
+
+
+def _extras_by_line(case: Case, leads: Sequence[Lead]) -> dict[Line, float]:
+    """A line that computes an offset or a constant counts as the lines that use it do."""
+    extras: dict[Line, float] = {}
+    for lead in leads:
+        near = _FAR_FROM_LEADS * min(1, len(extras) / _LEADS)
+        extras.setdefault(lead.line, _CLEARED if lead.rank.is_cleared else near)
+    for line, extra in list(extras.items()):
+        for scalar in case.scalar_lines(line):
+            extras[scalar] = min(extra, extras.get(scalar, _FAR_FROM_LEADS))
+    return extras

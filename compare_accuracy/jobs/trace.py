@@ -7,6 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
+
 from ..base.words import joined
 from ..diagnosis.answer import PATCH, Answer, keep, kept
 from ..dumps.verdicts import Verdicts
@@ -127,7 +129,8 @@ class _Trace:
         recording, about = self._recording, [j.output for j in wrong]
         answer = kept(recording.folder, about) if wrong else None
         if answer is None:
-            answer = self._explanation(call, wrong)
+            with np.errstate(all="ignore"):
+                answer = self._explanation(call, wrong)
             if self._keeps and wrong and report.run:
                 keep(answer, recording.folder, about)
         steps = list(answer.steps)

@@ -24,7 +24,7 @@ _MOST_ELEMENTS = 1 << 19
 """Of all the samples of one op, unless two have more."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Sampled:
     """An op, with some of its executions: evenly spread, and always the last."""
 

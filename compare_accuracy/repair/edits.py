@@ -2,10 +2,14 @@
 
 import ast
 import itertools
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .sources import Sources, span_of
+
+_PADDING = re.compile(r"(?<=\de)\+0?|(?<=\de-)0")
+"""Of an exponent, as in 1e+30 and 1e-06."""
 
 
 class Kept(ast.expr):
@@ -74,7 +78,7 @@ def text_of(sources: Sources, old: ast.expr, new: ast.expr) -> str:
     """What is kept stays as the user wrote it, with no more brackets than it needs."""
     kept = [node for node in ast.walk(new) if isinstance(node, Kept)]
     names = {node: ast.Name(f"_kept_{place}_") for place, node in enumerate(kept)}
-    template = ast.unparse(_replaced(new, names))
+    template = _PADDING.sub("", ast.unparse(_replaced(new, names))).replace("** (-0.5)", "** -0.5")
     wanted = ast.dump(_reparsed(_replaced(new, {node: node.node for node in kept})))
     for choice in sorted(itertools.product((False, True), repeat=min(len(kept), 6)), key=sum):
         text = template

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dumps.opcodes import STORE
+from ..dumps.opcodes import STORE, VIEW
 from ..kernel.arguments import written_places
 from ..kernel.execute import Options
 from ..kernel.graph import LOAD, Kernel, Op
-from ..kernel.scalars import State, parts_of
+from ..kernel.memory import overlap
+from ..kernel.scalars import State, compiled_all, parts_of
 from ..kernel.stores import Store, Stores
 from ..tensors.dtypes import Array
 from .runner import Runner
@@ -32,6 +33,9 @@ class Profile:
         self, runner: Runner, kernel: Kernel, iterations: dict[str, set[int]] | None = None
     ) -> None:
         self.stores, self.seconds, self.op_count = Stores(kernel), 0.0, 0
+        self.traffic = self.overhang = 0
+        """The elements that it views and stores, and those of them that lie outside a tensor."""
+        self._offsets = {op: compiled_all(op.offset) for op in kernel.ops}
         self.outputs = runner.run(kernel, None, Options(iterations or {}, self._watch))
 
     def _watch(self, op: Op, state: State) -> None:
@@ -41,6 +45,12 @@ class Profile:
         size = 0 if is_whole else state[op.output.id].size
         self.seconds += _SECONDS_FOR_AN_OP + size * _SECONDS_FOR_AN_ELEMENT
         self.op_count += 1
+        if op.opcode in (VIEW, STORE):
+            tile, tensor = state[op.output.id], state[op.inputs[0].id]
+            tile, tensor = (tile, tensor) if op.opcode == VIEW else (tensor, tile)
+            inside, _ = overlap(self._offsets[op](state), tile.shape, tensor.shape)
+            self.traffic += tile.size
+            self.overhang += tile.size - tile[inside].size
 
 
 class Focus:

@@ -3,13 +3,17 @@
 import ast
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
+
+import numpy as np
 
 from ..base import progress
 from ..errors import CompareError
 from .bench import Bench, Setup
 from .edits import Edit, Kept
 from .focus import Focus, Profile, Score
+from .plausibility import overflows
 from .sketches import Sketches
 from .sources import Sources
 
@@ -18,6 +22,9 @@ _SECONDS_TO_READ_AN_OP = 6e-5
 _LONG_RUN_SECONDS = 0.02
 _LONGER_LOOPS = 4
 """An edit may make a kernel run so many times as long."""
+_RIVALS_PRICE, _RIVALS_SECONDS = 1.5, 1.5
+_OVERFLOWING = 2
+"""Added to the price of an edit that leaves an overflow on large inputs."""
 _FIRST_HALVES, _PARTIAL_GAIN = 3, 0.9
 """So many edits that each shrink the error to this share at least are tried with a second."""
 
@@ -27,11 +34,30 @@ class Found(NamedTuple):
     setup: Setup
 
 
+class _Holding(NamedTuple):
+    found: Found
+    price: float
+    surcharge: float
+    traffic: int
+    deadline: float
+
+
+def _best_first(batch: Sequence[_Holding]) -> Iterator[Found]:
+    """A bound that is too wide gives the golden too, but moves more elements than it needs."""
+    least = min((holding.traffic for holding in batch), default=0)
+    for holding in sorted(batch, key=lambda h: h.price + h.surcharge + (h.traffic > least)):
+        yield holding.found
+
+
 class Search:
     def __init__(self, bench: Bench, sketches: Sketches, sources: Sources) -> None:
         self._bench, self._sketches, self._sources = bench, sketches, sources
         runners = [runner for runner in bench.runners if runner.number in sketches]
         profiles = [Profile(runner, sketches[runner.number].kernel) for runner in runners]
+        self._profiles = dict(zip(runners, profiles, strict=True))
+        self._overflows = cache(
+            lambda runner: overflows(runner, sketches[runner.number].kernel, None)
+        )
         self._max_iterations = _LONGER_LOOPS * max(p.op_count for p in profiles) + 64
         self._full_seconds = sum(profile.seconds for profile in profiles)
         self._full_seconds += sum(target.golden.size for target in bench.targets) * 1e-8
@@ -43,22 +69,56 @@ class Search:
             if focus.is_faithful(profile := Profile(runners[0], kernel, focus.iterations)):
                 self._focus, self._seconds = focus, self._seconds + profile.seconds
 
-    def mending(self, edits: Iterable[Edit], price: Callable[[Edit], float]) -> Iterator[Found]:
-        """Those that hold, alone or in pairs."""
+    def mending(
+        self,
+        edits: Iterable[Edit],
+        price: Callable[[Edit], float],
+        surcharge: Callable[[Found], float | None],
+    ) -> Iterator[Found]:
+        """Those that hold, alone or in pairs. `surcharge` is None for one that is refused.
+
+        The first that holds may do so by chance, so those that cost little more are tried too.
+        """
         ordered = _distinct(sorted(edits, key=price))
         base, partial = self._tried(Edit({}, 0))[0].error, []
+        batch: list[_Holding] = []
         for edit in self._within(ordered, _BUDGET_SECONDS * 2 / 3):
+            if batch and (
+                price(edit) > batch[0].price + _RIVALS_PRICE or self._spent > batch[0].deadline
+            ):
+                yield from _best_first(batch)
+                batch = []
             score, setup = self._tried(edit)
             if score.holds:
-                yield Found(edit, setup)
+                batch += self._assessed(Found(edit, setup), price(edit), surcharge)
             elif score.error < _PARTIAL_GAIN * base:
                 partial.append((score.error, price(edit), len(partial), edit))
+        yield from _best_first(batch)
         for first in _on_other_nodes([edit for *_, edit in sorted(partial)])[:_FIRST_HALVES]:
-            seconds = (edit for edit in ordered if self._are_apart(first, edit))
-            for second in self._within(list(seconds), _BUDGET_SECONDS / 3 / _FIRST_HALVES):
+            seconds = [edit for edit in ordered if self._are_apart(first, edit)]
+            for second in self._within(seconds, _BUDGET_SECONDS / 3 / _FIRST_HALVES):
                 score, setup = self._tried(both := first.joined(second))
                 if score.holds:
-                    yield Found(both, setup)
+                    yield from _best_first(self._assessed(Found(both, setup), 0, surcharge))
+
+    def _assessed(
+        self, found: Found, price: float, surcharge: Callable[[Found], float | None]
+    ) -> list[_Holding]:
+        deadline, kernels = self._spent + _RIVALS_SECONDS, found.setup.kernels
+        self._spent += 3 * self._full_seconds
+        if (extra := surcharge(found)) is None:
+            return []
+        traffic = 0
+        for runner, unedited in self._profiles.items():
+            profile = Profile(runner, kernels[runner.number])
+            after = overflows(runner, kernels[runner.number], self._max_iterations)
+            before = self._overflows(runner) if any(x.any() for x in after.values()) else {}
+            is_new = any((x & ~before.get(at, np.False_)).any() for at, x in after.items())
+            if is_new or profile.overhang > unedited.overhang:
+                return []
+            extra += _OVERFLOWING * bool(before)
+            traffic += profile.traffic
+        return [_Holding(found, price, extra, traffic, deadline)]
 
     def _within(self, edits: Sequence[Edit], seconds: float) -> Iterator[Edit]:
         end = self._spent + seconds

@@ -8,6 +8,7 @@ from ...base.words import setting
 from ...reference.values import Known
 from ..edits import Edit, written
 from ..sketch.expressions import Seen
+from ..sketch.values import Tensor
 from .context import Context, function_name, is_number
 
 _MAX_TYPED_DIGITS = 8
@@ -26,7 +27,7 @@ def reference_numbers(context: Context) -> Iterator[tuple[Known, float]]:
     """The reference's steps that have numbers, each with how unlikely it is to be left out."""
     left_out = {(step.op, step.scalars) for step in context.hints.left_out}
     for key, step in {(s.op, s.scalars): s for s in context.hints.steps if s.scalars}.items():
-        yield step, 0.8 if key in left_out else 2
+        yield step, 1.05 if key in left_out else 2
 
 
 def spelled(context: Context, known: Seen, number: float) -> str:
@@ -53,6 +54,13 @@ def _by_preference(context: Context, known: Seen) -> list[tuple[str, float]]:
     return sorted(named, key=lambda pair: pair[0] not in context.reference_words)
 
 
+def _lengths_beside(context: Context, known: Seen) -> list[float]:
+    """Of the tiles in its statement, as for a mean."""
+    values = map(context.value, ast.walk(context.sources.statement_of(known.node)))
+    lengths = {n for value in values if isinstance(value, Tensor) for n in value.variable.tile}
+    return [type(known.value)(n) for n in sorted(lengths) if n > 1]
+
+
 def other_constant(context: Context) -> Iterator[Edit]:
     numbers = dict.fromkeys(n for step, _ in reference_numbers(context) for n in step.scalars)
     for known in context.scalars:
@@ -74,6 +82,7 @@ def other_constant(context: Context) -> Iterator[Edit]:
         is_filler = function_name(parent) in ("where", "full")
         texts = [spelled(context, known, number) for number in numbers]
         texts += [spelled(context, known, 1 / n) for n in numbers if 0 < abs(n) < math.inf]
+        texts += (spelled(context, known, n) for n in _lengths_beside(context, known))
         for text in _FILLERS if is_filler else filter(None, dict.fromkeys(texts)):
             yield Edit({node: written(text)}, 1.2)
         if not is_filler:

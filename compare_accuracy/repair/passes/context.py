@@ -26,6 +26,8 @@ class Hints(NamedTuple):
     """The reference's, one for each expression and op."""
     left_out: Sequence[Known] = ()
     """Those without which the reference gives the kernel's output."""
+    has_nan: bool = False
+    """Whether that output has one where the golden does not."""
 
 
 def is_number(value: Any) -> TypeGuard[float]:
@@ -75,6 +77,16 @@ class Context:
         return [s for s in self.seen if isinstance(s.value, Tensor) and self._is_operand(s.node)]
 
     @cached_property
+    def tensor_names(self) -> set[str]:
+        return {known.node.id for known in self.tensors if isinstance(known.node, ast.Name)}
+
+    @cached_property
+    def local_loads(self) -> dict[str, int]:
+        """How often it reads each of its arguments and variables."""
+        own = {n.id for n in self.all_seen if isinstance(n, ast.Name) and not _is_read(n)}
+        return {name: self.loads[name] for name in own | self.tensor_names}
+
+    @cached_property
     def scalars(self) -> list[Seen]:
         """The expressions that give a number, but for those in the shape of a tile."""
         numbers = (s for s in self.seen if is_number(s.value) or isinstance(s.value, Symbolic))
@@ -121,7 +133,7 @@ class Context:
     def definition(self, name: ast.Name) -> ast.expr | None:
         """The expression that gave it its value."""
         value = self.value(name)
-        for known in self.tensors:
+        for known in self.seen:
             statement = self.sources.parents[known.node]
             if known.value is value and isinstance(statement, ast.Assign):
                 if getattr(statement.targets[0], "id", None) == name.id:
@@ -137,7 +149,36 @@ class Context:
             return min((abs(line - other) for other in places.get(name, ())), default=1 << 30)
 
         found = ((n, v) for n, v in known.names.items() if wanted(v) and not n.startswith("_"))
-        return sorted(found, key=lambda pair: distance(pair[0]))
+        partners = self._partners(known.node)
+        return sorted(found, key=lambda pair: (pair[0] not in partners, distance(pair[0])))
+
+    def _partners(self, node: ast.expr) -> set[str]:
+        """The names that are multiplied elsewhere with what this is, or that size its axis."""
+        parent = self.sources.parents[node]
+        beside = _names_in([parent] if isinstance(parent, ast.BinOp) else [node])
+        partners = {name for pair in self._products if pair & beside for name in pair}
+        for inner in self.sources.around(node):
+            offsets = self.sources.parents.get(inner)
+            view = self.sources.parents.get(offsets) if offsets else None
+            if isinstance(offsets, ast.List) and isinstance(view, ast.Call):
+                tile = getattr(view.args[1], "elts", []) if view.args[2:] == [offsets] else []
+                partners |= _names_in(tile[offsets.elts.index(inner) :][:1])  # type: ignore[arg-type]
+        return {name for name in partners if name not in self.tensor_names}
+
+    @cached_property
+    def _products(self) -> list[set[str]]:
+        nodes = (known.node for known in self.seen if isinstance(known.value, Symbolic))
+        products = (n for n in nodes if isinstance(n, ast.BinOp) and isinstance(n.op, ast.Mult))
+        pairs = [_names_in([node]) for node in products]
+        for known in self.seen:  # A loop's index goes with the tile that its count is divided by.
+            if isinstance(loop := self.sources.parents[known.node], ast.For):
+                counts = [
+                    self.definition(n) for n in ast.walk(loop.iter) if isinstance(n, ast.Name)
+                ]
+                parts = (n for count in (loop.iter, *counts) if count for n in ast.walk(count))
+                divisions = (n for n in parts if isinstance(getattr(n, "op", 0), ast.FloorDiv))
+                pairs += (_names_in([loop.target, getattr(n, "right", n)]) for n in divisions)
+        return pairs
 
     @cached_property
     def reference_words(self) -> Collection[str]:
@@ -200,6 +241,10 @@ class Context:
         nodes = (node for file in self.sources.lines for node in ast.walk(self.sources.tree(file)))
         others = (node for node in nodes if node not in self.all_seen and _is_read(node))
         return {str(getattr(node, "id", getattr(node, "attr", ""))) for node in others}
+
+
+def _names_in(nodes: Sequence[ast.AST]) -> set[str]:
+    return {inner.id for node in nodes for inner in ast.walk(node) if isinstance(inner, ast.Name)}
 
 
 def _is_read(node: ast.AST) -> bool:

@@ -1,6 +1,7 @@
 """Slips in offsets, valid shapes, loop bounds and conditions."""
 
 import ast
+import itertools
 from collections.abc import Iterator
 
 from ..edits import Edit, with_arguments, written
@@ -61,7 +62,26 @@ def rounded_count(context: Context) -> Iterator[Edit]:
     """A count of tiles that leaves out the last, short one."""
     for known in _indices(context):
         if isinstance(node := known.node, ast.BinOp) and isinstance(node.op, ast.FloorDiv):
-            yield Edit({node: written("(_n + _t - 1) // _t", _n=node.left, _t=node.right)}, 0.5)
+            is_rounded = any(getattr(part, "value", None) == 1 for part in ast.walk(node.left))
+            ceiling = written("(_n + _t - 1) // _t", _n=node.left, _t=node.right)
+            yield Edit({node: ceiling}, 2 if is_rounded else 0.5)
+
+
+def remaining_length(context: Context) -> Iterator[Edit]:
+    """A tile's valid length that is not what is left of the whole."""
+    for known in _wholes(context):
+        call = known.node
+        if isinstance(call, ast.Call) and function_name(call) == "min":
+            given = [getattr(call.func, "value", call), *call.args]
+            total, tile = given[-2:] if len(given) > 1 else (call, call)
+            names = (n for n in ast.walk(total) if isinstance(n, ast.Name))
+            wholes = [total] if isinstance(total, ast.Name | ast.Subscript) else list(names)[:2]
+            for whole, index in itertools.product(wholes, _loop_indices(context, known)):
+                yield Edit({total: written(f"_n - {index} * _t", _n=whole, _t=tile)}, 1.25)
+        elif isinstance(call, ast.BinOp) and isinstance(call.op, ast.Mod):
+            for index in _loop_indices(context, known):
+                left = written(f"(_n - {index} * _t).min(_t)", _n=call.left, _t=call.right)
+                yield Edit({call: left}, 1)
 
 
 def other_index(context: Context) -> Iterator[Edit]:

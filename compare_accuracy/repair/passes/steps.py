@@ -1,6 +1,7 @@
 """Steps that are left out, that are one too many, or that are in the wrong order."""
 
 import ast
+import itertools
 from collections.abc import Iterator
 
 from ..edits import Edit, written
@@ -149,7 +150,7 @@ def missing_constant(context: Context) -> Iterator[Edit]:
 def missing_function(context: Context) -> Iterator[Edit]:
     """One that the reference calls. A sign can be lost without that."""
     costs = {"neg": 2.2} | {step.op: 2.0 for step in context.hints.steps}
-    costs |= {step.op: 0.8 for step in context.hints.left_out}
+    costs |= {step.op: 1.05 for step in context.hints.left_out}
     for known, cost in _places(context):
         for name in (
             sorted(costs.keys() & _FUNCTIONS.keys())
@@ -158,3 +159,19 @@ def missing_function(context: Context) -> Iterator[Edit]:
         ):
             template = _FUNCTIONS[name].format(context.library)
             yield Edit({known.node: written(template, _x=known.node)}, cost + costs[name])
+
+
+def missing_guard(context: Context) -> Iterator[Edit]:
+    """Where all is masked, a maximum is -inf and a sum is 0. Either makes a NaN of what uses it."""
+    guards: dict[type, list[Edit]] = {ast.Sub: [], ast.Div: []}
+    for known in context.tensors if context.hints.has_nan else ():
+        node = known.node
+        if isinstance(node, ast.BinOp) and type(node.op) in guards:
+            is_named = isinstance(node.right, ast.Name)
+            guarded = context.definition(node.right) if is_named else node.right  # type: ignore[arg-type]
+            if guarded and isinstance(context.value(guarded), Tensor):
+                least = "-1e30" if isinstance(node.op, ast.Sub) else "1e-30"
+                new = written(f"{context.library}.maximum(_x, {least})", _x=guarded)
+                guards[type(node.op)].append(Edit({guarded: new}, 1))
+    yield from itertools.chain(*guards.values())
+    yield from (first.joined(second) for first, second in itertools.product(*guards.values()))
