@@ -131,8 +131,9 @@ class Body:
 
     def _written_through(self, operation: Json) -> Iterator[int]:
         """The views and reshapes by way of which an op writes in place."""
-        place = _place_written(operation)
-        magic = None if place is None else operation["ioperands"][place]
+        if (place := _place_written(operation)) is None:
+            return
+        magic = operation["ioperands"][place]
         while magic in self._writers and self._writers[magic]["opcode"] in (VIEW, RESHAPE):
             yield magic
             magic = self._writers[magic]["ioperands"][0]

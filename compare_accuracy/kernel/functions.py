@@ -91,6 +91,21 @@ def prelu(_: Given, x: Array, weight: Array) -> Array:
     return np.where(x < 0, x * per_channel, x)
 
 
+def online_softmax(given: Given, scores: Array) -> tuple[Array, Array, Array]:
+    """Each column is one query."""
+    scaled = scores * given.scalar_like(scores)
+    peak = scaled.max(0, keepdims=True, initial=-math.inf)
+    weights = np.exp(scaled - peak)
+    return weights, peak, weights.sum(0, keepdims=True)
+
+
+def online_softmax_update(_: Given, *blocks: Array) -> tuple[Array, Array, Array]:
+    old_peak, old_sum, old_output, new_peak, new_sum, new_output = blocks
+    peak = np.maximum(old_peak, new_peak)
+    old, new = np.exp(old_peak - peak), np.exp(new_peak - peak)
+    return peak, old_sum * old + new_sum * new, old_output * old + new_output * new
+
+
 def pad(given: Given, x: Array) -> Array:
     return detached(fitted(x, given.shape, given["scalar"]))
 

@@ -34,7 +34,7 @@ def gather_mask(given: Given, x: Array) -> Array:
 
 
 def scatter(given: Given, x: Array, index: Array, source: Array | None = None) -> Array:
-    places = list(np.indices(index.shape, sparse=True))
+    places: list[Array] = list(np.indices(index.shape, sparse=True))
     places[given["axis"]] = index
     values = x.dtype.type(given["scalar"]) if source is None else fitted(source, index.shape)
     return _put(given, x, tuple(places), values, _SCATTER_MODES[given["scatter_mode"]])

@@ -165,7 +165,7 @@ class Memory:
         return merge if is_shared and scratch in self._stored_ids - self._argument_ids else write
 
     def _reshaped_from(self, variable: int) -> int:
-        while len(writers := self._kernel.writers.get(variable, ())) == 1:
+        while len(writers := self._kernel.writers.get(variable, [])) == 1:
             op = writers[0]
             if not (op.opcode == LOAD or (op.opcode == RESHAPE and "isInplace" in op.attributes)):
                 break

@@ -58,7 +58,7 @@ def decoded(stored: Array, dtype: DType) -> Array:
 def encoded(values: Array, dtype: DType) -> Array:
     """The bytes of values that the dtype holds exactly."""
     if dtype.name == "bf16":
-        return (values.astype("f4").view("u4") >> 16).astype("u2")
+        return np.asarray(values.astype("f4").view("u4") >> 16, "u2")
     if dtype.bits > 8 or (dtype.kind != "float" and not dtype.packed):
         return np.asarray(values, dtype.stored)
     table, codes = _codes_by_value(dtype)

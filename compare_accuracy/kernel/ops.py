@@ -86,7 +86,7 @@ def _reduction(name: str, function: np.ufunc, identity: float, *mistaken_for: st
 
 
 def _of_math(function: Callable[[float], float]) -> Callable[[Array], Array]:
-    return lambda x: np.frompyfunc(function, 1, 1)(x).astype(x.dtype)
+    return lambda x: np.asarray(np.frompyfunc(function, 1, 1)(x), x.dtype)
 
 
 def _row(group: Group, *, is_exact: bool = False) -> Callable[..., Kind]:
@@ -182,6 +182,8 @@ KINDS: dict[str, Kind] = {
     MATMUL: _other("matmul", products.matmul, products.ATTRIBUTES)._replace(symbol="@"),
     "REDUCE_ACC": _other("matmul", lambda _, *partial_sums: sum(partial_sums), "atomic_add"),
     "PRELU": _other("prelu", f.prelu),
+    "ONLINE_SOFTMAX": _other("online_softmax", f.online_softmax, "scalar"),
+    "ONLINE_SOFTMAX_UPDATE": _other("online_softmax_update", f.online_softmax_update),
     "QUANTIZE_SYM": _other("quantize", casts.quantize, "axis"),
     "QUANTIZE_ASYM": _other("quantize", casts.quantize, "axis"),
     "DEQUANTIZE": _other("dequantize", casts.dequantize, "axis"),
@@ -191,6 +193,8 @@ KINDS: dict[str, Kind] = {
     "FILLPAD": _other("fillpad", f.pad, "scalar"),
     "ONEHOT": _other("one_hot", indexing.one_hot),
     "VIEW_TYPE": _selection("view", casts.reinterpret),
+    "PACK": _selection("pack", casts.reinterpret),
+    "UNPACK": _selection("unpack", casts.reinterpret),
     "TRIUL": _selection("triu", indexing.triangle, "scalar is_upper"),
     "TOPK": _selection("topk", indexing.sort, "axis order kvalue"),
     "SORTUB": _selection("argsort", indexing.sort, "axis order"),

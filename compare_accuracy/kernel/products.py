@@ -73,4 +73,4 @@ def _as_tf32(x: Array, mode: int) -> Array:
 def _scale_from(words: Array) -> Array:
     """The low half of each word is a float32, of which the device reads as much as TF32 has."""
     unread = 23 - _TF32_MANTISSA
-    return (words.astype("u4") >> unread << unread).view("f4")
+    return np.asarray(words.astype("u4") >> unread << unread).view("f4")

@@ -98,7 +98,8 @@ class Launch:
                 f"arguments ({size / 2**20:.1f} MiB) for each iteration. {remedy}"
             )
         nz_arguments = [given["name"] for given in program[EXTRAS]["arguments"] if given["is_nz"]]
-        self.outcome.doubt = interpreter.doubt_about(kernel, nz_arguments)
+        memories = list(map(_bytes_of, self._tensors))
+        self.outcome.doubt = interpreter.doubt_about(kernel, nz_arguments, memories)
         if self.outcome.run:  # The interpreter makes a folder of its own.
             shutil.rmtree(self.outcome.run, ignore_errors=True)
             self.outcome.run = None

@@ -1,17 +1,22 @@
 """What to know before a call goes to PyPTO's interpreter: what it costs, and where it errs."""
 
+import itertools
 import math
 import resource
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..dumps.opcodes import CAST
+import numpy as np
+
+from ..dumps.opcodes import CAST, RESHAPE, STORE
+from ..kernel.arguments import written_places
 from ..kernel.casts import SATURATE
-from ..kernel.graph import Branch, Kernel, Loop, Op, Statement
+from ..kernel.graph import ASSIGN, LOAD, Branch, Kernel, Loop, Op, Statement
 from ..kernel.numbers import CastMode
 from ..kernel.scalars import State, compiled_all
 from ..report import SourceLine, location
+from ..tensors.dtypes import Array
 
 _COPIES_PER_ITERATION = 2
 
@@ -65,8 +70,19 @@ DEPARTURES: Mapping[str, Callable[[Op], bool]] = {
 """From PyPTO's API docs. docs/evaluator.md has the same list."""
 
 
-def doubt_about(kernel: Kernel, nz_arguments: Sequence[str]) -> str | None:
-    """Why wrong results from the interpreter would prove nothing."""
+def doubt_about(
+    kernel: Kernel, nz_arguments: Sequence[str], memories: Sequence[Array]
+) -> str | None:
+    """Why wrong results from the interpreter would prove nothing. `memories` are the arguments'."""
+    names = [argument.name for argument in kernel.arguments]
+    for written, other in itertools.product(written_places(kernel), range(len(names))):
+        if written != other and np.may_share_memory(memories[written], memories[other]):
+            return (
+                f"PyPTO's interpreter gives each argument memory of its own, but {names[written]} "
+                f"and {names[other]} share theirs."
+            )
+    if name := _argument_stored_under_another_shape(kernel):
+        return f"PyPTO's interpreter loses stores that reach {name} through a reshape in place."
     if nz_arguments:
         return (
             f"PyPTO's interpreter reads the bytes of {nz_arguments[0]} in the NZ layout, but on "
@@ -77,6 +93,28 @@ def doubt_about(kernel: Kernel, nz_arguments: Sequence[str]) -> str | None:
             if applies_to(op):
                 place = f" at {location(SourceLine(*op.line))}" if op.line else ""
                 return f"PyPTO's interpreter {departure}, and the kernel has such an op{place}."
+    return None
+
+
+def _argument_stored_under_another_shape(kernel: Kernel) -> str | None:
+    """Either scratch is reshaped into the argument, or the argument into what is stored to."""
+
+    def is_reshape(op: Op) -> bool:
+        return op.opcode == RESHAPE and "isInplace" in op.attributes
+
+    names = {argument.variable.id: argument.name for argument in kernel.arguments}
+    written = {kernel.arguments[place].variable.id for place in written_places(kernel)}
+    for op in kernel.ops:
+        if op.opcode == ASSIGN and op.output.id in names:
+            reshapes = filter(is_reshape, kernel.sources(op))
+            views = kernel.upstream(reshapes, lambda op: not is_reshape(op) and op.opcode != LOAD)
+            writers = (writer for view in views for writer in kernel.sources(view))
+            if any(writer.opcode == STORE and writer.output.id not in names for writer in writers):
+                return names[op.output.id]
+        elif is_reshape(op):
+            for load in kernel.sources(op):
+                if load.opcode == LOAD and load.inputs[0].id in written - kernel.writers.keys():
+                    return names[load.inputs[0].id]
     return None
 
 

@@ -1,11 +1,14 @@
 """Every reach into PyPTO's private names. A new release of PyPTO changes only this file."""
 
 import copy
+import ctypes
 import functools
+import gc
 import json
 import os
 import re
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module, metadata
@@ -65,6 +68,35 @@ def _wrap(places: Sequence[str], wrapper: Callable[..., Any]) -> None:
         return wrapper(original, *arguments, **options)
 
     setattr(owner, name, wrapped)
+
+
+def _close_open_loops(twin: Any, error: BaseException | None) -> None:
+    """Left to the garbage collector, they would end the scope of a later kernel's options."""
+    twin._parser = None
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+    gc.collect()
+
+
+def _forget_failed_kernel() -> None:
+    """Up to 9.1.0, PyPTO keeps pointers to a failed kernel, and the next one crashes on them.
+
+    Its Python side has no way to drop them, so this calls the methods of its C++ side.
+    """
+    loaded = ctypes.CDLL(None)
+
+    def call(owner: str, method: str, *pointers: int | None) -> int:
+        function = loaded[f"_ZN3npu8tile_fwk{len(owner)}{owner}{method}"]
+        function.restype = ctypes.c_void_p
+        return int(function(*map(ctypes.c_void_p, pointers)) or 0)
+
+    with suppress(AttributeError):
+        call("HostMachine", "19ClearStashFuncQueueEv", call("HostMachine", "11GetInstanceEv"))
+        program = call("Program", "11GetInstanceEv")
+        # It refuses the value that it already has, so null follows an address that no function has.
+        for current in (program, None):
+            call("Program", "25SetCurrentDynamicFunctionEPNS0_8FunctionE", program, current)
 
 
 def _version() -> str:
@@ -327,6 +359,9 @@ class Pypto:
         try:
             self._execute(*launch)
         except Exception as error:
+            if not hasattr(launch[0], "compile_new"):
+                _close_open_loops(launch[0], error)
+                _forget_failed_kernel()
             # A kernel that raises leaves these set, and they would spoil every later one.
             self._pypto._utils._source_location_depth = 0
             self._pypto._controller.Controller.in_function = False
