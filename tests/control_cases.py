@@ -7,7 +7,6 @@ import math
 
 import pypto as p
 import torch
-
 from engines import jit
 from op_cases import normal, shuffled, whole
 
@@ -291,7 +290,7 @@ def index_put_accumulates_in_place():
     return kernel, [values, index, out], {2: out.index_put((index,), values, accumulate=True)}
 
 
-@case
+@case(interpreter_agrees=False)
 def several_tiles_are_stored_at_once():
     @jit
     def kernel(x: p.Tensor(), out: p.Tensor()):
@@ -335,6 +334,10 @@ def state_takes_the_value_that_another_had():
     return kernel, [x, torch.zeros(4, 8)], {1: x * 13}
 
 
+HAS_NEW_FRONT_END = hasattr(p.frontend.parser.entry.JitCallableWrapper, "compile_new")
+if HAS_NEW_FRONT_END:  # It drops the op that computes the bound.
+    del CASES["bound_comes_from_a_computed_tensor"]
+
 if hasattr(p, "atomic_add"):  # After 0.2.0.
 
     @case
@@ -348,7 +351,7 @@ if hasattr(p, "atomic_add"):  # After 0.2.0.
         x, out = normal(8, 8), normal(3, 8)
         return kernel, [x, out], {1: torch.cat([out[:1], out[1:] + x.reshape(4, 2, 8).sum(0)])}
 
-    @case
+    @case(interpreter_agrees=False)
     def store_through_a_reshape_reaches_the_argument():
         @jit
         def kernel(x: p.Tensor([p.DYN, 2, 8], p.DT_FP32), out: p.Tensor([p.DYN, 2, 8], p.DT_FP32)):

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import pypto as p
 import torch
 import torch.nn.functional as nn
-
 from engines import jit
 
 _random = torch.Generator().manual_seed(0)
@@ -125,6 +124,16 @@ for _name in ("argmax", "argmin"):
 case("shift of 5", lambda x: p.bitwise_left_shift(5, x), lambda x: 5 << x, SHIFTS)
 case("remainder of 5", lambda x: p.remainder(5.0, x), lambda x: 5.0 % x, POSITIVE)
 case("gcd with 6", lambda x: p.gcd(x, 6), lambda x: x.gcd(torch.tensor(6)), INTS)
+case("cbrt", p.cbrt, lambda x: x ** (1 / 3), POSITIVE)
+case("ceil_div", p.ceil_div, lambda x, y: (x / y).ceil().int(), INTS.abs(), DIVISORS)
+case("pack", lambda x: p.pack(x), lambda x: x.view(torch.uint8), ROW[0], needs="pack")
+case(
+    "unpack",
+    lambda x: p.unpack(x, p.DT_FP32),
+    lambda x: x.view(torch.float32),
+    ROW[0].view(torch.uint8),
+    needs="unpack",
+)
 case("round", lambda x: p.round(x, 1), lambda x: x.round(decimals=1), X)
 case("lrelu", lambda x: p.lrelu(x, 0.1), lambda x: nn.leaky_relu(x, 0.1), X)
 case("axpy", lambda y, x: p.axpy_(y + 1.0, x, 0.5), lambda y, x: y + 1 + x / 2, X, Y, needs="axpy_")
@@ -356,6 +365,23 @@ case(
     lambda a, b, *s: p.scaled_mm(a, b, p.DT_FP32, *s, scale_a_trans=True, scale_b_trans=True),
     lambda a, b, *scales: _mx(a, b, *(x.transpose(0, 1) for x in scales)),
     *(FP8_A, FP8_B, MX_A.transpose(0, 1).contiguous(), MX_B.transpose(0, 1).contiguous()),
+    **_ON_950,
+)
+
+
+def _softmax_of_two_blocks(x, y):
+    """Of their columns, and with the weights in place of a product with V."""
+    blocks = [p.experimental.online_softmax(scores, 0.5) for scores in (x, y)]
+    old, new = ((peak, total, p.cast(weights, p.DT_FP32)) for weights, peak, total in blocks)
+    _, total, output = p.experimental.online_softmax_update(*old, *new)
+    return p.cast(output / total, p.DT_BF16)
+
+
+case(
+    "online_softmax",
+    _softmax_of_two_blocks,
+    lambda x, y: sum((torch.cat([x, y]) / 2).softmax(0).chunk(2)).bfloat16(),
+    *(X, Y),
     **_ON_950,
 )
 case(

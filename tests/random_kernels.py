@@ -4,7 +4,6 @@ import random
 
 import pypto as p
 import torch
-
 from engines import jit
 
 _STEPS = (
