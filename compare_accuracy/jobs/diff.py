@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..base.words import joined
 from ..errors import UnreadableError
@@ -15,6 +16,9 @@ from ..report import Finding, Report, location
 from ..tensors.sources import NamedEntries, Source
 from . import advice, rows, run_health
 from .sides import RawType, RunSide, Side, open_sides
+
+if TYPE_CHECKING:
+    from ..suspects.edits import EditFinder
 
 
 def diff(
@@ -101,23 +105,26 @@ def _failing(
     theirs: RunSide | None,
 ) -> Report:
     findings, notes = [], list(report.notes)
-    if ours:
-        from ..suspects.edits import EditFinder
+    if ours and (inputs := _differing_inputs(ours, theirs)):
+        text = (
+            f"The runs were given different inputs ({joined(inputs)}), so their results differ "
+            "whatever the kernels do. Run both on the same ones, as with a fixed seed."
+        )
+        findings.append(Finding("different_inputs", text))
+    elif ours and ours.evaluated:
+        judgements = ours.evaluated.with_parting(judgements, theirs.evaluated if theirs else None)
+    elif ours:
         from ..suspects.tracing import trace_failures
 
-        edits = EditFinder(ours.checkpoints.verify, theirs.checkpoints.verify) if theirs else None
-        if edits and (inputs := edits.differing_inputs()):
-            text = (
-                f"The runs were given different inputs ({joined(inputs)}), so their results differ "
-                "whatever the kernels do. Run both on the same ones, as with a fixed seed."
-            )
-            findings.append(Finding("different_inputs", text))
-        else:
-            first_suspect = edits.first_differing if edits else None
-            judgements, _, more = trace_failures(
-                judgements, ours.checkpoints, pairer, ours.folders, first_suspect
-            )
-            notes += more
+        edits = _edit_finder(ours, theirs)
+        judgements, _, more = trace_failures(
+            judgements,
+            ours.checkpoints,
+            pairer,
+            ours.folders,
+            edits.first_differing if edits else None,
+        )
+        notes += more
 
     first = judgements[rows.first_failure(judgements)]
     report = rows.failing(rows.with_rows(report, judgements), first)
@@ -125,3 +132,16 @@ def _failing(
     if report.suspect_ops and (op := report.suspect_ops[0]).evidence and op.line:
         steps.append(f"The runs part at {location(op)}.")
     return replace(report, findings=tuple(findings), notes=tuple(notes), next_step=tuple(steps))
+
+
+def _edit_finder(ours: RunSide, theirs: RunSide | None) -> "EditFinder | None":
+    from ..suspects.edits import EditFinder
+
+    return EditFinder(ours.checkpoints.verify, theirs.checkpoints.verify) if theirs else None
+
+
+def _differing_inputs(ours: RunSide, theirs: RunSide | None) -> list[str]:
+    if ours.evaluated:
+        return ours.evaluated.differing_inputs(theirs.evaluated if theirs else None)
+    edits = _edit_finder(ours, theirs)
+    return edits.differing_inputs() if edits else []

@@ -22,6 +22,7 @@ from ..tensors.boxes import Box, Shape
 from ..tensors.dtypes import DType
 from ..tensors.sources import Entry, NamedEntries, Source, Unreadable, Untyped
 from ..tensors.tensor import Tensor
+from .evaluated_calls import evaluated_call
 
 
 class RawType(NamedTuple):
@@ -47,11 +48,16 @@ class RunSide(Source):
         verify = VerifyFolder(run.path)
         self.verdicts = Verdicts(verify)
         self.checkpoints = RunCheckpoints(run.path, verify, settings.raw_shape_for)
-        outputs = read_outputs(verify, self.verdicts, with_goldens=False)
+        self.evaluated = None if verify.path else evaluated_call(run.path)
+        self._outputs: Source = (
+            self.evaluated.outputs()
+            if self.evaluated
+            else RunOutputs(verify, read_outputs(verify, self.verdicts, with_goldens=False))
+        )
         self.output_names = {
-            f"{name} (output)" if name in self.checkpoints.names else name: name for name in outputs
+            f"{name} (output)" if name in self.checkpoints.names else name: name
+            for name in self._outputs.names
         }
-        self._outputs = RunOutputs(verify, outputs)
 
     @property
     def names(self) -> Collection[str]:
