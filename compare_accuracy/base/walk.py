@@ -1,5 +1,6 @@
 """The one walk through a data flow, whatever its nodes are."""
 
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
@@ -10,14 +11,18 @@ def upstream(
     starts: Iterable[Node],
     sources: Callable[[Node], Iterable[Node]],
     stops_at: Callable[[Node], bool] = lambda node: False,
+    is_a_step: Callable[[Node], bool] = lambda node: True,
 ) -> list[Node]:
-    """These nodes and all their sources, the nearest first, without those that it stops at."""
-    found = list(dict.fromkeys(starts))
-    seen = set(found)
-    for node in found:
-        for source in sources(node):
-            if source not in seen:
-                seen.add(source)
-                if not stops_at(source):
-                    found.append(source)
+    """These nodes and all their sources, the nearest first, without those that it stops at.
+
+    The sources of a node that is no step are as near as that node.
+    """
+    pending, found = deque(dict.fromkeys(starts)), []
+    seen = set(pending)
+    while pending:
+        found.append(node := pending.popleft())
+        new = [source for source in dict.fromkeys(sources(node)) if source not in seen]
+        seen.update(new)
+        kept = [source for source in new if not stops_at(source)]
+        pending.extend(kept) if is_a_step(node) else pending.extendleft(reversed(kept))
     return found

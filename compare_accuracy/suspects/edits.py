@@ -1,6 +1,5 @@
 """Between two runs, finds the first op whose output differs. Ops are matched by their values."""
 
-from collections.abc import Callable, Container
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from ..measuring.measure import measure
 from ..tensors.boxes import Shape
 from ..tensors.dtypes import DType
 from ..tensors.tolerance import Tolerance
-from .flow import walk_back
+from .dependencies import behind
 
 _MAX_TRIES = 16  # Of the other run's ops that are alike in all but their values.
 _MAX_RELATIVE_L2 = 1e-5  # Two machines may sum in another order.
@@ -34,7 +33,7 @@ class EditFinder:
     def first_differing(self, graph: Graph, failing: int) -> tuple[int, str] | None:
         """An op counts only if nothing later on the way to the failure agrees again."""
         try:
-            nodes, _ = walk_back(graph, [failing], _Where(lambda node: self._agrees(graph, node)))
+            nodes, _ = behind(graph, [failing], lambda node: self._agrees(graph, node))
         except UnreadableError:
             return None
         differing = [node for node in nodes if graph.user_op(node)]
@@ -116,11 +115,3 @@ def _inputs(verify: VerifyFolder) -> dict[str, OpRow]:
     return {
         name: graph.first_reads[n] for n, name in graph.arguments.items() if n in graph.first_reads
     }
-
-
-class _Where(Container[int]):
-    def __init__(self, holds: Callable[[int], bool]) -> None:
-        self._holds = holds
-
-    def __contains__(self, node: object) -> bool:
-        return isinstance(node, int) and self._holds(node)

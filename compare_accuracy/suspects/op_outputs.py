@@ -2,9 +2,11 @@
 
 import itertools
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
 
+from ..base.walk import upstream
+from ..dumps.graph import Graph
 from ..dumps.index import OpRow, numbers
 from ..dumps.opcodes import STORE
 from ..dumps.verify import VerifyFolder
@@ -16,7 +18,7 @@ from ..tensors.nonfinite import Nonfinite, count_nonfinite
 from ..tensors.sources import Untyped
 from ..tensors.tensor import Tensor, zeros_like
 from ..tensors.tolerance import Tolerance
-from .flow import Flow
+from .dependencies import neighbours
 
 _REACH = 3
 _MAX_NEIGHBOURS = 24
@@ -24,15 +26,15 @@ _MAX_NEIGHBOURS = 24
 
 class OpOutputs:
     def __init__(
-        self, flow: Flow, verify: VerifyFolder, describe: Callable[[int], SuspectOp]
+        self, graph: Graph, verify: VerifyFolder, describe: Callable[[int], SuspectOp]
     ) -> None:
-        self._flow, self._verify, self._describe = flow, verify, describe
+        self._graph, self._verify, self._describe = graph, verify, describe
         self.some_missing = False
         self._nonfinite = cache(self._count_nonfinite)
 
     def other_stage(self, checkpoint: Checkpoint, node: int, pairer: Pairer) -> Finding | None:
         for other, is_later in itertools.islice(
-            self._flow.neighbours(node, _REACH), _MAX_NEIGHBOURS
+            neighbours(self._graph, node, _REACH), _MAX_NEIGHBOURS
         ):
             if (output := self._output(other)) is None:
                 continue
@@ -97,21 +99,19 @@ class OpOutputs:
 
     def _computed_from(self, node: int, suspects: Collection[int]) -> list[int]:
         """The suspect ops that feed a node, looking through assembled tensors."""
-        found: list[int] = []
-        seen, pending = set(), [node]
-        while pending:
-            for parent in self._flow.graph.parents(pending.pop()):
-                if parent in suspects and parent not in seen:
-                    seen.add(parent)
-                    (found if self._computes(parent) else pending).append(parent)
-        return sorted(found)
+
+        def sources(near: int) -> Iterable[int]:
+            return () if near != node and self._computes(near) else self._graph.parents(near)
+
+        _, *feeding = upstream([node], sources, lambda near: near not in suspects)
+        return sorted(filter(self._computes, feeding))
 
     def _computes(self, node: int) -> bool:
-        op = self._flow.graph.user_op(node)
+        op = self._graph.user_op(node)
         return op is not None and op.opcode != STORE
 
     def _count_nonfinite(self, node: int) -> Nonfinite | None:
-        if 0 in numbers(self._flow.graph.row(node).valid):
+        if 0 in numbers(self._graph.row(node).valid):
             return Nonfinite()
         try:
             output = self._output(node)
@@ -120,7 +120,7 @@ class OpOutputs:
             return None
 
     def _output(self, node: int) -> Tensor | None:
-        row = self._flow.graph.row(node)
+        row = self._graph.row(node)
         self.some_missing |= not os.path.isfile(self._verify.kernel_file(row.file))
         return self._verify.output_of(row)
 

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from ..base.walk import upstream
 from ..base.words import joined
 from ..causes.facts import Noise, Zeros
 from ..dumps import codes
@@ -20,8 +21,8 @@ from ..judging.judgement import Judgement
 from ..judging.pairing import Pairer, only_reading
 from ..report import Finding, SuspectOp, op_text
 from . import ranking
+from .dependencies import Walk, behind, failures_upstream
 from .describing import Describer
-from .flow import Flow, Walk
 from .limits import no_graph_note, partial_graph_notes
 from .nonfinite_history import with_nonfinite_history
 from .op_outputs import OpOutputs, has_values_of
@@ -77,19 +78,19 @@ class _Tracer:
         self._row_at = {
             n: place for place, nodes in list(enumerate(self._nodes))[::-1] for n in nodes
         }
-        trusted = {
+        self._trusted = {
             n
             for j, nodes in zip(judgements, self._nodes, strict=True)
             if j.is_trusted
             for n in nodes
         }
-        self._flow = Flow(graph, trusted)
+        """The nodes of the checkpoints that pass without a notice."""
 
         bodies = graph.listing.functions.values()
         save_lines = (body.ops[save.magic].line for body in bodies for save in body.saves)
         self._describer = Describer(graph, SourceText(folders, list(filter(None, save_lines))))
         self._outputs = OpOutputs(
-            self._flow, dumps.verify, partial(self._describer.describe, in_full=False)
+            graph, dumps.verify, partial(self._describer.describe, in_full=False)
         )
         self._has_gaps = False
 
@@ -98,7 +99,7 @@ class _Tracer:
         wrong = [place for place, judgement in enumerate(judgements) if judgement.has_wrong_values]
         failing = {place: self._nodes[place][0] for place in wrong if self._nodes[place]}
         first_at = {node: place for place in reversed(wrong) for node in self._nodes[place]}
-        roots = self._flow.failures_upstream(first_at)
+        roots = failures_upstream(self._graph, first_at, self._trusted)
         for place, node in failing.items():
             if (root := roots.get(node, first_at[node])) != place:
                 judgements[place] = judgements[place].with_row(
@@ -113,15 +114,15 @@ class _Tracer:
                 failing[place],
             )
             if judgement.row.inherited_from is None:
-                walk = self._flow.walk_back(node)
+                walk = self._behind(node)
                 judgement = self._with_cause_checked(judgement, walk)
-                ops, upstream = self._suspects(judgement, walk)
+                ops, facts = self._suspects(judgement, walk)
                 # Past a gap it may be fallout, and suspects of its own would say that it is not.
-                if not (upstreams and upstream.has_gaps):
-                    judgement, upstreams[place] = judgement.with_row(suspect_ops=ops), upstream
+                if not (upstreams and facts.has_gaps):
+                    judgement, upstreams[place] = judgement.with_row(suspect_ops=ops), facts
             is_fallout = node in roots and judgements[roots[node]].makes_nonfinite
             if judgement.makes_nonfinite and not is_fallout:
-                suspects = set(self._flow.walk_back(node).nodes)
+                suspects = set(self._behind(node).nodes)
                 if origin := self._outputs.nonfinite_origin(node, suspects):
                     judgement = judgement.with_sentence("nonfinite", origin)
             judgements[place] = judgement
@@ -134,6 +135,9 @@ class _Tracer:
             changed_files=self._describer.source.changed,
         )
         return Traced(judgements, upstreams, notes)
+
+    def _behind(self, node: int) -> Walk:
+        return behind(self._graph, [node], self._trusted.__contains__)
 
     def _nodes_of(self, judgement: Judgement) -> list[int]:
         row = judgement.row
@@ -258,4 +262,6 @@ class _Tracer:
 
     @cached_property
     def _feeding_a_pass(self) -> set[Line | Op]:
-        return {self._describer.line_of(op) or op for op in self._flow.feeding_a_pass}
+        nodes = upstream(self._trusted, self._graph.parents)
+        ops = set(filter(None, map(self._graph.ops.__getitem__, nodes)))
+        return {self._describer.line_of(op) or op for op in ops}
