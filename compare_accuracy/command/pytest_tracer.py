@@ -1,6 +1,7 @@
 """Runs each test's kernels in pytest's own process. A test that fails is traced in another."""
 
 import os
+import shlex
 import subprocess
 from collections.abc import Generator
 from pathlib import Path
@@ -40,15 +41,16 @@ class Tracer:
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, None]:
         report = (yield).get_result()
         # A fixture of the module's may have called the kernel for an earlier test.
-        if report.failed and report.when == "call" and self._kernels.call_count:
-            if text := self._diagnosis(item):
-                report.sections.append(("compare-accuracy", text))
+        is_due = report.failed and report.when == "call" and self._kernels.call_count
+        if is_due and (text := self._diagnosis(item)):
+            report.sections.append(("compare-accuracy", text))
 
     def _diagnosis(self, item: pytest.Item) -> str | None:
         name = "::".join([os.path.relpath(item.path), *item.nodeid.split("::", 1)[1:]])
         self._traced_count += 1
         if self._traced_count > _MAX_TRACED:
-            return f"Only the first {_MAX_TRACED} are traced. For this one: compare-accuracy trace -m pytest {name}"
+            command = f"compare-accuracy trace -m pytest {shlex.quote(name)}"
+            return f"Only the first {_MAX_TRACED} failures are traced. For this one: {command}"
         test = Test(["-m", "pytest", "-p", "no:cacheprovider", name], output=subprocess.DEVNULL)
         try:
             report = trace_test(test, self._settings)

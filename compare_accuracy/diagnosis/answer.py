@@ -55,13 +55,14 @@ def kept(folder: Path, about: Sequence[Output]) -> Answer | None:
 
 def _answer(fields: dict[str, Any]) -> Answer:
     def suspect(op: dict[str, Any]) -> SuspectOp:
-        lines = {key: tuple(SourceLine(**at) for at in op[key]) for key in ("between", "related")}
-        return SuspectOp(**op | lines)
+        op.update(
+            {key: tuple(SourceLine(**at) for at in op[key]) for key in ("between", "related")}
+        )
+        return SuspectOp(**op)
 
     def counterpart(row: dict[str, Any]) -> Counterpart:
-        return Counterpart(
-            **row | {"reference": row["reference"] and SourceLine(**row["reference"])}
-        )
+        row["reference"] = row["reference"] and SourceLine(**row["reference"])
+        return Counterpart(**row)
 
     answer = Answer(**fields)
     answer.suspects = list(map(suspect, fields["suspects"]))

@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+import torch
+
 from ..errors import CompareError
-from ..files.tape import INPUT, Step
+from ..files.tape import INPUT, KERNEL, Ref, Step
 from ..kernel.execute import is_quantizing
 from ..kernel.numbers import nearest
-from ..matching.closeness import QUANTIZED
+from ..matching.closeness import FLOOR, QUANTIZED, is_distinctive
 from ..measuring.exactness import precision_of
 from ..reference.replay import Variant, as_array
 from ..reference.values import Known
@@ -24,6 +28,8 @@ from .case import Case
 SAME = 1e-6
 """The relative L2 error within which two float64 results come from the same mathematics. It is
 not less, as each side may hold its constants in fp32."""
+_LARGER = 3
+_MAX_OTHER_ELEMENTS = 1 << 22
 _MAX_OMISSION_ELEMENTS = 1 << 29
 
 
@@ -56,9 +62,40 @@ class Exact:
 
     def slip(self, setup: Setup) -> float:
         """How far the kernel is from the exact result when it, too, has no roundings."""
-        wide = Setup(setup.kernels, setup.steps, (), setup.max_iterations)
+        wide = replace(setup, rounding=())
         pairs = zip(self._case.targets, self._bench.results(wide), strict=True)
         return max(self.error(target, values) for target, values in pairs if target.is_failing)
+
+    def is_right_on_other_inputs(self, setup: Setup) -> bool:
+        """Also if there are none to try."""
+        if self._other_inputs is None:
+            return True
+        memories, goldens = self._other_inputs
+        results = self._bench.results(replace(setup, rounding=(), memories=memories))
+        triples = zip(self._case.targets, results, goldens, strict=True)
+        return all(t.between(ours, theirs) <= FLOOR for t, ours, theirs in triples if t.is_failing)
+
+    @cached_property
+    def _other_inputs(self) -> tuple[dict[int, torch.Tensor], list[Array]] | None:
+        """The random floats that both sides start from, made larger; and the exact results then."""
+        bench = self._bench
+        steps = (s for s in bench.shared if s.op == INPUT or (s.op != KERNEL and s.state))
+        results = [r for step in steps for r in step.results if "float" in r.ref.dtype]
+        if not 0 < sum(result.capacity for result in results) <= _MAX_OTHER_ELEMENTS:
+            return None
+        refs = [Ref(r.ref.node, r.ref.dtype, (r.capacity,), (1,), 0) for r in results]
+        try:
+            pairs = zip(refs, bench.replay(refs, Variant()), strict=True)
+            memories = {
+                ref.node: values * _LARGER
+                for ref, values in pairs
+                if is_distinctive(as_array(values), 0)
+            }
+            variant = Variant(memories=memories, rounding=(), fixed=bench.shared)
+            goldens = goldens_with(self._case, bench, variant)
+        except (CompareError, RuntimeError):  # A shape may depend on them.
+            return None
+        return (memories, goldens) if all(np.isfinite(x).all() for x in goldens) else None
 
     def least_error(self, target: Target) -> float:
         """That the output's dtype allows."""
@@ -71,7 +108,7 @@ class Exact:
         return max(floor, error if math.isfinite(error) else 0)
 
     def precisions(self) -> dict[str, Precision]:
-        found = {}
+        found: dict[str, Precision] = {}
         for target, exact in self.values.items():
             actual = self._case.recording.tensor(target.check.actual)
             if actual is not None and not actual.dtype.packed:

@@ -75,7 +75,7 @@ def explain_failure(case: Case, trial: Trial | None, *, may_edit: bool = True) -
         answer.steps.append(
             f"It is not only rounding: in float64, the two still differ by {number(slip, 2)}."
         )
-    answer.notes += filter(None, [may_edit and case.sketches.trouble])
+    answer.notes += filter(None, [case.sketches.trouble] if may_edit else ())
     return _with_leads(case, answer, leads)
 
 

@@ -80,7 +80,8 @@ def candidates(
         if exact is None:
             return 0
         if exact.is_same(left := exact.slip(found.setup)):
-            return _PER_DECADE * math.log10(max(1, left / _EXACT))
+            is_general = exact.is_right_on_other_inputs(found.setup)
+            return _PER_DECADE * math.log10(max(1, left / _EXACT)) if is_general else None
         if exact.has_unknown_inputs or left <= slip / _NEARER:
             inexact.append((left, found))
         return None

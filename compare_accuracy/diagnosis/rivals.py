@@ -11,7 +11,7 @@ from ..suspects.source_text import SourceText
 
 def fingerprints(recording: Recording, call: int) -> Fingerprints | None:
     runner = Runner(recording, call)
-    return runner.kernel and Fingerprints(runner.kernel, runner.arguments(runner.kernel))
+    return Fingerprints(runner.kernel, runner.arguments(runner.kernel)) if runner.kernel else None
 
 
 def parting_op(

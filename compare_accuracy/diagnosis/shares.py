@@ -38,9 +38,9 @@ class Loss(NamedTuple):
 
 def kernel_losses(case: Case, bench: TapedBench, exact: Exact) -> list[Loss]:
     """The largest first."""
-    sites: list[Op | Step] = list(filter(rounds, bench.calling_steps))
+    sites: list[Op | Step] = [step for step in bench.calling_steps if rounds(step)]
     for runner in bench.runners:
-        sites += filter(_rounds, runner.kernel.ops if runner.kernel else ())
+        sites += [op for op in runner.kernel.ops if _rounds(op)] if runner.kernel else ()
     losses = []
     for line, group in _by_line(sites).items():
         error = _error(case, exact, bench.results(Setup(rounding=group)))
@@ -53,7 +53,7 @@ def kernel_losses(case: Case, bench: TapedBench, exact: Exact) -> list[Loss]:
 
 def reference_losses(case: Case, bench: TapedBench, exact: Exact) -> list[Loss]:
     losses = []
-    for line, group in _by_line(filter(rounds, exact.steps)).items():
+    for line, group in _by_line(step for step in exact.steps if rounds(step)).items():
         steps = [site for site in group if isinstance(site, Step)]
         error = _error(case, exact, exact.goldens(steps))
         narrowest = min(steps, key=lambda site: _dtype_of(site).bits)

@@ -244,7 +244,9 @@ class Recording:
         arguments = [
             Argument(
                 str(given["name"]),
-                *(self._known(given[key]) for key in ("before", "after", "device")),
+                self._known(given["before"]),
+                self._known(given["after"]),
+                self._known(given["device"]),
                 ref=given.get("ref"),
                 is_unread=bool(given.get("unread")),
             )

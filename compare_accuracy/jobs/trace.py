@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeAlias
@@ -14,14 +15,14 @@ from ..diagnosis.answer import PATCH, Answer, keep, kept
 from ..dumps.verdicts import Verdicts
 from ..dumps.verify import VerifyFolder
 from ..errors import CompareError
-from ..files.recording import Ending, Recording
+from ..files.recording import Ending, Output, Recording
 from ..options.settings import Settings
 from ..report import Report
 from . import rows, run_health, trace_advice
 from .trace_rows import Judged, judged_outputs, output_names
 
-Rerun: TypeAlias = Callable[[Mapping[str, str], str], bool]
-"""Runs the script with other texts for some files, and says whether the named test then passes."""
+Rerun: TypeAlias = Callable[[str, Mapping[str, str]], bool]
+"""Says whether the named test passes when the script runs with these texts for some files."""
 
 _MAX_LINT_FINDINGS = 3
 
@@ -92,10 +93,10 @@ class _Trace:
     def _error(self) -> str | None:
         recording = self._recording
         for call in recording.calls:
-            is_interpreted = call.run and not call.program and call.outcome != "skipped"
-            if is_interpreted and not call.has_finished:
-                if crash := Verdicts(VerifyFolder(recording.run_of(call))).crash:
-                    return run_health.crash_message(crash, run_health.crashed_op(crash, [Path()]))
+            has_raised = not (call.has_finished or call.program) and call.outcome != "skipped"
+            verify = VerifyFolder(recording.run_of(call)) if has_raised and call.run else None
+            if verify and (crash := Verdicts(verify).crash):
+                return run_health.crash_message(crash, run_health.crashed_op(crash, [Path()]))
         # A test may raise anything, or exit, for a check that fails.
         explained = {check.ending for check in recording.checks if check.verdict == "rejected"}
         for place, ending in enumerate(recording.endings):
@@ -168,7 +169,7 @@ class _Trace:
             return Answer(notes=["No line is named, as that needs torch for these settings."])
         try:
             if wrong and wrong[0].check and wrong[0].check.rival:
-                return self._of_rivals(wrong[0])
+                return self._of_rivals(wrong[0].output, wrong[0].check.rival)
             from ..diagnosis.case import Case
             from ..diagnosis.explain import explain_failure, explain_pass
 
@@ -182,7 +183,7 @@ class _Trace:
             if not wrong:
                 return explain_pass(case)
             rerun, test = self._rerun, _ending_of(recording, wrong[0]).test
-            trial = rerun and (lambda texts: rerun(texts, test))
+            trial = partial(rerun, test) if rerun else None
             return explain_failure(case, trial, may_edit=call not in self._constant_calls)
         except CompareError as error:
             return Answer(notes=[f"No line can be named: {str(error).rstrip('.')}."])
@@ -191,11 +192,10 @@ class _Trace:
                 raise
             return Answer(notes=[f"No line can be named, as we met {error!r}. Please report this."])
 
-    def _of_rivals(self, judged: Judged) -> Answer:
+    def _of_rivals(self, output: Output, rival: Output) -> Answer:
         from ..diagnosis.rivals import fingerprints, parting_op
 
-        assert judged.check and judged.check.rival
-        recording, outputs = self._recording, (judged.output, judged.check.rival)
+        recording, outputs = self._recording, (output, rival)
         names = [recording.calls[output.call].kernel for output in outputs]
         ours, theirs = (fingerprints(recording, output.call) for output in outputs)
         suspects = [

@@ -19,7 +19,8 @@ NO_KERNEL_CALL = (
 )
 _LACKED_BY_PYPTO = re.compile(
     r"module '?pypto[\w.]*'? has no attribute|No module named 'pypto|cannot import name .* 'pypto"
-    r"|type object '\w+' has no attribute|unexpected keyword argument|[Ii]nvalid option|key not found"
+    r"|type object '\w+' has no attribute|unexpected keyword argument"
+    r"|[Ii]nvalid option|key not found"
 )
 
 

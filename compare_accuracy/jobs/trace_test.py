@@ -24,7 +24,7 @@ def trace_test(test: Test, settings: Settings, *, tries_patches: bool = True) ->
         recording = Recording(folder, verify=False)
         failed_before = cache(lambda: failed_tests(recording, settings))
 
-        def rerun(texts: Mapping[str, str], name: str) -> bool:
+        def rerun(name: str, texts: Mapping[str, str]) -> bool:
             """Tests that failed for other reasons may still fail."""
             progress.announce("trying", 0, 1)
             try:

@@ -55,7 +55,9 @@ def parting(ours: Fingerprints, theirs: Fingerprints, places: Sequence[int]) -> 
     stores = [
         op for at in places for op in kernel.writers.get(kernel.arguments[at].variable.id, ())
     ]
-    on_the_way = set(upstream(stores, kernel.sources, lambda op: op in ours and found(op).all()))
+    on_the_way = set(
+        upstream(stores, kernel.sources, lambda op: op in ours and bool(found(op).all()))
+    )
     differing = [op for op in ours if op in on_the_way and not found(op).all()]
     if not differing or not any(found(op).any() for op in ours):
         return None

@@ -64,9 +64,10 @@ class Matches(dict[Sampled, Match]):
         for match in self.values():
             for place, tile in enumerate(match.tiles):
                 known = match.found.get(place)
-                if (known is None or known.value.is_inner) and (location := haystack.find(tile)):
-                    if known is None or not location.value.is_inner:
-                        match.found[place] = location
+                is_sought = known is None or known.value.is_inner
+                location = haystack.find(tile) if is_sought else None
+                if location and (known is None or not location.value.is_inner):
+                    match.found[place] = location
         if self._kept_elements + haystack.size <= _MAX_KEPT_ELEMENTS:
             self._kept.append(haystack)
             self._kept_elements += haystack.size

@@ -46,7 +46,7 @@ class TapedReference(Reference):
     def visit(self, visitor: Visitor) -> None:
         def hand_over(known: Known, tensor: torch.Tensor) -> None:
             if not tensor.is_complex():
-                order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride(axis))
+                order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride()[axis])
                 visitor(known, as_array(tensor.permute(order)))
 
         def on_result(
@@ -56,11 +56,12 @@ class TapedReference(Reference):
                 known = self.values.get(result.ref.node)
                 if known and self.is_worth_searching(known):
                     hand_over(known, tensor)
-            if step.results and (known := self.values.get(step.results[0].ref.node)):
-                if not step.results[0].previous and (steps := fused.STEPS.get(known.op)):
-                    # Other arguments than we foresaw only cost the steps.
-                    with suppress(TypeError, RuntimeError, IndexError), _Inner(known, hand_over):
-                        steps(*arguments, **options)
+            is_new = step.results and not step.results[0].previous
+            outer = self.values.get(step.results[0].ref.node) if is_new else None
+            if outer and (steps := fused.STEPS.get(outer.op)):
+                # Other arguments than we foresaw only cost the steps.
+                with suppress(TypeError, RuntimeError, IndexError), _Inner(outer, hand_over):
+                    steps(*arguments, **options)
 
         variant = Variant(fixed=self._prepared, on_result=on_result)
         goldens = replay(self._tape, self._saved, self._goldens, variant)

@@ -21,7 +21,7 @@ def write_patch(page: Page, patch: str | None) -> None:
         page.gap()
         page.say(place, style="cyan", indent=2)
         texts = textwrap.dedent("\n".join(line[1:] for line in lines)).split("\n")
-        for (sign, *_), text in zip(lines, texts, strict=True):
+        for sign, text in zip((line[0] for line in lines), texts, strict=True):
             page.add(page.span(f"  {sign}    {text}", "red" if sign == "-" else "green"))
         page.gap()
 

@@ -124,8 +124,8 @@ def listings(report: Report) -> Iterator[tuple[str, list[Listed]]]:
         kernel.setdefault((op.file or "", op.line or 0), ("suspect", ""))
     for share in report.shares:
         marks, at = reference if report.blame == "reference" else kernel, (share.file, share.line)
-        relation = "suspect" if share is report.shares[0] else marks.get(at, ("", ""))[0]
-        marks[at] = relation, f"{share.share:.0%} of the error: {share.remark}"
+        style = "suspect" if share is report.shares[0] else marks.get(at, ("", ""))[0]
+        marks[at] = style, f"{share.share:.0%} of the error: {share.remark}"
     for title, marks in (("Kernel", kernel), ("Reference", reference)):
         yield title, list(_excerpts(report, marks))
 

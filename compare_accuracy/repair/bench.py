@@ -24,6 +24,8 @@ class Setup:
     rounding: Collection[Op | Step] | None = None
     """If given, all else is computed in float64."""
     max_iterations: int | None = None
+    memories: Mapping[int, Any] = field(default_factory=dict)
+    """Other inputs, by their nodes on the tape."""
 
     @property
     def rounding_ops(self) -> set[Op] | None:

@@ -1,4 +1,4 @@
-"""Edits of the torch code around a kernel. Each comes with the same change to the recorded steps."""
+"""Edits of the torch code around a kernel. Each comes with that change to the recorded steps."""
 
 import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -57,7 +57,7 @@ def written(template: str, **parts: ast.expr | str) -> ast.expr:
 def with_arguments(call: ast.Call, **keywords: ast.expr) -> ast.expr:
     """The same call, with more keywords or other values for them."""
     kept = {keyword.arg: Kept(keyword.value) for keyword in call.keywords}
-    named = [ast.keyword(name, value) for name, value in (kept | keywords).items()]  # type: ignore[operator]
+    named = [ast.keyword(name, value) for name, value in (kept | keywords).items()]
     return ast.Call(Kept(call.func), [Kept(argument) for argument in call.args], named)
 
 

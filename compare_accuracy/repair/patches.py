@@ -23,7 +23,7 @@ def _diff(sources: Sources, file: str, new: str) -> Iterator[str]:
 
 
 def _as_saved(text: str, saved: bytes) -> list[str]:
-    """Its lines, with what Python's reader dropped: the file's line ends and its byte order mark."""
+    """Its lines, with what Python's reader dropped: the line ends and the byte order mark."""
     text = text if saved.endswith(b"\n") else text.removesuffix("\n")
     text = text.replace("\n", "\r\n") if b"\r\n" in saved else text
     text = f"\ufeff{text}" if saved.startswith(codecs.BOM_UTF8) else text

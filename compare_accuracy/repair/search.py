@@ -80,7 +80,8 @@ class Search:
         The first that holds may do so by chance, so those that cost little more are tried too.
         """
         ordered = _distinct(sorted(edits, key=price))
-        base, partial = self._tried(Edit({}, 0))[0].error, []
+        base = self._tried(Edit({}, 0))[0].error
+        partial: list[tuple[float, float, int, Edit]] = []
         batch: list[_Holding] = []
         for edit in self._within(ordered, _BUDGET_SECONDS * 2 / 3):
             if batch and (
@@ -106,7 +107,10 @@ class Search:
     ) -> list[_Holding]:
         deadline, kernels = self._spent + _RIVALS_SECONDS, found.setup.kernels
         self._spent += 3 * self._full_seconds
-        if (extra := surcharge(found)) is None:
+        try:
+            if (extra := surcharge(found)) is None:
+                return []
+        except CompareError:
             return []
         traffic = 0
         for runner, unedited in self._profiles.items():

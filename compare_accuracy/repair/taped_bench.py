@@ -39,10 +39,11 @@ class TapedBench(Bench):
 
     def results(self, setup: Setup) -> list[Array]:
         is_widened = setup.rounding is not None and any(map(rounds, self.calling_steps))
-        if self.is_plain and not setup.steps and not is_widened:
+        if self.is_plain and not (setup.steps or setup.memories or is_widened):
             return super().results(setup)
         variant = Variant(
             replaced=setup.steps,
+            memories=setup.memories,
             kernels={runner.number: partial(self._call, runner, setup) for runner in self.runners},
             rounding=setup.rounding and [x for x in setup.rounding if isinstance(x, Step)],  # type: ignore[arg-type]
             fixed=self.shared,

@@ -76,7 +76,7 @@ def target_of(recording: Recording, check: Check, *, is_failing: bool) -> Target
     golden = values_of(recording, check.golden)
     if golden.size != actual.size:
         return None
-    mask = check.mask and values_of(recording, check.mask).reshape(actual.shape)
+    mask = values_of(recording, check.mask).reshape(actual.shape) if check.mask else None
     dtype = (argument.after or argument.before or ours).dtype
     return Target(
         check, argument.name, dtype, actual, golden.reshape(actual.shape), mask, is_failing

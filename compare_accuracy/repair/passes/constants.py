@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ...base.words import setting
 from ...reference.values import Known
@@ -12,7 +12,7 @@ from ..sketch.values import Tensor
 from .context import Context, function_name, is_number
 
 _MAX_TYPED_DIGITS = 8
-_FORMS = {
+_FORMS: dict[str, Callable[[float], float]] = {
     "{}": lambda x: x,
     "-{}": lambda x: -x,
     "1.0 / {}": lambda x: 1 / x,

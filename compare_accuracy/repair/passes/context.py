@@ -43,7 +43,7 @@ def function_name(node: ast.AST | None) -> str:
     return str(getattr(function, "attr", getattr(function, "id", "")))
 
 
-def rebuilt(node: ast.expr, others: Mapping[ast.AST, ast.AST]) -> Any:
+def rebuilt(node: ast.expr, others: Mapping[Any, ast.AST]) -> Any:
     """A copy in which some of the children are others."""
 
     def child(item: Any) -> Any:
@@ -68,7 +68,7 @@ class Context:
         """How often the kernel reads each name."""
 
     def value(self, node: ast.AST | None) -> Any:
-        known = self.all_seen.get(node)  # type: ignore[arg-type]
+        known = self.all_seen.get(node) if isinstance(node, ast.expr) else None
         return known and known.value
 
     @cached_property
@@ -135,9 +135,9 @@ class Context:
         value = self.value(name)
         for known in self.seen:
             statement = self.sources.parents[known.node]
-            if known.value is value and isinstance(statement, ast.Assign):
-                if getattr(statement.targets[0], "id", None) == name.id:
-                    return known.node
+            targets = statement.targets if isinstance(statement, ast.Assign) else []
+            if known.value is value and name.id in _names_in(targets) and known.node not in targets:
+                return known.node
         return None
 
     def named(self, known: Seen, wanted: Any) -> list[tuple[str, Any]]:

@@ -1,4 +1,4 @@
-"""Collects the statements of a sketch, and works out the tile and the valid shape of each result."""
+"""Collects a sketch's statements, and works out each result's tile and valid shape."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -49,8 +49,8 @@ class Builder:
         """Gives the first output."""
         scalars = {k: v.scalar for k, v in attributes.items() if isinstance(v, Symbolic)}
         constants = {key: value for key, value in attributes.items() if key not in scalars}
-        variables = (tuple([t.variable for t in side]) for side in (inputs, outputs))
-        self.body.append(Op(opcode, *variables, constants, tuple(offset), scalars, self.line))
+        given, made = (tuple([t.variable for t in side]) for side in (inputs, outputs))
+        self.body.append(Op(opcode, given, made, constants, tuple(offset), scalars, self.line))
         return outputs[0]
 
     def broadcast(self, operands: Sequence[Tensor], dtype: DType) -> Tensor:

@@ -169,7 +169,7 @@ class Expressions:
                 yield self.value(node, scope)
 
     def operate(self, op: ast.AST, left: Any, right: Any) -> Any:
-        text, function, name = OPERATORS[type(op)] if type(op) in OPERATORS else ("@", None, "")
+        text, function, name = OPERATORS.get(type(op), ("@", None, ""))
         if isinstance(left, Tensor) or isinstance(right, Tensor):
             if text == "@":
                 return self.library.matmul(left, right, left.variable.dtype)

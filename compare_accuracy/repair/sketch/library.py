@@ -79,7 +79,7 @@ class Library:
 
     def _without_axes(self, x: Tensor, axes: set[int]) -> Tensor:
         kept = [at for at in range(len(x.shape)) if at not in axes] or [0]
-        tile, valid = ([side[at] for at in kept] for side in (x.variable.tile, x.variable.valid))
+        tile, valid = [x.variable.tile[at] for at in kept], [x.variable.valid[at] for at in kept]
         return self._builder.add(RESHAPE, [x], self._builder.tensor(x.variable.dtype, tile, valid))
 
     def _shaped(
@@ -126,9 +126,8 @@ class Library:
             raise SketchError("a reshape to another size")
         result = self._shaped(given.dtype, tile, valid_shape)
         result.dynamic_axes = frozenset(at for at, n in enumerate(shape) if isinstance(n, Symbolic))
-        return self._builder.add(
-            RESHAPE, [input], result, **({"isInplace": True} if inplace else {})
-        )
+        options: dict[str, Any] = {"isInplace": True} if inplace else {}
+        return self._builder.add(RESHAPE, [input], result, **options)
 
     def unsqueeze(self, input: Any, dim: int) -> Any:
         tile, valid = list(input.variable.tile), list(input.variable.valid)

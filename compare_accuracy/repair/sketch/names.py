@@ -1,4 +1,4 @@
-"""The names that a kernel takes from outside itself: from the recording, or else from the source."""
+"""The names that a kernel takes from outside itself: from the recording or the source."""
 
 import ast
 from collections.abc import Mapping
@@ -62,4 +62,4 @@ class Names:
 
 
 def _first_line(function: ast.FunctionDef) -> int:
-    return min(node.lineno for node in (function, *function.decorator_list))
+    return min([function.lineno, *(decorator.lineno for decorator in function.decorator_list)])

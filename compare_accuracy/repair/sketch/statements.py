@@ -1,4 +1,4 @@
-"""Reads a kernel's statements. Like PyPTO, it reads a loop's body once and unrolls Python's loops."""
+"""Reads a kernel's statements. Like PyPTO, it reads a loop once and unrolls Python's loops."""
 
 import ast
 import itertools
