@@ -99,7 +99,10 @@ def _of_calling_code(case: Case) -> Iterator[Found]:
 
         for found in calling_code.proposals(case.sources, case.taped.calling_steps):
             with suppress(CompareError):
-                if score_of(case.bench, found.setup).holds:
+                if (
+                    not _touches_a_check(case, found.edit)
+                    and score_of(case.bench, found.setup).holds
+                ):
                     yield found
 
 

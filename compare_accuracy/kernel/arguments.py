@@ -23,7 +23,7 @@ class Passed(NamedTuple):
 
 
 def held(kernel: Kernel, passed: Sequence[Passed], *, is_wide: bool = False) -> list[Array]:
-    """Those that the kernel may write to are copies."""
+    """Those that the kernel may write to are copies. With `is_wide`, all floats are in float64."""
     written = {passed[place].memory for place in written_places(kernel)}
     arrays: list[Array] = []
     groups: dict[Hashable, list[int]] = {}

@@ -1,6 +1,7 @@
 """Runs an op's function: brings its operands to one shape, and rounds and cuts its results."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,8 @@ def computation(given: Given) -> Action:
     op, kind = given.op, kind_of(given.op)
     function = kind.function
     assert function is not None
+    if given.is_wide and not _only_looks_up(op):
+        function = _widening(function)
     sources = [variable.id for variable in op.inputs]
     results = [(v.id, _rounding(given, v), compiled_all(v.valid)) for v in op.outputs]
     scalars = {
@@ -50,9 +53,23 @@ def computation(given: Given) -> Action:
     return compute
 
 
+def _only_looks_up(op: Op) -> bool:
+    """Its operand may be a whole cache, of which it needs little."""
+    return "isInplace" in op.attributes or op.opcode.startswith("GATHER")
+
+
+def _widening(function: Callable[..., Any]) -> Callable[..., Any]:
+    """An argument that is only read may be held in float32, to save memory."""
+    return lambda given, *operands: function(
+        given, *[x.astype("f8") if x.dtype == np.float32 else x for x in operands]
+    )
+
+
 def _rounding(given: Given, variable: Variable) -> Callable[[Array], Array]:
     dtype, kind = variable.dtype, kind_of(given.op)
     numbers = given.floats if dtype.kind == "float" and dtype.bits < 64 else held_as(dtype)
+    if "isInplace" in given:
+        return lambda values: values
     is_held_exactly = dtype.kind != "float" or dtype.bits >= 8 * numbers.itemsize
     if is_held_exactly or kind.is_exact or kind.group is Group.MOVEMENT or not given.rounds:
         return lambda values: np.asarray(values, numbers)

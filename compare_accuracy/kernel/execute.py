@@ -88,7 +88,9 @@ class Evaluator:
                 actions.append(self._branch(statement))
             else:
                 actions.append(self._cached(statement))
-                if options.watcher and (options.watched is None or statement in options.watched):
+                if options.watcher is not None and (
+                    options.watched is None or statement in options.watched
+                ):
                     actions.append(_bound(options.watcher, statement))
         return actions
 

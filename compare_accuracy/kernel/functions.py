@@ -32,7 +32,7 @@ class Given(dict[str, Any]):
 
     def __init__(self, op: Op, *, is_wide: bool, rounds: bool) -> None:
         super().__init__(op.attributes)
-        self.op, self.rounds = op, rounds
+        self.op, self.is_wide, self.rounds = op, is_wide, rounds
         self.floats = np.dtype("f8" if is_wide else "f4")
 
     def scalar_like(self, x: Array) -> Any:

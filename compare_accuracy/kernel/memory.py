@@ -42,7 +42,8 @@ class Memory:
             return
         shape = tuple(map(max, shape, old.shape))
         for key in {variable, _written_key(variable)} & state.keys():
-            state[key] = fitted(state[key], shape).copy()
+            dtype = given.result_type if key == variable else bool
+            state[key] = fitted(state[key], shape).astype(dtype)
 
     def _allocate(self, given: Given) -> Action:
         target, valid = given.op.output.id, compiled_all(given.op.output.valid)
@@ -139,7 +140,8 @@ class Memory:
             values = state[source]
             if not is_shared:
                 values = fitted(values, at_least_zero(valid(state)))
-                values = values.copy() if is_exposed or not values.flags.writeable else values
+                is_copied = is_exposed or not values.flags.writeable
+                values = values.astype(given.result_type, copy=is_copied)
             state[target] = values
             state.pop(written, None)
 

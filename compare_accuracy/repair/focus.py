@@ -1,6 +1,6 @@
 """Tries an edit of a long kernel on the iterations of one wrong tile, before it runs in full."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,8 @@ class Profile:
         self, runner: Runner, kernel: Kernel, iterations: dict[str, set[int]] | None = None
     ) -> None:
         self.stores, self.seconds, self.op_count = Stores(kernel), 0.0, 0
+        self.times: list[float] = []
+        """Of the stores."""
         self.traffic = self.overhang = 0
         """The elements that it views and stores, and those of them that lie outside a tensor."""
         self._offsets = {op: compiled_all(op.offset) for op in kernel.ops}
@@ -41,6 +43,7 @@ class Profile:
     def _watch(self, op: Op, state: State) -> None:
         if op in self.stores.offsets:
             self.stores(op, state)
+            self.times.append(self.seconds)
         is_whole = op.opcode in (STORE, LOAD) or not op.outputs
         size = 0 if is_whole else state[op.output.id].size
         self.seconds += _SECONDS_FOR_AN_OP + size * _SECONDS_FOR_AN_ELEMENT
@@ -54,20 +57,21 @@ class Profile:
 
 
 class Focus:
+    """`iterations` is empty if no tile can be computed by itself."""
+
     def __init__(
-        self, runner: Runner, kernel: Kernel, targets: Sequence[Target], stores: Sequence[Store]
+        self, runner: Runner, kernel: Kernel, targets: Sequence[Target], whole: Profile
     ) -> None:
         self._runner, self._targets = runner, {t.check.output.place: t for t in targets}
         self._target = next(target for target in targets if target.is_failing)
-        own = [store for store in stores if store.place == self._target.check.output.place]
+        own = [store for store in whole.stores if store.place == self._target.check.output.place]
         self._unwritten = first_unwritten(self._target, own)
         self.iterations: dict[str, set[int]] = {}
-        if own and self._unwritten:
-            starts = [tuple(span.start for span in store.box) for store in own]
-            before = [at for at, start in enumerate(starts) if start <= self._unwritten]
-            self._choose(own[max(before, key=starts.__getitem__, default=0)], (0, 1))
-        elif wrong := next((s for s in own[::-1] if self._target.wrong[s.box].any()), None):
-            self._choose(wrong, (0,))
+        self.seconds = whole.seconds
+        for iterations in filter(None, self._choices(own, whole)):
+            if self._is_faithful(part := Profile(runner, kernel, iterations)):
+                self.iterations, self.seconds = iterations, part.seconds
+                break
         self._arguments = runner.arguments(kernel)
         self._before = {place: self._arguments[place].copy() for place in written_places(kernel)}
         for place, values in enumerate(self._arguments):
@@ -75,17 +79,20 @@ class Focus:
                 self._arguments[place] = values.view()
                 self._arguments[place].flags.writeable = False
 
-    def _choose(self, store: Store, steps: Sequence[int]) -> None:
-        """Only of the loops that move the tile. The others may accumulate it."""
-        moving = {part for offset in store.op.offset for part in parts_of(offset)}
-        for loop, index in store.iteration:
-            if loop.index in moving and isinstance(loop.step, int):
-                self.iterations[loop.index] = {index + n * loop.step for n in steps}
+    def _choices(self, own: Sequence[Store], whole: Profile) -> Iterator[dict[str, set[int]]]:
+        if own and self._unwritten:  # The tile before the gap, and the one that should come next.
+            starts = [tuple(span.start for span in store.box) for store in own]
+            before = [at for at, start in enumerate(starts) if start <= self._unwritten]
+            yield _iterations_at(own[max(before, key=starts.__getitem__, default=0)], (0, 1))
+        elif wrong := [store for store in own if self._target.wrong[store.box].any()]:
+            seconds = dict(zip(map(id, whole.stores), np.diff(whole.times, prepend=0), strict=True))
+            yield _iterations_at(min(wrong[::-1], key=lambda store: seconds[id(store)]), (0,))
+            yield _iterations_at(wrong[-1], (0,))  # No later one can have overwritten it.
 
-    def is_faithful(self, profile: Profile) -> bool:
+    def _is_faithful(self, profile: Profile) -> bool:
         """Whether these iterations alone store what they store in a full run."""
         stores = [store for store in profile.stores if store.place in self._targets]
-        return bool(self.iterations and stores) and all(
+        return bool(stores) and all(
             (target := self._targets[store.place]).between(
                 profile.outputs[store.place], target.actual, store.box
             )
@@ -113,6 +120,16 @@ class Focus:
             return Score(False, np.inf)
         error = max(target.error(values, box) for target, values, box in own)
         return Score(all(target.holds(values, box) for target, values, box in tiles), error)
+
+
+def _iterations_at(store: Store, steps: Sequence[int]) -> dict[str, set[int]]:
+    """Only of the loops that move the tile. The others may accumulate it."""
+    moving = {part for offset in store.op.offset for part in parts_of(offset)}
+    return {
+        loop.index: {index + count * loop.step for count in steps}
+        for loop, index in store.iteration
+        if loop.index in moving and isinstance(loop.step, int)
+    }
 
 
 def _has(box: Sequence[slice], element: Sequence[int]) -> bool:

@@ -40,7 +40,7 @@ def overflows(runner: Runner, kernel: Kernel, max_iterations: int | None) -> dic
     A softmax whose running maximum is stuck hides a missing rescale, but only on small inputs.
     """
     arguments = runner.arguments(kernel, is_wide=True)
-    floats = [values for values in arguments if values.dtype.kind == "f"]
+    floats = [values for values in arguments if values.dtype.kind == "f" and _has_room(values)]
     distinct = {x.__array_interface__["data"][0]: x for x in floats}.values()
     try:
         for values in distinct:  # In place, as they may be large. A power of two loses nothing.
@@ -51,3 +51,8 @@ def overflows(runner: Runner, kernel: Kernel, max_iterations: int | None) -> dic
     finally:
         for values in distinct:
             values /= _STRETCH
+
+
+def _has_room(values: Array) -> bool:
+    limit = np.finfo("f4").max / _STRETCH
+    return bool(-limit < values.min(initial=0) and values.max(initial=0) < limit)

@@ -14,8 +14,7 @@ from ..tensors.dtypes import Array
 class Runner:
     def __init__(self, recording: Recording, number: int) -> None:
         self._recording, self.number, self.call = recording, number, recording.calls[number]
-        self._inputs: tuple[bool, list[Array]] | None = None
-        """As last decoded, with whether they are in float64. One set only, as they are large."""
+        self._inputs: list[Array] = []
 
     @cached_property
     def kernel(self) -> Kernel | None:
@@ -40,10 +39,13 @@ class Runner:
         written, memories = written_places(kernel), [given.memory for given in self.passed]
         if any(memories.count(memories[place]) > 1 for place in written):
             return held(kernel, self.passed, is_wide=is_wide)
-        if self._inputs is None or self._inputs[0] != is_wide:
-            self._inputs = None
-            self._inputs = is_wide, held(kernel, self.passed, is_wide=is_wide)
-        return [x.copy() if place in written else x for place, x in enumerate(self._inputs[1])]
+        self._inputs = self._inputs or held(kernel, self.passed)
+        return [
+            x.astype("f8" if is_wide and x.dtype.kind == "f" else x.dtype)
+            if place in written
+            else x
+            for place, x in enumerate(self._inputs)
+        ]
 
     def run(
         self,

@@ -65,9 +65,8 @@ class Search:
         self._spent, self._focus = 0.0, None
         if bench.is_plain and self._full_seconds > _LONG_RUN_SECONDS:
             kernel = sketches[runners[0].number].kernel
-            focus = Focus(runners[0], kernel, bench.targets, profiles[0].stores)
-            if focus.is_faithful(profile := Profile(runners[0], kernel, focus.iterations)):
-                self._focus, self._seconds = focus, self._seconds + profile.seconds
+            if (focus := Focus(runners[0], kernel, bench.targets, profiles[0])).iterations:
+                self._focus, self._seconds = focus, self._seconds + focus.seconds
 
     def mending(
         self,

@@ -23,6 +23,7 @@ _FUNCTIONS = {
 }
 """By torch's name."""
 _WITH_NUMBER = {"mul": "_x * _y", "div": "_x / _y", "add": "_x + _y", "sub": "_x - _y"}
+_RESCALE = -0.9
 _MASKED = ("0.0", "-1e30")
 
 
@@ -75,7 +76,7 @@ def _places(context: Context) -> Iterator[tuple[Seen, float]]:
 
 def missing_operand(context: Context) -> Iterator[Edit]:
     """A factor, a term, a running maximum or a mask."""
-    library = context.library
+    library, factors = context.library, _factors_of_states(context)
     for known, cost in _places(context):
         dtype = known.value.variable.dtype
         for name, tensor in context.named(known, lambda value: isinstance(value, Tensor)):
@@ -88,6 +89,8 @@ def missing_operand(context: Context) -> Iterator[Edit]:
                         text = f"{library}.cast({text}, {context.dtype_text(dtype)})"
                     templates = {f"{library}.{n}(_x, _y)": 0.2 for n in ("maximum", "minimum")}
                     templates |= _WITH_TENSOR
+                    if known.value.is_declared and name in factors:
+                        templates["_x * _y"] = _RESCALE
                 for template, rarity in templates.items():
                     yield Edit(
                         {known.node: written(template, _x=known.node, _y=text)}, total + rarity
@@ -98,6 +101,21 @@ def missing_operand(context: Context) -> Iterator[Edit]:
             indices = [name for name, tensor in tensors if tensor.variable.dtype.kind == "int"]
             for text in (f"{library}.gather({a}, 1, {b})" for b in indices for a, _ in tensors):
                 yield Edit({known.node: written(text)}, 2)
+
+
+def _factors_of_states(context: Context) -> set[str]:
+    """What rescales one carried state must often rescale the others too."""
+    products = (
+        k.node
+        for k in context.tensors
+        if isinstance(getattr(k.node, "op", 0), ast.Mult) or context.pypto_function(k.node) == "mul"
+    )
+    return {
+        factor.id
+        for product in products
+        for state, factor in itertools.permutations(context.operands(product), 2)
+        if isinstance(factor, ast.Name) and context.value(state).is_declared
+    }
 
 
 def _fitting(

@@ -11,7 +11,7 @@ from ...kernel.functions import COMPARISONS
 from ...kernel.graph import ALLOCATE
 from ...kernel.numbers import CastMode
 from ...kernel.ops import KINDS, Group, opcode_of
-from ...kernel.scalars import Element, Scalar, apply
+from ...kernel.scalars import Apply, Element, Scalar, apply
 from ...tensors.dtypes import DTYPES, DType
 from .builder import Builder
 from .values import Builtin, SketchError, Symbolic, Tensor, constant_of, scalar_of
@@ -86,7 +86,9 @@ class Library:
         self, dtype: DType, shape: Sequence[Any], valid_shape: Sequence[Any] | None
     ) -> Tensor:
         tile = list(map(constant_of, shape))
-        return self._builder.tensor(dtype, tile, list(map(scalar_of, valid_shape or tile)))
+        given = zip(map(scalar_of, valid_shape or tile), tile, strict=True)
+        # An edit can make a valid length anything, and no more than the tile may be allocated.
+        return self._builder.tensor(dtype, tile, [_at_most(valid, n) for valid, n in given])
 
     def tensor(self, shape: Sequence[Any], dtype: Any = _FP32, *_: Any, **__: Any) -> Tensor:
         return self._builder.declare(dtype_of(dtype), list(map(constant_of, shape)))
@@ -325,6 +327,15 @@ def starts_of(tensor: Tensor, key: Sequence[Any]) -> list[Any]:
     starts = [(part.start or 0) if isinstance(part, slice) else part for part in key]
     axes = zip(starts, tensor.variable.tile, strict=True)
     return [start + n if isinstance(start, int) and start < 0 else start for start, n in axes]
+
+
+def _at_most(valid: Scalar, tile: int) -> Scalar:
+    is_bounded = isinstance(valid, Apply) and valid.function in ("min", "visible")
+    return (
+        valid
+        if is_bounded and tile in getattr(valid, "operands", ())
+        else apply("min", valid, tile)
+    )
 
 
 def _visible(valid: Scalar, offset: Scalar, tile: int) -> Any:
