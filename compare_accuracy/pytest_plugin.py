@@ -21,9 +21,10 @@ def pytest_load_initial_conftests(early_config: Any) -> None:
 def pytest_configure(config: Any) -> None:
     module = sys.modules.get(f"{__package__}.recording.session")
     if module and (session := module.Session.current):  # Under `compare-accuracy trace`.
-        from .recording.endings import pytest_plugin
+        from .recording.endings import PYTEST_PLUGIN, pytest_plugin
 
-        config.pluginmanager.register(pytest_plugin(session.end_test))
+        if not config.pluginmanager.has_plugin(PYTEST_PLUGIN):  # The script calls pytest.main().
+            config.pluginmanager.register(pytest_plugin(session.end_test))
     if config.getoption("trace_kernels"):
         _register(config)
 

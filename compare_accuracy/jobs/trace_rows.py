@@ -84,10 +84,11 @@ class _Rows:
             if check.verdict == "rejected":
                 return replace(self.missing(f"The test's check{place} rejects it."), status="fail")
             if check.verdict == "accepted":
-                return replace(self.missing(f"The test's check{place} accepts it."), status="pass")
+                message = f"The test's check{place} accepts it, with no golden."
+                return replace(self.missing(message), status="pass")
             return self.missing(None)
         is_users = self._settings.allowance_for(self._key, check.actual.dtype).source is not None
-        if is_users and check.verdict != "guessed" or check.verdict == "shown":
+        if (is_users and check.verdict != "guessed") or check.verdict == "shown":
             return self._measured(check, check.actual)
         if check.verdict == "rejected":
             row = self._measured(check, check.actual)

@@ -7,7 +7,8 @@ That tensor stands for it on the tape.
 import functools
 import operator
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -34,7 +35,9 @@ _OPERATORS = {
     "ne": "not_equal",
     "abs": "absolute",
     "neg": "negative",
+    "round": "round",
 }
+_REFLECTED = ("add", "sub", "mul", "truediv", "pow")
 _TESTS = ("allclose", "array_equal")
 
 
@@ -68,10 +71,42 @@ class Arrays:
     def number(self, value: Any, tensor: Tensor) -> Any:
         with self.recorder.aside():
             if type(value) is not bool and self.recorder.is_from_kernel(tensor):
-                followed = _number_type(type(value))(value)
+                base: type = type(value)
+                followed = _number_type(base)(value)
                 followed.plain, followed.tensor = value, tensor.detach().reshape(())
                 return followed
         return value
+
+    def read_by_element(self, item: "FollowedArray | FollowedList") -> None:
+        """Its elements are plain numbers, as following each would take too long."""
+        frame = sys._getframe(2)
+        place = frame.f_code, frame.f_lineno
+        if item.last_read_at != place and not self.recorder.is_paused:
+            item.last_read_at = place
+            self._read(item)
+
+    def _read(self, item: Any) -> None:
+        with self.recorder.aside():
+            self.sightings.of_elements(self.tensor_of(item))
+
+    def assigned(self, array: "FollowedArray", key: Any, value: Any) -> None:
+        """Assigns to some of its elements, and puts that on the tape."""
+        recorder, target, arguments = self.recorder, None, None
+        if recorder.is_paused:
+            np.ndarray.__setitem__(array, key, value)
+            return
+        with recorder.aside(), suppress(TypeError):
+            target = array.as_tensor()
+            if target is not None and recorder.is_from_kernel(target):
+                arguments = recorder.encoded(
+                    [target, *mapped([_index(key), value], self.tensor_of)]
+                )
+        recorder.unrecorded(np.ndarray.__setitem__)(array, key, value)
+        with recorder.aside():
+            if target is not None and arguments:
+                recorder.add("ndarray.__setitem__", arguments, {}, written=[target])
+            elif array.home is not None:
+                recorder.forget(array.home)
 
     def tensor_of(self, item: Any) -> Any:
         """The tensor that stands for it, or else the item itself."""
@@ -147,6 +182,8 @@ class Arrays:
             if args and isinstance(args[0], _FOLLOWED) and not self.recorder.is_paused:
                 if is_users_file(sys._getframe(1).f_code.co_filename):
                     return self.call("numpy.array", lambda *_: result, [args[0], result.dtype], {})
+                if sys._getframe(1).f_globals.get("__name__", "").startswith("_pytest"):
+                    self._read(args[0])  # pytest.approx goes on to read each element.
             return result
 
         return converted
@@ -156,6 +193,11 @@ def _tensor_over(array: "np.ndarray[Any, Any]") -> Tensor:
     """In the array's own memory, if torch can address that."""
     is_addressable = array.flags.writeable and min(array.strides, default=0) >= 0
     return torch.from_numpy(array if is_addressable else array.copy())
+
+
+def _index(key: Any) -> Any:
+    """The tape does not tell a list from a tuple, and as indices they differ."""
+    return np.asarray(key) if isinstance(key, list) else key
 
 
 def _plain(item: Any) -> Any:
@@ -172,14 +214,32 @@ def _followed(array: "np.ndarray[Any, Any]", tensor: Tensor) -> "FollowedArray":
 
 class FollowedList(list[Any]):
     tensor: Tensor
+    last_read_at: object = None
+
+    def __iter__(self) -> Iterator[Any]:
+        Arrays.current.read_by_element(self)
+        return super().__iter__()
+
+    def __getitem__(self, key: Any) -> Any:
+        Arrays.current.read_by_element(self)
+        return super().__getitem__(key)
+
+    def __eq__(self, other: object) -> bool:
+        for side in (self, other):
+            if isinstance(side, FollowedList):
+                Arrays.current.read_by_element(side)
+        return super().__eq__(other)
+
+    __hash__ = None
 
     def __reduce__(self) -> Any:
-        return list, (list(self),)
+        return list, (self.copy(),)
 
 
 class FollowedArray(np.ndarray[Any, Any]):
     home: Tensor | None = None
     """A tensor in whose memory it lies."""
+    last_read_at: object = None
 
     def __array_finalize__(self, source: Any) -> None:
         self.home = getattr(source, "home", None)
@@ -204,10 +264,7 @@ class FollowedArray(np.ndarray[Any, Any]):
         return Arrays.current.call(op, function, args, options)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        super().__setitem__(key, value)
-        if self.home is not None:
-            with Arrays.current.recorder.aside():
-                Arrays.current.recorder.forget(self.home)
+        Arrays.current.assigned(self, key, value)
 
     def __repr__(self) -> str:
         return repr(_plain(self))
@@ -224,12 +281,15 @@ def _array_method(name: str) -> Callable[..., Any]:
 
     def call(self: FollowedArray, *args: Any, **options: Any) -> Any:
         result = method(self, *args, **options)
-        if isinstance(result, FollowedArray) and not np.may_share_memory(
+        if isinstance(result, np.generic):
+            Arrays.current.read_by_element(self)
+        elif isinstance(result, FollowedArray) and not np.may_share_memory(
             _plain(self), _plain(result)
         ):
             plain = _plain(result)
+            given = [_index(args[0])] if name == "__getitem__" else args
             return Arrays.current.call(
-                f"ndarray.{name}", lambda *_, **__: plain, [self, *args], options
+                f"ndarray.{name}", lambda *_, **__: plain, [self, *given], options
             )
         return result
 
@@ -242,11 +302,13 @@ class _FollowedNumber:
 
 
 def _number_method(name: str, is_reflected: bool) -> Callable[..., Any]:
+    function = getattr(operator, name, round)
+
     def call(self: _FollowedNumber, *others: Any) -> Any:
         args = [*others, self] if is_reflected else [self, *others]
         if not all(isinstance(other, int | float | np.generic) for other in others):
-            return getattr(operator, name)(*map(_plain, args))
-        return Arrays.current.call(f"numpy.{_OPERATORS[name]}", getattr(operator, name), args, {})
+            return function(*map(_plain, args))
+        return Arrays.current.call(f"numpy.{_OPERATORS[name]}", function, args, {})
 
     return call
 
@@ -254,7 +316,7 @@ def _number_method(name: str, is_reflected: bool) -> Callable[..., Any]:
 @functools.cache
 def _number_type(base: type) -> Any:
     methods: dict[str, Any] = {f"__{name}__": _number_method(name, False) for name in _OPERATORS}
-    methods |= {f"__r{name}__": _number_method(name, True) for name in list(_OPERATORS)[:5]}
+    methods |= {f"__r{name}__": _number_method(name, True) for name in _REFLECTED}
     methods["__hash__"] = base.__hash__
     methods["__repr__"] = lambda self: repr(self.plain)
     methods["__reduce_ex__"] = lambda self, protocol: (base, (self.plain,))

@@ -1,6 +1,5 @@
 """Writes the checks of a test that has ended: each output's golden, and the test's verdict."""
 
-import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from ..files.recording import Output, Value, Verdict
 from ..files.tape import COPIES, INPUT, KERNEL, MOVES, UNSET, Ref, Site, Step
 from ..reference.replay import ReplayError
 from ..tensors.dtypes import BY_LIBRARY_NAME
+from .guards import Lines
 from .positions import Positions
 from .recorder import Recorder
 from .rulings import Ruling, rulings
@@ -54,13 +54,15 @@ class Checks:
         self.watched: dict[Output, Watched] = {}
         self.checked: set[Output] = set()
 
-    def write(self, sightings: Sequence[Sighting], failed_at: Collection[tuple[str, int]]) -> None:
+    def write(self, sightings: Sequence[Sighting], failed_at: Lines) -> bool:
+        """Says whether the test has rejected an output."""
         assemblies: dict[tuple[Output, Verdict], _Assembly] = {}
-        for ruling in rulings(sightings, failed_at, self._is_no_golden):
+        found = rulings(sightings, failed_at, self._is_golden)
+        for ruling in found:
             outputs, compared = sorted(ruling.sighting.outputs), ruling.sighting.compared
             if ruling.verdict != "rejected" and not self._may_be_outputs(outputs):
                 continue
-            if compared is None or (compared.is_constant and ruling.sighting.is_satisfied):
+            if compared is None or self._is_rejected_without_golden(ruling, compared):
                 for output in outputs:
                     self._add(output, [ruling], self.watched[output].value, None)
             elif parts := list(self._parts(ruling, compared)):
@@ -78,6 +80,7 @@ class Checks:
             self._add_assembly(output, assembly)
         lost = {o for s in sightings if s.compared is None for o in s.outputs} - self.checked
         self._recorder.journal.add("lost", outputs=sorted(lost))
+        return any(ruling.verdict == "rejected" for ruling in found)
 
     def guess(self, calls: Collection[int]) -> None:
         """For an output that nothing checks: the last value of its size that leads nowhere."""
@@ -115,18 +118,26 @@ class Checks:
         }
         return not written or not written.isdisjoint(outputs)
 
-    def _is_no_golden(self, compared: Compared) -> bool:
+    def _is_golden(self, compared: Compared, is_found_equal: bool) -> bool:
         """An output is often held against zeros, its old value, an input or a second run."""
         meeting = compared.meeting
         if rival := self._rival(compared):
-            return all(
-                self.watched[o].kernel is self.watched[rival].kernel for o in meeting.outputs
-            )
-        if compared.is_close:
-            return False
+            kernels = (self.watched[output].kernel for output in meeting.outputs)
+            return any(kernel is not self.watched[rival].kernel for kernel in kernels)
+        if compared.is_close or is_found_equal:
+            return True
         calls = {output.call for output in meeting.outputs}
         given = (w.before for output, w in self.watched.items() if output.call in calls)
-        return compared.is_constant or self._source(meeting.theirs) in map(self._source, given)
+        is_given = self._source(meeting.theirs) in map(self._source, given)
+        return not (compared.is_constant or is_given)
+
+    def _is_rejected_without_golden(self, ruling: Ruling, compared: Compared) -> bool:
+        if ruling.verdict != "rejected":
+            return False
+        if compared.is_by_element:  # The other tensor may be an input of a reference in Python.
+            return not self._is_golden(compared, False)
+        # It equals a constant, and the test wanted it not to.
+        return compared.is_constant and bool(ruling.sighting.is_satisfied)
 
     def _source(self, ref: Ref) -> int:
         """The node that it is a copy of."""
@@ -205,7 +216,7 @@ class Checks:
     ) -> None:
         sighting, verdict = found[-1]
         compared = [r.sighting.compared for r in found if r.sighting.compared and golden]
-        pairs = [(*c.meeting[:2], at) for c, at in itertools.zip_longest(compared, places)]
+        pairs = [(*c.pair, places[at] if places else None) for at, c in enumerate(compared)]
         if compared:
             fields |= {
                 "tolerance": compared[-1].meeting.tolerance,

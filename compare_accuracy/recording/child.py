@@ -1,14 +1,13 @@
 """The process that runs the user's script. Its one argument is `launcher.Orders`, as JSON."""
 
+import builtins
 import json
 import os
+import posix
 import runpy
-import shutil
-import signal
 import sys
-import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
@@ -16,20 +15,22 @@ from typing import NoReturn
 from ..base import progress
 from ..errors import CompareError
 from ..files.recording import Ending
-from .endings import Ended, ended_by
+from .endings import Ended, ended_by, pytest_plugin
+from .guards import running_lines
 from .journal import ERROR_FILE, ERROR_ROOM
 from .launcher import Orders
+from .lifeline import die_with_parent
 from .overlay import overlay
 
 
 def main(orders: Orders) -> None:
     folder = Path(orders.folder)
-    threading.Thread(target=_die_with_parent, args=(orders.lifeline, folder), daemon=True).start()
+    die_with_parent(orders.lifeline)
 
     def give_up(message: str) -> NoReturn:
         with (folder / ERROR_FILE).open("r+b") as file:
             file.write(message.encode(errors="replace")[:ERROR_ROOM])
-        os._exit(2)
+        posix._exit(2)
 
     if orders.overlay:
         overlay(json.loads(Path(orders.overlay).read_bytes()))
@@ -39,48 +40,82 @@ def main(orders: Orders) -> None:
         session = Session(folder, orders.engine, give_up)
     except CompareError as error:
         give_up(str(error))
-    with progress.listening(progress.Ticker(sys.stderr)):
-        ended = _run(orders.command)
-    # A runner's exit code only sums up what its tests have told already.
-    is_summary = session.has_failed and ended.ending.message.startswith("SystemExit")
-    session.end_test(Ended(Ending("ok")) if is_summary else ended)
+    process = os.getpid()
 
+    def end(ended: Ended) -> None:
+        # A runner's exit code only sums up what its tests have told already.
+        is_summary = session.has_failed and ended.ending.message.startswith("SystemExit")
+        session.end_test(Ended(Ending("ok")) if is_summary else ended)
 
-def _die_with_parent(lifeline: int, folder: Path) -> None:
-    """The pipe closes however the parent ends, even by SIGKILL."""
-    os.read(lifeline, 1)
-    shutil.rmtree(folder, ignore_errors=True)
-    os.kill(os.getpid(), signal.SIGKILL)
+    def exit_at_once(status: int) -> NoReturn:
+        if os.getpid() != process:
+            posix._exit(status)
+        failed = ended_by(SystemExit(status))._replace(failed_at=running_lines(sys._getframe()))
+        end(failed if status else Ended(Ending("ok")))
+        posix._exit(0)
 
-
-def _run(command: Sequence[str]) -> Ended:
+    os._exit = exit_at_once
     try:
-        if command[0] == "-m":
-            sys.argv = list(command[1:])
-            runpy.run_module(command[1], run_name="__main__", alter_sys=True)
-        else:
-            sys.argv, sys.path[0] = list(command), os.path.dirname(os.path.realpath(command[0]))
-            _run_script(command[0])
-    except SystemExit as error:
-        if isinstance(error.code, str):
-            print(error.code, file=sys.stderr)
-        if error.code:
-            return ended_by(error)
-    except Exception as error:
+        with progress.listening(progress.Ticker(sys.stderr)):
+            _run(orders.command, session.end_test)
+    except BaseException as error:
+        if isinstance(error, KeyboardInterrupt):
+            raise
+        end(_reported(error))
+        code = error.code if isinstance(error, SystemExit) else 1
+    else:
+        end(Ended(Ending("ok")))
+        code = 0
+    if os.getpid() != process:
+        _end_fork(code)
+
+
+def _end_fork(code: object) -> NoReturn:
+    """The script may read its exit code. Native clean-up would wait for threads that it lacks."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    posix._exit(code if isinstance(code, int) else int(code is not None))
+
+
+def _run(command: Sequence[str], end_test: Callable[[Ended], None]) -> None:
+    if command[0] != "-m":
+        sys.argv, sys.path[0] = list(command), os.path.dirname(os.path.realpath(command[0]))
+        _run_script(command[0])
+        return
+    sys.argv = list(command[1:])
+    if command[1] != "pytest":
+        runpy.run_module(command[1], run_name="__main__", alter_sys=True)
+        return
+    import pytest
+
+    # Our entry point is not loaded where plugins are turned off.
+    sys.exit(pytest.main(plugins=[pytest_plugin(end_test)]))
+
+
+def _reported(error: BaseException) -> Ended:
+    """Prints what Python prints when a script ends with it."""
+    if not isinstance(error, SystemExit):
         _print_without_our_frames(error)
-        return ended_by(error)
-    return Ended(Ending("ok"))
+    elif error.code in (None, 0):
+        return Ended(Ending("ok"))
+    elif not isinstance(error.code, int):
+        print(error.code, file=sys.stderr)
+    return ended_by(error)
 
 
 def _run_script(path: str) -> None:
     """As Python does. runpy.run_path would put the absolute path in sys.argv."""
     module = sys.modules["__main__"] = ModuleType("__main__")
     module.__file__ = os.path.abspath(path)
+    vars(module)["__builtins__"] = builtins
     code = compile(Path(path).read_bytes(), module.__file__, "exec", dont_inherit=True)
     exec(code, vars(module))
 
 
-def _print_without_our_frames(error: Exception) -> None:
+def _print_without_our_frames(error: BaseException) -> None:
+    if sys.excepthook is not sys.__excepthook__:
+        sys.excepthook(type(error), error, error.__traceback__)
+        return
     shown = traceback.TracebackException.from_exception(error)
     ours = (os.path.dirname(__file__), "<frozen runpy>")
     shown.stack[:] = [frame for frame in shown.stack if not frame.filename.startswith(ours)]

@@ -5,6 +5,7 @@ outside itself.
 """
 
 import os
+import posix
 import signal
 import sys
 import warnings
@@ -14,6 +15,8 @@ from typing import Any
 
 import torch
 
+from .lifeline import die_with_parent
+
 _MAX_DEPTH = 8
 _MAX_SECONDS = 60
 _EFFECTS = ("os.", "shutil.", "subprocess.", "socket.", "tempfile.")
@@ -22,7 +25,7 @@ _WRITING = os.O_WRONLY | os.O_RDWR
 
 
 class Continuation:
-    def __init__(self, end: Callable[[], None]) -> None:
+    def __init__(self, end: Callable[[], object]) -> None:
         """`end` writes what the fork has seen."""
         self._end = end
         self.depth = 0
@@ -46,6 +49,7 @@ class Continuation:
                 os.waitpid(process, 0)
             return False
         self.depth += 1
+        die_with_parent()
         if self.depth == 1:
             torch.set_num_threads(1)
             silence = os.open(os.devnull, os.O_RDWR)
@@ -64,7 +68,7 @@ class Continuation:
             try:
                 self._end()
             finally:
-                os._exit(0)
+                posix._exit(0)  # os._exit is watched.
 
     def _audit(self, event: str, arguments: Any) -> None:
         is_effect = event.startswith(_EFFECTS) and event not in _HARMLESS

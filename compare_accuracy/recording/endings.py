@@ -7,13 +7,15 @@ from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
 from ..files.recording import Ending, Outcome
+from .guards import Lines
 
+PYTEST_PLUGIN = "compare-accuracy-endings"
 _MAX_MESSAGE = 300
 
 
 class Ended(NamedTuple):
     ending: Ending
-    failed_at: frozenset[tuple[str, int]] = frozenset()
+    failed_at: Lines = frozenset()
     """The lines of its traceback."""
 
 
@@ -29,6 +31,11 @@ def ended_by(error: BaseException, test: str = "") -> Ended:
     frames = (step for cause in causes for step in traceback.walk_tb(cause.__traceback__))
     failed_at = frozenset((frame.f_code.co_filename, line) for frame, line in frames)
     return Ended(Ending(outcome, message, test), failed_at)
+
+
+def ended_by_saying(text: str, test: str) -> Ending:
+    said = f'It printed "{text.splitlines()[0][:_MAX_MESSAGE]}"'
+    return Ending("assertion", ": ".join(filter(None, [test, said])), test)
 
 
 def watch_unittest(end_test: Callable[[Ended], None]) -> None:
@@ -59,6 +66,8 @@ def pytest_plugin(end_test: Callable[[Ended], None]) -> object:
     import pytest
 
     class Endings:
+        __name__ = PYTEST_PLUGIN  # pytest registers a plugin under this.
+
         @pytest.hookimpl(hookwrapper=True, tryfirst=True)
         def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, None]:
             report = (yield).get_result()

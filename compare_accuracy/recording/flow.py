@@ -8,10 +8,12 @@ from ..files.recording import Output
 from ..files.tape import KERNEL, MOVES, Ref, Step
 from ..tensors.tolerance import Tolerance
 
+ORDERINGS = frozenset(["lt", "le", "gt", "ge", "less", "less_equal", "greater", "greater_equal"])
 _TESTS = frozenset(["isclose", "allclose", "equal", "array_equal"])
 _EQUALITIES = frozenset(["eq", "ne", "not_equal"])
 _DISTANCES = frozenset(["dist", "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"])
 _DIFFERENCES = frozenset(["sub", "sub_", "rsub", "subtract"])
+_MEASURES = _TESTS | _DISTANCES | _DIFFERENCES
 _PRODUCTS = frozenset(["mul", "multiply", "dot", "vdot", "div", "divide", "true_divide"])
 _MAGNITUDES = frozenset(
     [
@@ -64,6 +66,8 @@ class Flow(NamedTuple):
     is_moved: bool = True
     """Whether it only holds an argument's elements, in whatever order or dtype."""
     meetings: tuple[Meeting, ...] = ()
+    is_measured: bool = False
+    """Whether it rests on a distance from something, be that only a number."""
 
 
 _NONE = Flow()
@@ -91,6 +95,7 @@ class Flows(dict[int, Flow]):
             self.meetings(
                 step.name, operands, tolerance_of(step.name, step.arguments, step.options)
             ),
+            step.name in _MEASURES or any(flow.is_measured for flow in flows),
         )
         if flow.written or flow.unread or flow.read or flow.meetings:
             self.update({result.ref.node: flow for result in step.results})
@@ -106,7 +111,8 @@ class Flows(dict[int, Flow]):
         certainty = _certainty_of(name)
         if certainty is None or len(operands) < 2:
             return inherited
-        if (meeting := self._meeting(*operands[:2], certainty, name in _TESTS)) is None:
+        meeting = self.meeting(operands[0], operands[1], certainty, is_test=name in _TESTS)
+        if meeting is None:
             return inherited
         earlier = self.of(meeting.ours).meetings
         most = max((known.certainty for known in earlier), default=Certainty.PRODUCT)
@@ -115,11 +121,13 @@ class Flows(dict[int, Flow]):
             return earlier
         return (meeting._replace(tolerance=tolerance),)
 
-    def _meeting(self, a: Ref, b: Ref, certainty: Certainty, is_test: bool) -> Meeting | None:
+    def meeting(self, a: Ref, b: Ref, certainty: Certainty, *, is_test: bool) -> Meeting | None:
+        """None unless one side comes from an output that the other has nothing of."""
         if a.size != b.size or not a.size:
             return None
         first, second = self.of(a), self.of(b)
-        for kind in ("written", "unread", "read")[: 3 if is_test else 2]:
+        # A reference computes with the kernel's inputs, so only a test makes an output of one.
+        for kind in ("written", "unread", "read") if is_test else ("written", "unread"):
             ours, theirs = getattr(first, kind), getattr(second, kind)
             sides = [(ours - theirs, first.is_moved, a, b), (theirs - ours, second.is_moved, b, a)]
             if sides := [side for side in sides if side[0]]:
@@ -128,6 +136,13 @@ class Flows(dict[int, Flow]):
             if ours:
                 return None
         return None
+
+
+def is_exact(step: Step) -> bool:
+    """Whether it holds a float against zero, as `error > 0` does."""
+    is_zero = any(type(given) in (int, float) and given == 0 for given in step.arguments)
+    is_float = any("float" in ref.dtype for ref in step.operands)
+    return step.name in ORDERINGS | _EQUALITIES | {"equal"} and is_zero and is_float
 
 
 def tolerance_of(name: str, arguments: Sequence[object], options: object) -> Tolerance | None:

@@ -1,57 +1,100 @@
-"""Reads from the test's source whether a value can end the test, or is only shown."""
+"""Reads from the test's source what depends on a value: the test's end, or what it prints.
+
+The tape cannot tell, as it has no branches, and no plain bools or numbers.
+"""
 
 import ast
 import linecache
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from types import FrameType
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from .sites import is_users_file, users_frames
 
-_ENDS_A_TEST = re.compile(r"assert|^(_?exit|fail|quit)$", re.IGNORECASE)
+Lines: TypeAlias = frozenset[tuple[str, int]]
+
+_ENDS_A_TEST = re.compile(r"assert|^(_?exit|SystemExit|fail|quit)$", re.IGNORECASE)
+_ONLY_COMPARES = ("allclose", "equal", "array_equal")
 _CATCHES_AN_ASSERTION = ("AssertionError", "Exception", "BaseException")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
+_MAX_CALL_DEPTH = 2
+_LEAVES_A_BLOCK = (ast.Return, ast.Continue, ast.Break)
 
 
 class Guards(NamedTuple):
-    lines: frozenset[tuple[str, int]] = frozenset()
+    ending: Lines = frozenset()
     """Of the statements that can end the test because of the value."""
+    steered: Lines = frozenset()
+    """Of those that run, or choose between two values, because of it."""
     is_compared: bool = False
     is_caught: bool = False
     """Whether the test catches its assertion there, and goes on."""
+    is_dropped: bool = False
+    """Whether it is the answer of a comparison that nothing looks at."""
 
     @property
     def can_end_the_test(self) -> bool:
-        return bool(self.lines) and not self.is_caught
+        return bool(self.ending) and not self.is_caught
 
 
-class _Uses(NamedTuple):
-    lines: frozenset[int]
-    is_compared: bool
-    is_returned: bool
-    is_caught: bool
+@dataclass
+class _Uses:
+    """Of a value, within one function."""
+
+    ending: set[int] = field(default_factory=set)
+    steered: set[int] = field(default_factory=set)
+    is_compared: bool = False
+    is_returned: bool = False
+    steers_the_result: bool = False
+    is_dropped: bool = False
+
+    def add(self, callee: "_Uses") -> None:
+        self.ending |= callee.ending
+        self.steered |= callee.steered
+        self.is_compared |= callee.is_compared
 
 
-def guards_at(frame: FrameType | None) -> Guards:
+def guards_at(frame: FrameType | None, *, is_asserted: bool = False) -> Guards:
     """For the value that is being computed in this frame."""
-    lines: set[tuple[str, int]] = set()
-    is_compared = is_caught = False
+    ending: set[tuple[str, int]] = set()
+    steered: set[tuple[str, int]] = set()
+    is_compared = is_caught = is_dropped = is_chosen = False
     is_passed_on = True
-    is_asserted = _is_in_a_librarys_assertion(frame)
-    for caller in users_frames(frame):
-        file = caller.f_code.co_filename
-        uses = _uses(file, caller.f_lineno)
+    for depth, caller in enumerate(users_frames(frame)):
+        file, line = caller.f_code.co_filename, caller.f_lineno
+        if not depth and (is_asserted or _is_in_a_librarys_assertion(frame)):
+            ending.add((file, line))
         if is_passed_on:
-            lines.update(
-                (file, line) for line in uses.lines | ({caller.f_lineno} if is_asserted else set())
-            )
+            uses = _uses(file, line, is_chosen)
+            ending.update((file, number) for number in uses.ending)
+            steered.update((file, number) for number in uses.steered)
             is_compared |= uses.is_compared
+            is_dropped |= uses.is_dropped and not depth
             is_passed_on = uses.is_returned or caller.f_code.co_name.endswith(("expr>", "comp>"))
-        is_caught |= uses.is_caught
-        is_asserted = False
-    return Guards(frozenset(lines), is_compared, is_caught)
+            is_chosen = uses.steers_the_result
+        if ending and (catching := _catching_lines(file, line)):
+            steered.update((file, number) for number in catching)
+            is_caught = True
+    handlers = {(file, _catching_lines(file, line)) for file, line in ending}
+    steered.update((file, number) for file, lines in handlers for number in lines)
+    is_caught |= bool(handlers) and all(lines for _, lines in handlers)
+    return Guards(frozenset(ending), frozenset(steered), is_compared, is_caught, is_dropped)
+
+
+def running_lines(frame: FrameType | None) -> Lines:
+    return frozenset((user.f_code.co_filename, user.f_lineno) for user in users_frames(frame))
+
+
+@cache
+def picks_an_extreme(expression: str) -> bool:
+    """Such a call compares values only to choose among them."""
+    try:
+        return _called(ast.parse(expression, mode="eval").body) in ("max", "min", "sorted")
+    except (SyntaxError, ValueError):
+        return False
 
 
 def _is_in_a_librarys_assertion(frame: FrameType | None) -> bool:
@@ -70,39 +113,122 @@ def _tree(file: str) -> ast.Module:
         return ast.Module([], [])
 
 
+def _path_in_function(file: str, line: int) -> list[ast.AST]:
+    """The innermost function that holds the line, and then its statements that do."""
+    path: list[ast.AST] = [_tree(file)]
+    while inner := next((s for s in _children(path[-1]) if line in _lines_of(s)), None):
+        path = [inner] if isinstance(inner, _FUNCTIONS) else [*path, inner]
+    return path
+
+
 @cache
-def _uses(file: str, line: int) -> _Uses:
-    path = list(_path_to(_tree(file), line))
-    *_, function = (node for node in path if isinstance(node, _FUNCTIONS))
-    start, names = path[-1], set[str]()
-    lines: set[int] = set()
-    is_compared = is_returned = False
-    controlled: set[ast.AST] = set()
-    for statement in _statements(function):
-        heads = list(_heads(statement))
-        reads = any(isinstance(node, ast.Name) and node.id in names for node in heads)
-        if not (statement is start or reads or statement in controlled):
-            continue
-        is_compared |= any(isinstance(node, ast.Compare) for node in heads)
-        is_returned |= isinstance(statement, ast.Return) or any(
-            isinstance(node, ast.Yield) for node in heads
+def _uses(file: str, line: int, is_chosen: bool) -> _Uses:
+    """With `is_chosen`, what is computed on this line was chosen by the value, as a word is."""
+    path = _path_in_function(file, line)
+    uses = _Walk(file, path, set(), is_chosen).uses()
+    uses.is_dropped = isinstance(path[-1], ast.Expr) and _called(path[-1].value) in _ONLY_COMPARES
+    return uses
+
+
+@dataclass
+class _Walk:
+    """Down one function, from the statement that computes the value or from its parameters."""
+
+    file: str
+    path: Sequence[ast.AST]
+    """The function, and the statements in it that hold the start."""
+    holders: set[str]
+    """The names that hold the value, or something computed from it."""
+    is_chosen: bool = False
+    depth: int = 0
+
+    def uses(self) -> _Uses:
+        function, start, uses = self.path[0], self.path[-1], _Uses()
+        chosen: set[str] = set()
+        controlled: set[ast.stmt] = set()
+        always_run = {later for node in self.path[1:] for later in _after(node, function)}
+        for statement in _statements(function):
+            heads = list(_heads(statement))
+            read, assigned = set(_read(statement, heads)), set(_assigned(heads))
+            if not (statement is start or read & self.holders or statement in controlled):
+                if statement in always_run and isinstance(statement, ast.Assign):
+                    for names in (self.holders, chosen):
+                        names.difference_update(map(ast.unparse, statement.targets))
+                continue
+            inner = list(self._in_callees(heads, statement is start))
+            is_steered = (
+                statement in controlled
+                or bool(read & chosen)
+                or (statement is start and self.is_chosen)
+                or any(isinstance(node, ast.IfExp) for node in heads)
+                or any(callee.steers_the_result for callee in inner)
+            )
+            self.holders |= assigned
+            if is_steered:
+                chosen |= assigned
+                uses.steered.update(_own_lines(statement, heads))
+            if any(isinstance(node, ast.Return | ast.Yield) for node in (statement, *heads)):
+                uses.is_returned = True
+                uses.steers_the_result |= is_steered
+            uses.is_compared |= any(isinstance(node, ast.Compare) for node in heads)
+            for callee in inner:
+                uses.add(callee)
+            if isinstance(statement, ast.If):
+                controlled.update(_controlled_by(statement, function))
+            elif _can_end_the_test(statement, heads):
+                uses.ending.update(_own_lines(statement, heads))
+        return uses
+
+    def _in_callees(self, heads: Sequence[ast.AST], is_start: bool) -> Iterator[_Uses]:
+        """In the functions of this file that it is handed to."""
+        for call in heads if self.depth < _MAX_CALL_DEPTH else ():
+            if isinstance(call, ast.Call) and (callee := _functions(self.file).get(_called(call))):
+                names = [given.arg for given in callee.args.args if given.arg != "self"]
+                given = [*zip(names, call.args, strict=False)]
+                given += [(option.arg or "", option.value) for option in call.keywords]
+                if holders := {name for name, node in given if self._is_in(node, is_start)}:
+                    yield _Walk(self.file, [callee], holders, depth=self.depth + 1).uses()
+
+    def _is_in(self, argument: ast.expr, is_start: bool) -> bool:
+        return any(
+            (is_start and isinstance(node, ast.Call))
+            or (isinstance(node, ast.Name | ast.Attribute) and ast.unparse(node) in self.holders)
+            for node in ast.walk(argument)
         )
-        names.update(_assigned(heads))
-        if isinstance(statement, ast.If):
-            controlled.update(_statements(statement))
-        elif _can_end_the_test(statement, heads):
-            lines.update(range(statement.lineno, (statement.end_lineno or 0) + 1))
-    is_caught = any(_catches(node, line) for node in path[path.index(function) :])
-    return _Uses(frozenset(lines), is_compared, is_returned, is_caught)
 
 
-def _path_to(node: ast.AST, line: int) -> Iterator[ast.AST]:
-    """The statements that hold the line, the outermost first."""
-    yield node
-    for child in _children(node):
-        if child.lineno <= line <= (child.end_lineno or 0):
-            yield from _path_to(child, line)
-            return
+@cache
+def _functions(file: str) -> dict[str, ast.FunctionDef]:
+    return {node.name: node for node in ast.walk(_tree(file)) if isinstance(node, ast.FunctionDef)}
+
+
+@cache
+def _catching_lines(file: str, line: int) -> range:
+    """Of the `try` that lets the test go on if an assertion on this line fails."""
+    for node in reversed(_path_in_function(file, line)):
+        if not isinstance(node, ast.Try) or line > _lines_of(node.body[-1])[-1]:
+            continue
+        if any(map(_catches_an_assertion, node.handlers)):
+            must_raise = any(isinstance(statement, ast.Raise) for statement in node.orelse)
+            return range(0) if must_raise else _lines_of(node)
+    return range(0)
+
+
+def _catches_an_assertion(handler: ast.ExceptHandler) -> bool:
+    caught = ast.unparse(handler.type) if handler.type else "BaseException"
+    return any(name in caught for name in _CATCHES_AN_ASSERTION)
+
+
+def _lines_of(node: ast.stmt) -> range:
+    return range(node.lineno, (node.end_lineno or node.lineno) + 1)
+
+
+def _own_lines(statement: ast.stmt, heads: Sequence[ast.AST]) -> range:
+    """Without those of the statements inside it."""
+    if not any(_children(statement)):
+        return _lines_of(statement)
+    ends = (node.end_lineno or 0 for node in heads if isinstance(node, ast.expr))
+    return range(statement.lineno, max(ends, default=0) + 1)
 
 
 def _children(node: ast.AST) -> Iterator[ast.stmt]:
@@ -115,38 +241,69 @@ def _children(node: ast.AST) -> Iterator[ast.stmt]:
 
 def _statements(node: ast.AST) -> Iterator[ast.stmt]:
     for child in _children(node):
-        if not isinstance(child, (*_FUNCTIONS, ast.ClassDef)):
+        if not isinstance(child, _FUNCTIONS):
             yield child
             yield from _statements(child)
 
 
+def _after(statement: ast.AST, function: ast.AST) -> list[ast.stmt]:
+    """The rest of its block."""
+    for node in (function, *_statements(function)):
+        for block in (getattr(node, name, []) for name in ("body", "orelse", "finalbody")):
+            if statement in block:
+                return list(block[block.index(statement) + 1 :])
+    return []
+
+
+def _controlled_by(branch: ast.If, function: ast.AST) -> Iterator[ast.stmt]:
+    yield from _statements(branch)
+    if isinstance(branch.body[-1], _LEAVES_A_BLOCK):  # What follows it serves as its `else`.
+        for statement in _after(branch, function):
+            if isinstance(statement, ast.Assert) or any(_children(statement)):
+                return
+            if not isinstance(statement, ast.Assign):
+                yield statement
+
+
 def _heads(statement: ast.stmt) -> Iterator[ast.AST]:
-    """Its own expressions, without those of the statements inside it."""
-    for child in ast.iter_child_nodes(statement):
+    """Its own expressions, without an assertion's message."""
+    own = [statement.test] if isinstance(statement, ast.Assert) else ast.iter_child_nodes(statement)
+    for child in own:
         if isinstance(child, ast.expr | ast.withitem):
             yield from ast.walk(child)
 
 
-def _assigned(heads: list[ast.AST]) -> Iterator[str]:
+def _read(statement: ast.stmt, heads: Sequence[ast.AST]) -> Iterator[str]:
+    """A value that an exception only quotes is not why it is raised."""
+    if not isinstance(statement, ast.Raise) or _called(statement.exc) == "SystemExit":
+        for node in heads:
+            if isinstance(node, ast.Name | ast.Attribute) and (
+                isinstance(node.ctx, ast.Load) or isinstance(statement, ast.AugAssign)
+            ):
+                yield ast.unparse(node)
+
+
+def _assigned(heads: Sequence[ast.AST]) -> Iterator[str]:
     """Also the lists and dicts that it is put into."""
     for node in heads:
         match node:
-            case ast.Name(name, ast.Store()) | ast.Subscript(ast.Name(name), _, ast.Store()):
-                yield name
-            case ast.Call(ast.Attribute(ast.Name(name), "append" | "extend" | "add" | "update")):
-                yield name
+            case ast.Name(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
+                yield ast.unparse(node)
+            case ast.Subscript(holder, _, ast.Store()):
+                yield ast.unparse(holder)
+            case ast.Call(ast.Attribute(holder, "append" | "extend" | "update")):
+                yield ast.unparse(holder)
 
 
-def _can_end_the_test(statement: ast.stmt, heads: list[ast.AST]) -> bool:
-    called = (node.func for node in heads if isinstance(node, ast.Call))
-    names = (getattr(function, "attr", getattr(function, "id", "")) for function in called)
-    return isinstance(statement, ast.Assert | ast.Raise) or any(map(_ENDS_A_TEST.search, names))
+def _called(node: ast.AST | None) -> str:
+    """The last part of the function's name, if this is a call."""
+    match node:
+        case ast.Call(ast.Attribute(attr=name) | ast.Name(name)):
+            return name
+    return ""
 
 
-def _catches(node: ast.AST, line: int) -> bool:
-    if not isinstance(node, ast.Try) or line > (node.body[-1].end_lineno or 0):
-        return False
-    return any(
-        handler.type is None or any(n in ast.unparse(handler.type) for n in _CATCHES_AN_ASSERTION)
-        for handler in node.handlers
+def _can_end_the_test(statement: ast.stmt, heads: Sequence[ast.AST]) -> bool:
+    return isinstance(statement, ast.Assert | ast.Raise) or any(
+        _ENDS_A_TEST.search(_called(node)) for node in heads
     )

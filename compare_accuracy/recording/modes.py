@@ -88,7 +88,8 @@ def record(
 ) -> Any:
     given = (args[at] if at < len(args) else options.get(key) for at, key in traits.written)
     written = [tensor for tensor in leaves(list(given)) if can_record(tensor)]
-    op, encoded, state = None, ((), {}), None
+    op, state = None, None
+    encoded: Any = (), {}
     with recorder.aside():
         if recorder.has_room_for([args, options]):
             op, encoded = _described(recorder, traits.name, args, options)

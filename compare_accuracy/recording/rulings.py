@@ -1,11 +1,12 @@
 """Says, when a test has ended, what it made of each comparison."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..files.recording import Output, Verdict
+from ..files.recording import Verdict
 from ..files.tape import Ref
 from .flow import Certainty
+from .guards import Lines
 from .sightings import Compared, Sighting
 
 
@@ -16,40 +17,42 @@ class Ruling(NamedTuple):
 
 def rulings(
     sightings: Sequence[Sighting],
-    failed_at: Collection[tuple[str, int]],
-    is_no_golden: Callable[[Compared], bool],
-) -> Iterator[Ruling]:
-    """`failed_at` are the lines of the traceback, if the test ended in one."""
+    failed_at: Lines,
+    is_golden: Callable[[Compared, bool], bool],
+) -> list[Ruling]:
+    """`failed_at` are the lines of the traceback, if the test ended in one.
+
+    `is_golden` is also told whether the test found the two sides equal.
+    """
     fatal = _fatal(sightings, failed_at)
-    yield from (Ruling(sighting, "rejected") for sighting in fatal)
-    by_pair: dict[tuple[Ref, Ref], list[Sighting]] = {}
+    groups: dict[tuple[Ref, Ref], list[Sighting]] = {}
     for sighting in sightings:
-        if (compared := sighting.compared) and _is_a_check(compared) and not is_no_golden(compared):
-            by_pair.setdefault(compared.meeting[:2], []).append(sighting)
+        if sighting.compared and _is_a_check(sighting.compared):
+            groups.setdefault(sighting.compared.pair, []).append(sighting)
     for sighting in fatal:
-        by_pair.pop(sighting.compared.meeting[:2] if sighting.compared else None, None)  # type: ignore[arg-type]
+        if sighting.compared:
+            groups.pop(sighting.compared.pair, None)
+    kept = [
+        group
+        for group in groups.values()
+        if group[-1].compared and is_golden(group[-1].compared, _is_found_equal(group))
+    ]
+    found = [Ruling(sighting, "rejected") for sighting in fatal]
+    found += _without_remarks(_survived(kept))
+    return found or [Ruling(s, "accepted") for s in sightings if _is_a_property(s)][-1:]
 
-    found = [ruling for group in by_pair.values() if (ruling := _ruling(group))]
-    accepted: set[Output] = {
-        o for r in found if r.verdict == "accepted" for o in r.sighting.outputs
-    }
-    for sighting, verdict in found:
-        is_remark = sighting.said_pass is not False and sighting.outputs <= accepted
-        if verdict == "accepted" or not (is_remark and _covers_no_more(sighting, found)):
-            yield Ruling(sighting, verdict)
 
-
-def _fatal(sightings: Sequence[Sighting], failed_at: Collection[tuple[str, int]]) -> list[Sighting]:
+def _fatal(sightings: Sequence[Sighting], failed_at: Lines) -> list[Sighting]:
     """Those because of which the test ended."""
-    there = [s for s in sightings if not s.guards.lines.isdisjoint(failed_at)]
-    # A line in a loop has been passed before.
-    for sighting in reversed(there):
-        if sighting.is_satisfied is False:
-            return [s for s in there if s.is_satisfied is False and s.guards == sighting.guards]
-    undecided = [s for s in there if s.compared and s.is_satisfied is None]
-    wrong = [s for s in there if s.compared and not s.compared.is_close and s.is_satisfied is None]
-    if wrong or undecided:
-        return (wrong or undecided)[-1:]
+    there = [s for s in sightings if not s.guards.ending.isdisjoint(failed_at)]
+    latest = {s.compared.pair: s for s in there if s.compared}.values()
+    # A line in a loop has been passed before, so the last that may have failed is the one.
+    if unsatisfied := [s for s in there if s.is_satisfied is False]:
+        return [s for s in unsatisfied if s.guards == unsatisfied[-1].guards]
+    undecided = [s for s in latest if s.is_satisfied is None]
+    apart = [s for s in undecided if s.compared and not s.compared.is_close]
+    if undecided:
+        return (apart or undecided)[-1:]
     # The test wanted the output not to be what it is, or something else on that line failed.
     return [s for s in there[-1:] if s.compared is None or s.compared.is_constant]
 
@@ -58,48 +61,81 @@ def _is_a_check(compared: Compared) -> bool:
     return compared.meeting.certainty >= Certainty.MAGNITUDE or compared.is_alike
 
 
+def _is_found_equal(group: Sequence[Sighting]) -> bool:
+    return any(s.is_satisfied for s in group) and not any(s.is_satisfied is False for s in group)
+
+
+def _is_a_property(sighting: Sighting) -> bool:
+    """As that each row sums to one. That nothing is NaN says too little for a verdict."""
+    is_measured = sighting.compared is None and sighting.is_measured
+    return is_measured and sighting.guards.can_end_the_test
+
+
+def _survived(groups: Sequence[Sequence[Sighting]]) -> list[Ruling]:
+    found = [ruling for group in groups if (ruling := _ruling(group))]
+    if all(verdict == "shown" for _, verdict in found):
+        return found
+    # Of the errors that it held against each other, the test has judged the largest.
+    weighed = {id(group[-1]) for group in groups if any(s.is_weighed for s in group)}
+    return [
+        Ruling(sighting, "accepted" if verdict == "shown" and id(sighting) in weighed else verdict)
+        for sighting, verdict in found
+    ]
+
+
 def _ruling(group: Sequence[Sighting]) -> Ruling | None:
     """Of all that the test did with one pair of tensors, and survived."""
-    decided = [s for s in group if s.is_satisfied is not None]
-    if failing := [s for s in group if s.said_pass is False and _is_decision(s)]:
-        return Ruling(failing[-1], "rejected")
-    binding = [s for s in group if s.guards.can_end_the_test or s.is_weighed]
-    if satisfied := [s for s in binding if s.is_satisfied]:
-        return Ruling(satisfied[-1], "accepted")
-    if any(s.is_satisfied is False for s in binding):
-        return None  # The test asserts that they differ.
-    if binding:
-        return Ruling(binding[-1], "accepted")
-    if decided and all(s.is_satisfied for s in decided):
+    last = group[-1]
+    if failed := [s for s in group if s.is_called_a_failure]:
+        return Ruling(failed[-1], "rejected")
+    if binding := [s for s in group if s.guards.can_end_the_test]:
+        if satisfied := [s for s in binding if s.is_satisfied]:
+            return Ruling(satisfied[-1], "accepted")
+        if binding[-1].is_satisfied is None:
+            return Ruling(binding[-1], "accepted")
+        if not last.is_worded:
+            return None  # The test asserts that they differ.
+    decided = [s for s in group if s.is_satisfied or (s.is_satisfied is False and _counts(s))]
+    if decided and decided[-1].is_satisfied:  # A looser bound may follow a tighter one.
         return Ruling(decided[-1], "accepted")
-    if decided and not any(s.is_satisfied or s.said_pass or _is_exact(s) for s in decided):
+    if decided and (
+        decided[-1].is_worded or not any(s.is_satisfied or s.is_passed for s in decided)
+    ):
         return Ruling(decided[-1], "rejected")
-    if not decided and any(s.guards.is_compared and s.said_pass for s in group):
-        return Ruling(group[-1], "accepted")
-    return Ruling(group[-1], "shown")
+    if not decided and any(s.is_passed and _is_open(s) for s in group):
+        return Ruling(last, "accepted")
+    if last.compared and last.compared.is_by_element:
+        return None  # It may have read only a few of the elements.
+    return Ruling(last, "shown")
 
 
-def _is_decision(sighting: Sighting) -> bool:
-    """Whether a FAIL that is printed after it can be about it."""
-    if sighting.is_satisfied is None and sighting.compared:
-        return sighting.guards.is_compared and not sighting.compared.is_close
-    return sighting.is_satisfied is False
-
-
-def _is_exact(sighting: Sighting) -> bool:
+def _counts(unsatisfied: Sighting) -> bool:
     """That floats are not equal bit for bit is often printed, and is no failure."""
-    meeting = sighting.compared.meeting if sighting.compared else None
-    return bool(meeting and meeting.tolerance == (0, 0) and "float" in meeting.ours.dtype)
+    return unsatisfied.is_worded or not (unsatisfied.is_exact or unsatisfied.guards.is_dropped)
 
 
-def _covers_no_more(sighting: Sighting, found: Sequence[Ruling]) -> bool:
+def _is_open(sighting: Sighting) -> bool:
+    """Whether the test held it against a bound, with an outcome that we did not see."""
+    return sighting.is_satisfied is None and sighting.guards.is_compared
+
+
+def _without_remarks(found: Sequence[Ruling]) -> Iterator[Ruling]:
+    """A test that accepts an output may still show how far it is from something else."""
+    accepted = [sighting for sighting, verdict in found if verdict == "accepted"]
+    outputs = {output for sighting in accepted for output in sighting.outputs}
+    for sighting, verdict in found:
+        is_final = verdict == "accepted" or sighting.is_called_a_failure or sighting.is_worded
+        if is_final or not (sighting.outputs <= outputs and _is_covered(sighting, accepted)):
+            yield Ruling(sighting, verdict)
+
+
+def _is_covered(sighting: Sighting, accepted: Sequence[Sighting]) -> bool:
     """Whether the test accepts the same tensor against another golden."""
-    ours = sighting.compared.meeting.ours if sighting.compared else None
-    accepted = (r.sighting.compared for r in found if r.verdict == "accepted")
+    if sighting.compared is None:
+        return False
+    ours = sighting.compared.meeting.ours
+    others = (s.compared.meeting.ours for s in accepted if s.compared)
     return any(
-        c
-        and ours
-        and c.meeting.ours.size >= ours.size
-        and (c.meeting.ours.node != ours.node or c.meeting.ours.offset == ours.offset)
-        for c in accepted
+        other.size >= ours.size and (other.node != ours.node or other.offset == ours.offset)
+        for other in others
     )

@@ -1,7 +1,5 @@
 """Joins the engines, the stand-in for the device and the recorder, in the script's process."""
 
-import builtins
-import functools
 import os
 import shutil
 from collections.abc import Callable, Sequence
@@ -16,7 +14,7 @@ from . import device
 from .arrays import Arrays
 from .checks import Checks
 from .continuation import Continuation
-from .endings import Ended, watch_unittest
+from .endings import Ended, ended_by_saying, watch_unittest
 from .journal import Journal
 from .kernel_call import KernelCall
 from .modes import FunctionMode, OpMode
@@ -24,6 +22,7 @@ from .numpy_tests import watch_numpy_tests
 from .pypto_hooks import Pypto, is_meant_for_device
 from .recorder import Recorder, can_record
 from .sightings import Sightings
+from .words import Saying, watch_words
 
 _OLDEST_TORCH = "2.2"
 
@@ -109,7 +108,7 @@ class Session(Kernels):
         arrays = Arrays(recorder, self._sightings)
         watch_numpy_tests(arrays, self._checks)
         watch_unittest(self.end_test)
-        self._watch_print()
+        watch_words(self._hear)
         os.register_at_fork(before=recorder.journal.flush, after_in_child=self._after_fork)
         if self.has_device:
             recorder.is_capturing = self._is_capturing
@@ -123,10 +122,15 @@ class Session(Kernels):
         ending, recorder = ended.ending, self._recorder
         if ending.outcome == "skipped":
             self._sightings.close()
-        self._write_checks(ended.failed_at)
+        complaints = self._sightings.complaints
+        has_rejected = self._write_checks(ended.failed_at)
         self._continuation.stop()
+        said = next((saying.text for saying in complaints if saying.is_plain), None)
+        if said and ending.outcome == "ok" and not (has_rejected or self.has_failed):
+            ending = ended_by_saying(said, ending.test)
         with recorder.aside():
-            if ending.outcome in ("ok", "assertion"):
+            # A guess must not pass an output of a test that speaks of a failure.
+            if ending.outcome == "assertion" or (ending.outcome == "ok" and not complaints):
                 self._checks.guess(range(self._first_open_call, self.call_count))
         with recorder.aside():
             for text in (*device.notes(), *self._pypto.untraced):
@@ -139,10 +143,13 @@ class Session(Kernels):
         self._first_open_call = self.call_count
         self.has_failed |= ending.outcome in ("assertion", "error")
 
-    def _write_checks(self, failed_at: frozenset[tuple[str, int]]) -> None:
+    def _write_checks(self, failed_at: frozenset[tuple[str, int]]) -> bool:
+        """Says whether the test has rejected an output."""
+        has_rejected = False
         with self._recorder.aside():
-            self._checks.write(self._sightings.close(), failed_at)
+            has_rejected = self._checks.write(self._sightings.close(), failed_at)
             self._recorder.journal.flush()
+        return has_rejected
 
     def _go_on(self, failing: frozenset[Output]) -> bool:
         seen = self._checks.checked.union(*(s.outputs for s in self._sightings.open if s.compared))
@@ -153,7 +160,7 @@ class Session(Kernels):
             return False
         self._recorder.journal.number_apart()
         self._checks.checked = seen
-        self._sightings.open.clear()
+        self._sightings.close()
         return True
 
     def _after_fork(self) -> None:
@@ -161,15 +168,10 @@ class Session(Kernels):
         if not self._continuation.is_forking:
             self._is_foreign = self._recorder.is_paused = True
 
-    def _watch_print(self) -> None:
-        show = builtins.print
-
-        @functools.wraps(show)
-        def watched(*values: Any, **options: Any) -> None:
-            show(*values, **options)
-            self._sightings.of_text(" ".join(value for value in values if isinstance(value, str)))
-
-        builtins.print = watched
+    def _hear(self, saying: Saying) -> None:
+        if self.call_count and not self._recorder.is_paused:
+            with self._recorder.aside():
+                self._sightings.of_saying(saying)
 
     def _call(
         self, call: KernelCall, on_device: Callable[[], None] | None, goldens: Sequence[Any]

@@ -4,11 +4,10 @@ To tell whether a bool says "right" or "wrong", the steps since the meeting are 
 with the golden in place of the output. What that gives is what the test wants to see.
 """
 
-import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,14 +16,14 @@ from ..files.recording import Output, Value
 from ..files.tape import COPIES, Ref, Site
 from ..reference.replay import ReplayError, Variant
 from ..tensors.dtypes import BY_LIBRARY_NAME
-from .flow import Certainty, Meeting, tolerance_of
-from .guards import Guards, guards_at
+from .flow import ORDERINGS, Certainty, Meeting, is_exact, tolerance_of
+from .guards import Guards, Lines, guards_at, picks_an_extreme, running_lines
 from .recorder import Recorder, can_record
 from .sites import current_site
+from .words import Saying
 
-_VERDICT_WORDS = re.compile(r"\b(?:(FAIL(?:ED)?)|PASS(?:ED)?)\b(?!\W*[:=]\s*0\b)")
 _MIN_COSINE = 0.5
-_ORDERINGS = frozenset(["lt", "le", "gt", "ge", "less", "less_equal", "greater", "greater_equal"])
+_SAMPLE_BITS = 16
 
 
 @dataclass
@@ -38,6 +37,14 @@ class Compared:
     is_close: bool
     """By the default tolerance of the output's dtype."""
     is_constant: bool
+    error: float
+    """Relative to the golden's norm."""
+    is_by_element: bool = False
+    """Whether they met out of our sight, in Python code that read the elements of both."""
+
+    @property
+    def pair(self) -> tuple[Ref, Ref]:
+        return self.meeting.ours, self.meeting.theirs
 
 
 @dataclass
@@ -49,10 +56,25 @@ class Sighting:
     """None if it came to no decision that we can see."""
     guards: Guards
     site: Site | None
+    is_measured: bool = False
+    """Whether it rests on a distance from something, be that only a number."""
+    is_exact: bool = False
+    """Whether only floats that are equal bit for bit satisfy it."""
     is_weighed: bool = False
     """Whether it was held against another error, as by max()."""
-    said_pass: bool | None = None
-    """If the test went on to print PASS or FAIL."""
+    is_worded: bool = False
+    """Whether `is_satisfied` is read from the words that it made the test print."""
+    is_passed: bool = False
+    """Whether the test went on to print PASS."""
+    is_called_a_failure: bool = False
+    """Whether the test went on to print FAIL, and that can be about it."""
+
+
+class _Reading(NamedTuple):
+    """Of a tensor's elements, one by one."""
+
+    ref: Ref
+    guards: Guards
 
 
 class Sightings:
@@ -61,7 +83,12 @@ class Sightings:
         self._recorder, self._go_on = recorder, go_on
         self.open: list[Sighting] = []
         """Since the last test ended."""
+        self.complaints: list[Saying] = []
+        """What the test has said of failures since then."""
         self._compared: dict[tuple[Ref, Ref], Compared | None] = {}
+        self._readings: dict[Ref, _Reading] = {}
+        self._summed_up = range(0)
+        """The places of the open sightings that the last PASS or FAIL was about."""
 
     def of_test(
         self,
@@ -81,6 +108,8 @@ class Sightings:
                 tolerance = tolerance_of(name, arguments, dict(options))
                 meetings = recorder.flows.meetings(name, refs, tolerance)
                 sighted = self._add(refs, meetings, [bool(outcome)] * len(meetings), is_asserted)
+                for sighting in sighted:
+                    sighting.is_measured = True
         return True if not outcome and self._goes_on(sighted) else outcome
 
     def of_number(self, tensor: Tensor, result: Any) -> Any:
@@ -101,6 +130,7 @@ class Sightings:
             sighted = self._add([ref], meetings, verdicts)
             for sighting in sighted:
                 sighting.is_weighed = is_weighed
+                sighting.is_exact |= is_exact(recorder.tape.makers[ref.node])
             if type(result) in (int, float) and any(map(_may_end_the_test, sighted)):
                 ideal = self._ideal(ref, meetings)
         return type(result)(ideal) if ideal is not None and self._goes_on(sighted) else result
@@ -111,16 +141,60 @@ class Sightings:
         meeting = Meeting(ours, theirs, frozenset([output]), Certainty.COMPARISON)
         self.open.append(Sighting(meeting.outputs, self._compare(meeting), None, Guards(), None))
 
-    def of_text(self, text: str) -> None:
-        if words := _VERDICT_WORDS.findall(text):
-            for sighting in reversed(self.open):
-                if sighting.said_pass is not None:
-                    break
-                sighting.said_pass = not any(words)
+    def of_elements(self, tensor: Tensor) -> None:
+        """Python code reads them. Two tensors that steer the same statement are being compared."""
+        with self._recorder.aside():
+            reading = _Reading(self._recorder.ref(tensor), guards_at(sys._getframe()))
+            if self._readings.get(reading.ref) == reading:
+                return
+            self._readings.pop(reading.ref, None)
+            partner = next(reversed(self._readings.values()), None)
+            self._readings[reading.ref] = reading
+            if not (partner and self._pair_readings(partner, reading)):
+                self._add([reading.ref], [], [])
+
+    def of_saying(self, saying: Saying) -> None:
+        lines = running_lines(sys._getframe())
+        if not saying.is_pass:
+            self.complaints.append(saying)
+        if saying.is_plain:
+            if len(self.open) > self._summed_up.stop:
+                self._summed_up = range(self._summed_up.stop, len(self.open))
+            about = self.open[self._summed_up.start : self._summed_up.stop]
+            if saying.is_pass:
+                for sighting in about:
+                    sighting.is_passed = True
+            else:
+                tied = [s for s in about if _is_tied(s, lines)]
+                untied = [s for s in _latest(about) if not s.guards.can_end_the_test]
+                apart = [s for s in untied if _is_unsatisfied_or_apart(s)]
+                for sighting in _culprits(tied) or _culprits(apart):
+                    sighting.is_called_a_failure = True
+            return
+        steering = [s for s in self.open if _is_tied(s, lines)]
+        alike = (s for s in _latest(steering) if s.compared and s.compared.is_alike)
+        self.open += [
+            replace(s, is_satisfied=saying.is_pass, guards=Guards(), is_worded=True)
+            for s in (alike if saying.is_pass else _culprits(steering))
+        ]
 
     def close(self) -> list[Sighting]:
-        closed, self.open, self._compared = self.open, [], {}
+        closed, self.open, self.complaints = self.open, [], []
+        self._compared, self._readings, self._summed_up = {}, {}, range(0)
         return closed
+
+    def _pair_readings(self, first: _Reading, second: _Reading) -> bool:
+        ending = first.guards.ending & second.guards.ending
+        steered = first.guards.steered & second.guards.steered
+        flows = self._recorder.flows
+        meeting = flows.meeting(first.ref, second.ref, Certainty.MAGNITUDE, is_test=False)
+        if not (meeting and (ending or steered)) or flows.of(meeting.ours).meetings:
+            return False
+        if compared := self._compare(meeting):
+            guards = second.guards._replace(ending=ending, steered=steered)
+            compared = replace(compared, is_by_element=True)
+            self.open.append(Sighting(meeting.outputs, compared, None, guards, current_site()))
+        return compared is not None
 
     def _goes_on(self, sighted: Sequence[Sighting]) -> bool:
         failing = [sighting for sighting in sighted if _may_end_the_test(sighting)]
@@ -133,20 +207,21 @@ class Sightings:
         verdicts: Sequence[bool | None],
         is_asserted: bool = False,
     ) -> list[Sighting]:
-        guards, site = guards_at(sys._getframe()), current_site()
-        if is_asserted and site:
-            guards = guards._replace(lines=guards.lines | {(site.file, site.line)})
-        sighted = [
-            Sighting(meeting.outputs, replace(compared, meeting=meeting), verdict, guards, site)
-            for meeting, verdict in zip(meetings, verdicts, strict=True)
-            if (compared := self._compare(meeting))
-        ]
-        outputs = frozenset().union(*(self._recorder.flows.of(ref).written for ref in refs))
+        guards, site = guards_at(sys._getframe(), is_asserted=is_asserted), current_site()
+        sighted = []
+        for meeting, verdict in zip(meetings, verdicts, strict=True):
+            if compared := self._compare(meeting):
+                compared = replace(compared, meeting=meeting)
+                sighted.append(Sighting(meeting.outputs, compared, verdict, guards, site))
+                sighted[-1].is_exact = meeting.tolerance == (0, 0) and "float" in meeting.ours.dtype
+        flows = [self._recorder.flows.of(ref) for ref in refs]
+        outputs = frozenset().union(*(flow.written for flow in flows))
         if not sighted and outputs:
             last = self.open[-1] if self.open else None
             if last and (last.outputs, last.compared, last.site) == (outputs, None, site):
                 return []  # A loop may look at each of a million elements.
-            sighted = [Sighting(outputs, None, None, guards, site)]
+            is_measured = any(flow.is_measured for flow in flows)
+            sighted = [Sighting(outputs, None, None, guards, site, is_measured)]
         self.open += sighted
         return sighted
 
@@ -163,12 +238,9 @@ class Sightings:
     def _weighs_errors(self, ref: Ref) -> bool:
         step = self._recorder.tape.makers[ref.node]
         meetings = [set(self._recorder.flows.of(given).meetings) for given in step.operands]
-        return (
-            step.name in _ORDERINGS
-            and len(meetings) == 2
-            and all(meetings)
-            and (meetings[0] != meetings[1])
-        )
+        is_between_errors = len(meetings) == 2 and all(meetings) and meetings[0] != meetings[1]
+        is_picking = bool(step.site and picks_an_extreme(step.site.text))
+        return step.name in ORDERINGS and (is_between_errors or is_picking)
 
     def _verdicts(
         self, ref: Ref, meetings: Sequence[Meeting], outcome: bool, ideal: Any
@@ -217,16 +289,47 @@ class Sightings:
         )
 
 
+def _latest(sightings: Iterable[Sighting]) -> list[Sighting]:
+    """For each pair of tensors, the last that was decided, or else the last."""
+    latest: dict[tuple[Ref, Ref], Sighting] = {}
+    for sighting in sightings:
+        if sighting.compared:
+            known = latest.get(sighting.compared.pair)
+            if not known or known.is_satisfied is None or sighting.is_satisfied is not None:
+                latest[sighting.compared.pair] = sighting
+    return list(latest.values())
+
+
+def _is_tied(sighting: Sighting, lines: Lines) -> bool:
+    return not sighting.guards.steered.isdisjoint(lines)
+
+
+def _is_unsatisfied_or_apart(sighting: Sighting) -> bool:
+    if sighting.is_satisfied is None and sighting.compared:
+        return sighting.guards.is_compared and not sighting.compared.is_close
+    return sighting.is_satisfied is False and not sighting.guards.is_dropped
+
+
+def _culprits(sightings: Iterable[Sighting]) -> list[Sighting]:
+    """Those among them that can be why the test speaks of a failure."""
+    latest = _latest(sightings)
+    if unsatisfied := [s for s in latest if s.is_satisfied is False]:
+        return [s for s in unsatisfied if not s.is_exact] or unsatisfied
+    undecided = [s for s in latest if s.is_satisfied is None]
+    return sorted(undecided, key=lambda s: s.compared.error if s.compared else 0.0)[-1:]
+
+
 def _measured(meeting: Meeting, golden: Value, ours: Tensor, theirs: Tensor) -> Compared:
-    stride = max(1, ours.numel() >> 16) | 1  # A sample is enough for all three.
+    stride = max(1, ours.numel() >> _SAMPLE_BITS) | 1  # A sample is enough.
     a, b = (side.reshape(-1)[::stride].double() for side in (ours, theirs))
     rtol, atol = BY_LIBRARY_NAME[meeting.ours.dtype].tolerance
     is_close = bool(torch.allclose(a, b, rtol, atol, equal_nan=True))
-    is_constant = len(b) > 1 and bool((theirs.double() == b[0]).all() if (b == b[0]).all() else 0)
+    is_constant = len(b) > 1 and bool((b == b[0]).all() and (theirs.double() == b[0]).all())
+    error = float(((a - b).norm() / b.norm()).nan_to_num(torch.inf))
     a, b = (side.nan_to_num(0, 0, 0) for side in (a, b))
     a, b = (side - side.mean() for side in (a, b))
     is_alike = is_close or bool(a @ b > _MIN_COSINE * a.norm() * b.norm())
-    return Compared(meeting, golden, is_alike, is_close, is_constant)
+    return Compared(meeting, golden, is_alike, is_close, is_constant, error)
 
 
 def _may_end_the_test(sighting: Sighting) -> bool:

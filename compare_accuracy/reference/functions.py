@@ -77,7 +77,7 @@ def function_named(op: str) -> Callable[..., Any]:
     if library == "aten" and name not in _SIDE_EFFECTS:
         function: Callable[..., Any] = getattr(getattr(torch.ops.aten, name), rest[0])
         return function
-    if library == "ndarray" and name in ARRAY_METHODS:
+    if library == "ndarray" and name in (*ARRAY_METHODS, "__setitem__"):
         return _on_arrays(getattr(np.ndarray, name))
     found = getattr(np.linalg if name == "norm" else np, name, None) if library == "numpy" else None
     if isinstance(found, np.ufunc) and set(rest) <= set(_UFUNC_METHODS):
@@ -99,6 +99,8 @@ def _on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
         named = {k: tuple(x) if isinstance(x, list) else x for k, x in options.items()}
         with np.errstate(all="ignore"):
             results = function(*given, **mapped(named, to_numpy))
-        return [torch.from_numpy(np.array(result)) for result in leaves([results])]
+        return [
+            torch.from_numpy(np.array(result)) for result in leaves([results]) if result is not None
+        ]
 
     return call

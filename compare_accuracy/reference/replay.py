@@ -91,7 +91,10 @@ class _Replay:
         self._uses.update(ref.node for ref in refs)
         for step in steps:
             try:
-                self._load(step) if self._is_saved(step, stale) else self._compute(step)
+                if self._is_saved(step, stale):
+                    self._load(step)
+                else:
+                    self._compute(step)
             except (RuntimeError, ValueError, TypeError, LookupError, AttributeError) as error:
                 raise ReplayError(step, error) from error
         return [self._tensor(ref) for ref in refs]
@@ -200,14 +203,15 @@ class _Replay:
         if step.op == KERNEL:
             self._call_kernel(step, arguments)
             return []
+        compute: Callable[..., Any] = self._variant.replaced.get(step, apply)
         if step.state is not None:
             returned = self._draw(step, arguments, options)
         elif is_wide and not step.operands and "dtype" in str(_schema_of(step)):
             is_float = dtype_named(step.results[0].ref.dtype) in _NARROW
             wide = {"dtype": torch.float64} if is_float else {}
-            returned = self._variant.replaced.get(step, apply)(step, arguments, options | wide)
+            returned = compute(step, arguments, options | wide)
         else:
-            returned = self._variant.replaced.get(step, apply)(step, arguments, options)
+            returned = compute(step, arguments, options)
         tensors = [torch.as_tensor(x) for x in leaves([returned]) if x is not None]
         return tensors[len(tensors) - sum(not result.previous for result in step.results) :]
 
