@@ -136,11 +136,12 @@ def test_seeding_the_device_leaves_the_host_alone_and_is_noted():
 
 
 @on_stand_in
-def test_undocumented_behaviour_of_a_device_is_not_made_up():
-    with pytest.raises(device.NeedsDeviceError, match=r"torch\.rand with dtype=torch\.int32"):
-        torch.rand(2, dtype=torch.int32, device="npu")
+def test_values_that_differ_from_the_cpus_are_noted():
+    assert torch.rand(2, dtype=torch.int32, device="npu").tolist() == [0, 0]
     x = torch.randn(64)
-    assert x.npu().topk(9, sorted=False)[1].tolist() == x.topk(9, sorted=False)[1].tolist()
+    assert x.npu().topk(9, sorted=False)[1].tolist() == x.topk(9)[1].tolist()
+    assert x.topk(9, sorted=False)[1].tolist() != x.topk(9)[1].tolist()
+    assert all(any(name in note for note in device.notes()) for name in ("torch.rand", "topk"))
 
 
 @on_stand_in

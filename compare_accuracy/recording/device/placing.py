@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import marks, randomness
+from .departures import note
 
 # These name a device, and make no tensor.
 _PARSERS = (torch.device, torch._C._nn._parse_to)
@@ -55,6 +56,9 @@ def call(func: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
     if options.get("device") is not None and func not in _PARSERS:
         return _create(func, name, args, options)
     given = [*args, *options.values()] if options else args
+    if name == "topk" and options.get("sorted") is False and marks.first_device(given) is not None:
+        note("topk is sorted even with sorted=False, as an NPU has only the sorted form.")
+        options = {**options, "sorted": True}
     if name in randomness.DRAWS and marks.first_device(given) is not None:
         result = randomness.draw(func, args, options)
     else:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .departures import lacking, note
+from .departures import note
 
 DRAWS = frozenset(
     {"rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like"}
@@ -41,7 +41,8 @@ def set_rng_state(new_state: torch.Tensor, device: Any = None) -> None:
 def draw(func: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
     dtype = options.get("dtype") or torch.float32
     if func is torch.rand and not (dtype.is_floating_point or dtype.is_complex):
-        raise lacking(f"torch.rand with dtype={dtype}")
+        note(f"torch.rand with dtype={dtype} gives zeros, the only whole numbers in its range.")
+        return torch.zeros(*args, **{k: v for k, v in options.items() if k != "generator"})
     if _generator is None or options.get("generator") is not None:
         return func(*args, **options)
     note("After torch.npu.manual_seed, tensors on the NPU are drawn from a generator of their own.")
