@@ -145,7 +145,11 @@ def _explained_on_kernel(
             is_last = any(
                 reader.output.name in case.names for reader in _readers(kernel.readers, op)
             )
-            count = watch.counts[op] if op in kernel.upstream(kernel.sources(op)) else 1
+            alike = (other for other in ops if other.output.dtype is op.output.dtype)
+            is_carried = any(other in kernel.upstream(kernel.sources(other)) for other in ops)
+            count = (
+                sum(watch.counts[x] for x in alike if x.opcode == op.opcode) if is_carried else 1
+            )
             is_own = is_last and count == 1 and op.output.dtype is case.failing[0].dtype
             text = "the output's own rounding" if is_own else _rounding_text(op.output.dtype, count)
             loss = loss._replace(remark=text)

@@ -15,8 +15,8 @@ from ..tensors.dtypes import Array
 from .edits import Edit, Kept
 from .runner import Runner
 
-_STRETCH = 64
-"""Logits from inputs that are so many times as large overflow even float64, unless shifted."""
+_STRETCH = 32
+"""Logits from inputs that are so many times as large overflow exp in fp32, unless shifted."""
 
 
 def orphaned_names(edit: Edit, loads: Mapping[str, int]) -> set[str]:
@@ -42,11 +42,12 @@ def overflows(runner: Runner, kernel: Kernel, max_iterations: int | None) -> dic
     arguments = runner.arguments(kernel, is_wide=True)
     floats = [values for values in arguments if values.dtype.kind == "f" and _has_room(values)]
     distinct = {x.__array_interface__["data"][0]: x for x in floats}.values()
+    exponentials = {op for op in kernel.ops if op.opcode == "EXP" and op.output.dtype.bits == 32}
     try:
         for values in distinct:  # In place, as they may be large. A power of two loses nothing.
             values *= _STRETCH
         with suppress(CompareError):  # An index that is computed from them may be out of range.
-            runner.run(kernel, (), Options(max_iterations=max_iterations), arguments)
+            runner.run(kernel, exponentials, Options(max_iterations=max_iterations), arguments)
         return {place: ~np.isfinite(arguments[place]) for place in written_places(kernel)}
     finally:
         for values in distinct:

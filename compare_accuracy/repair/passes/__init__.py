@@ -11,6 +11,7 @@ PASSES: tuple[Callable[[Context], Iterator[Edit]], ...] = (
     operations.other_operator,
     operations.swapped_operands,
     operations.other_option,
+    operations.missing_argument,
     operations.wider_dtype,
     operations.exact_function,
     operations.lost_store,

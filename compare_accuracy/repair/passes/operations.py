@@ -122,6 +122,17 @@ def other_option(context: Context) -> Iterator[Edit]:
             yield Edit({call: with_arguments(call, satmode=on)}, 1)
 
 
+def missing_argument(context: Context) -> Iterator[Edit]:
+    """An optional tensor that is not passed, and so is never used."""
+    for known in context.tensors:
+        if isinstance(call := known.node, ast.Call):
+            for name, _ in context.named(known, lambda value: isinstance(value, Tensor)):
+                if not context.loads[name]:
+                    changed = rebuilt(call, {})
+                    changed.args.append(written(name))
+                    yield Edit({call: changed}, 0.9)
+
+
 def wider_dtype(context: Context) -> Iterator[Edit]:
     """In one place, or wherever a statement has to do with one variable."""
     wide = f"{context.library}.DT_FP32"

@@ -1,0 +1,46 @@
+"""Records many scripts from one process, as importing torch takes longer than any of them.
+
+python recorder.py FOLDER...    Each holds an op.py.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+
+def record(texts, root):
+    """Gives each script's recording, by its key."""
+    folders = {key: root / str(number) for number, key in enumerate(texts)}
+    for key, folder in folders.items():
+        folder.mkdir()
+        (folder / "op.py").write_text(texts[key])
+    subprocess.run([sys.executable, __file__, *folders.values()], check=True, capture_output=True)
+    return {key: next(folder.glob("output/*/recording")) for key, folder in folders.items()}
+
+
+def edited(text, *edits):
+    for old, new in edits:
+        assert old in text
+        text = text.replace(old, new, 1)
+    return text
+
+
+def _main(folders):
+    import torch
+
+    from compare_accuracy.recording import child, journal, launcher, session  # noqa: F401
+
+    torch.set_num_threads(1)
+    for folder in folders:
+        os.chdir(folder)
+        recording = journal.new_folder(Path("output").absolute())
+        if not (process := os.fork()):
+            child.main(launcher.Orders(str(recording), ["op.py"], "own", os.pipe()[0], None))
+            os._exit(0)
+        os.waitpid(process, 0)
+        journal.finish(recording, None)
+
+
+if __name__ == "__main__":
+    _main(sys.argv[1:])

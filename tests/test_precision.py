@@ -1,0 +1,150 @@
+"""Who lost the precision: the kernel, the reference or the tolerance."""
+
+import re
+
+import pytest
+import torch
+from recorder import edited, record
+from support import CAN_RUN_PYPTO
+
+from compare_accuracy.files.recording import Recording
+from compare_accuracy.jobs.trace import check_recording
+from compare_accuracy.options.settings import Settings
+from compare_accuracy.render import html
+
+pytestmark = pytest.mark.skipif(not CAN_RUN_PYPTO, reason="needs pypto, cmake and g++")
+
+ENERGY = """
+import pypto
+import torch
+
+ROWS, COLUMNS, BLOCK = 64, 2048, 16
+
+
+@pypto.frontend.jit
+def spread(x: pypto.Tensor(), centre: pypto.Tensor(), out: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(ROWS, BLOCK)
+    acc = pypto.tensor([ROWS, BLOCK], pypto.DT_FP32)
+    for j in pypto.loop(COLUMNS // BLOCK):
+        narrow = pypto.view(x, [ROWS, BLOCK], [0, j * BLOCK])
+        wide = pypto.cast(narrow, pypto.DT_FP32)
+        piece = (wide - centre) * (wide - centre)
+        if pypto.is_loop_begin(j):
+            acc[:] = piece
+        else:
+            acc[:] = acc + piece
+        if pypto.is_loop_end(j):
+            out[:] = pypto.cast(acc / 128.0, pypto.DT_FP16)
+
+
+torch.manual_seed(0)
+x, centre = torch.randn(ROWS, COLUMNS).half(), torch.zeros(ROWS, 1).uniform_(0.1, 0.2)
+out = torch.zeros(ROWS, BLOCK).half()
+spread(x, centre, out)
+total = torch.zeros(ROWS, BLOCK)
+for block in x.split(BLOCK, 1):
+    total = total + (block.float() - centre).square()
+expected = total / 128
+torch.testing.assert_close(out.float(), expected, rtol=2e-3, atol=1e-5)
+"""
+TIGHT = ("rtol=2e-3, atol=1e-5", "rtol=1e-5, atol=0")
+SCRIPTS = {
+    "right": [],
+    "accumulator": [
+        ("acc + piece", "pypto.cast(pypto.cast(acc + piece, pypto.DT_BF16), pypto.DT_FP32)")
+    ],
+    "reference": [("total = total +", "total = total.bfloat16() +")],
+    "tolerance": [TIGHT],
+    "small slip": [TIGHT, ("acc / 128.0", "acc / 128.0005")],
+    "overflow": [
+        ("torch.randn(ROWS, COLUMNS)", "(torch.randn(ROWS, COLUMNS) * 80)"),
+        ("zeros(ROWS, 1).uniform_(0.1, 0.2)", "zeros(ROWS, 1)"),
+        ("(wide - centre) * (wide - centre)", "pypto.cast(narrow * narrow, pypto.DT_FP32)"),
+    ],
+    "cancellation": [
+        ("torch.randn(ROWS, COLUMNS)", "(torch.randn(ROWS, COLUMNS) + 1500)"),
+        ("uniform_(0.1, 0.2)", "uniform_(1499.9, 1500.1)"),
+        (
+            "(wide - centre) * (wide - centre)",
+            "wide * wide + centre * centre - wide * centre * 2.0",
+        ),
+    ],
+    "unseen reference": [
+        TIGHT,
+        ("total / 128", "torch.tensor([[v / 128 for v in row] for row in total.tolist()])"),
+    ],
+}
+
+
+@pytest.fixture(scope="module")
+def recordings(tmp_path_factory):
+    texts = {name: edited(ENERGY, *edits) for name, edits in SCRIPTS.items()}
+    return record(texts, tmp_path_factory.mktemp("precision"))
+
+
+@pytest.fixture
+def explain(recordings):
+    def report(name, rerun=None, **settings):
+        return check_recording(Recording(recordings[name]), Settings(**settings), rerun)
+
+    return report
+
+
+def added_lines(report):
+    return [line[1:].strip() for line in report.patch.splitlines()[2:] if line.startswith("+")]
+
+
+def test_narrow_accumulator_has_the_largest_share(explain):
+    report = explain("accumulator")
+    first = report.shares[0]
+    assert (report.blame, first.remark) == ("kernel", "rounds to bf16 127 times")
+    assert (first.line, first.share > 0.95) == (report.suspect_ops[0].line, True)
+    assert first.source.startswith("acc[:] = pypto.cast")
+    assert report.outputs[0].precision.ratios.rmse > 10
+    assert "% of the error: rounds to bf16" in html.render(report).decode()
+
+
+def test_less_exact_reference_is_blamed_and_no_kernel_line(explain):
+    report = explain("reference", lambda *_: True)
+    assert report.blame == "reference"
+    assert {op.source[:7] for op in report.suspect_ops} == {"total ="}
+    assert added_lines(report) == ["total = total + (block.float() - centre).square()"]
+
+
+def test_tight_tolerance_blames_no_line_and_gets_one_that_works(explain):
+    report = explain("tolerance", lambda *_: pytest.fail("nothing should be tried"))
+    assert (report.exit_code, report.blame, report.suspect_ops) == (1, "tolerance", ())
+    rtol, atol = map(
+        float, re.search(r"needs rtol=(\S+), atol=(\S+)\.", report.conclusion).groups()
+    )
+    other = torch.randn(9999, 128, generator=torch.Generator().manual_seed(1)).square().mean(1)
+    assert torch.allclose(other.half().float(), other, rtol, atol)
+    assert not torch.allclose(other * 128 / 127, other, rtol, atol)
+
+
+def test_slip_in_the_mathematics_is_never_the_tolerances_fault(explain):
+    report = explain("small slip")
+    assert report.blame in ("kernel", None)
+    assert "in float64, the two still differ" in " ".join(report.next_step)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("overflow", "overflows fp16"), ("cancellation", "cancels")]
+)
+def test_overflow_and_cancellation_are_named(explain, name, words):
+    first = explain(name).suspect_ops[0]
+    assert (first.source.startswith("piece = "), words in first.evidence) == (True, True)
+
+
+def test_without_an_exact_result_nothing_is_claimed(explain):
+    report = explain("unseen reference")
+    assert (report.exit_code, report.blame, report.suspect_ops) == (1, None, ())
+    assert "exact result" in report.notes[-1]
+
+
+def test_pass_shows_its_margin_only_when_asked(explain):
+    assert explain("right").outputs[0].precision is None
+    (row,) = explain("right", details=True).outputs
+    # One rounding to fp16 is off by 4.9e-4 at most, which is a quarter of the rtol.
+    assert 20 <= int(re.search(r"uses (\d+)%", row.message)[1]) <= 25
+    assert 4e-4 < row.precision.actual.max_relative < 5e-4

@@ -1,0 +1,162 @@
+"""Which edit is offered for which slip. test_trace.py has the trial of a patch on the real test."""
+
+import pytest
+from recorder import edited, record
+from support import CAN_RUN_PYPTO, ROOT, kinds
+
+from compare_accuracy.files.recording import Recording
+from compare_accuracy.jobs.trace import check_recording
+from compare_accuracy.options.settings import Settings
+
+pytestmark = pytest.mark.skipif(not CAN_RUN_PYPTO, reason="needs pypto, cmake and g++")
+
+
+def kernel(name, *edits):
+    return edited((ROOT / f"benchmarks/kernels/{name}.py").read_text(), *edits)
+
+
+CLAMPED = (
+    kernel("rms_norm", ("expected = x *", "expected = x.clamp(-LIMIT, LIMIT) *"))
+    .replace("ROWS, WIDTH, TILE = 40, 32, 16", "ROWS, WIDTH, TILE, LIMIT = 40, 32, 16, 1.5")
+    .replace("scaled = block /", "scaled = pypto.clip(block, -LIMIT, LIMIT) /")
+)
+PACKED = kernel(
+    "rms_norm",
+    ("    out = torch", "    left, right = weight.chunk(2, 1)\n    out = torch"),
+    ("weight.npu(), out", "torch.cat([left, right], 1).npu(), out"),
+)
+TWICE = kernel(
+    "rms_norm",
+    (
+        "    out = torch",
+        "    expected = expected * torch.rsqrt(expected.pow(2).mean(-1, True) + 1e-6) * weight\n    out = torch",
+    ),
+    ("    torch.testing", "    rms_norm(out.clone(), weight.npu(), out)\n    torch.testing"),
+)
+LONG = kernel("rms_norm", ("= 40, 32, 16", "= 8005, 32, 16"))
+MASKED = kernel(
+    "online_softmax",
+    ("-30.0", 'float("-inf")'),
+    (
+        "pypto.maximum(peak, pypto.amax(s, -1, True))",
+        "pypto.maximum(pypto.maximum(peak, pypto.amax(s, -1, True)), -1e30)",
+    ),
+    ("    out = torch", "    scores[::2, :BLOCK] = -torch.inf\n    out = torch"),
+)
+SLIPS = {
+    "constant": (kernel("rms_norm"), "True) / WIDTH", "True) / TILE"),
+    "epsilon": (kernel("rms_norm"), "mean + 1e-6", "mean + 1e-3"),
+    "loop bound": (kernel("rms_norm"), "(x.shape[0] + TILE - 1) // TILE", "x.shape[0] // TILE"),
+    "factor": (kernel("rms_norm"), "block / root * weight", "block / root"),
+    "offset": (kernel("rms_norm"), "scaled, [i * TILE, 0]", "scaled, [i, 0]"),
+    "valid length": (kernel("rms_norm"), "(x.shape[0] - i * TILE).min(TILE)", "x.shape[0] % TILE"),
+    "operator": (kernel("adam_step"), "- step * RATE", "+ step * RATE"),
+    "second output": (kernel("adam_step"), "(first, at, m_out)", "(step, at, m_out)"),
+    "order of steps": (kernel("lora"), "base + update * ALPHA", "(base + update) * ALPHA"),
+    "rescale": (kernel("online_softmax"), "total * fade + pypto", "total + pypto"),
+    "operands": (kernel("online_softmax"), "exp(peak - higher)", "exp(higher - peak)"),
+    "valid shape": (kernel("masked_pool"), ", valid_shape=[length, WIDTH]", ""),
+    "clamp": (CLAMPED, "pypto.clip(block, -LIMIT, LIMIT) /", "block /"),
+    "calling code": (PACKED, "[left, right]", "[right, left]"),
+    "called twice": (TWICE, "True) / WIDTH", "True) / TILE"),
+    "long loop": (LONG, "True) / WIDTH", "True) / TILE"),
+    "long loop's tail": (LONG, "(x.shape[0] + TILE - 1) // TILE", "x.shape[0] // TILE"),
+    "empty block": (
+        MASKED,
+        "pypto.maximum(pypto.maximum(peak, pypto.amax(s, -1, True)), -1e30)",
+        "pypto.maximum(peak, pypto.amax(s, -1, True))",
+    ),
+}
+FAULTY = {name: edited(text, edit) for name, (text, *edit) in SLIPS.items()}
+OTHERS = {
+    "no edit": kernel("rms_norm", ("block * block", "pypto.exp(pypto.abs(block) * 0.37) + 0.11")),
+    "constant inputs": edited(
+        FAULTY["constant"],
+        (
+            "torch.randn(ROWS, WIDTH), torch.rand(1, WIDTH)",
+            "torch.ones(ROWS, WIDTH), torch.ones(1, WIDTH)",
+        ),
+    ),
+    "gap": kernel(
+        "rms_norm",
+        ("(x.shape[0] + TILE - 1) // TILE", "x.shape[0].min(x.shape[0] // 39)"),
+        ("square = block", "square = {0: block}[0]"),
+    ),
+    "nan": kernel(
+        "rms_norm",
+        ("square = block * block", "square = {0: block}[0] * block"),
+        ("sqrt(mean + 1e-6)", "sqrt(pypto.log(mean))"),
+    ),
+    "ignored argument": kernel(
+        "rms_norm",
+        ("square = block", "square = {0: block}[0]"),
+        (" * weight\n        pypto", "\n        pypto"),
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def recordings(tmp_path_factory):
+    return record(FAULTY | OTHERS, tmp_path_factory.mktemp("slips"))
+
+
+@pytest.fixture
+def explain(recordings):
+    return lambda name, rerun=None: check_recording(Recording(recordings[name]), Settings(), rerun)
+
+
+@pytest.mark.parametrize("name", SLIPS)
+def test_first_edit_is_what_the_author_would_type(explain, name):
+    offered = []
+    explain(name, lambda _, texts: offered.append(texts) or True)
+    assert [list(texts.values()) for texts in offered] == [[SLIPS[name][0]]]
+
+
+def test_edit_that_was_not_tried_is_only_likely(explain):
+    report = explain("constant")
+    assert (report.certainty, report.patch, report.blame) == ("likely", None, "kernel")
+    assert report.suspect_ops[0].source.startswith("mean = ")
+    assert "x.pow(2).mean(" in report.next_step[1]
+
+
+def test_edit_with_which_the_test_still_fails_is_no_patch(explain):
+    trials = []
+    report = explain("constant", lambda _, texts: trials.append(texts))
+    assert (report.certainty, report.patch) == ("possible", None)
+    assert 1 <= len(trials) <= 3
+
+
+def test_no_edit_hides_a_missing_rescale_by_freezing_the_maximum(explain):
+    offered = []
+    explain("rescale", lambda _, texts: offered.extend(texts.values()))
+    assert offered
+    assert all(
+        "higher = pypto.maximum(peak, pypto.amax(s, -1, True))\n" in text for text in offered
+    )
+
+
+def test_no_constant_is_fitted(explain):
+    report = explain("no edit", lambda *_: pytest.fail("nothing should be tried"))
+    assert (report.certainty, report.blame) == ("possible", None)
+    assert report.suspect_ops[0].source.startswith("square = ")
+
+
+def test_constant_inputs_prove_nothing(explain):
+    report = explain("constant inputs", lambda *_: pytest.fail("nothing should be tried"))
+    assert "constant_inputs" in kinds(report)
+    assert "constant_inputs" not in kinds(explain("constant"))
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "evidence"),
+    [
+        ("gap", "for i in", "No store reaches rows [16:40] of out"),
+        ("nan", "root = ", "first op that makes a NaN"),
+        ("ignored argument", "pypto.assemble", "never reads weight"),
+    ],
+)
+def test_kernel_that_we_cannot_edit_gets_its_line_from_the_evidence(explain, name, start, evidence):
+    report = explain(name)
+    first = report.suspect_ops[0]
+    assert (first.source.startswith(start), evidence in first.evidence) == (True, True)
+    assert (report.certainty, "cannot read" in report.notes[-1]) == ("possible", True)
