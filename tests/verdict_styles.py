@@ -121,6 +121,15 @@ def counts_elements(run):
     print("PASSED" if count < 2 else "FAILED")
 
 
+@style()
+def compares_lists_twice(run):
+    def compare(theirs, ours, bound):
+        assert all(abs(a - b) < bound for a, b in zip(theirs, ours, strict=True))
+
+    compare((-golden()).flatten().tolist(), (-run()).flatten().tolist(), 1)
+    compare(golden().flatten().tolist(), run().flatten().tolist(), BOUND)
+
+
 @style("missing", "missing")
 def shows_two_elements(run):
     print("failure would show here", run().numpy()[0, 0], rough().numpy()[0, 0])

@@ -81,8 +81,8 @@ class Arrays:
         """Its elements are plain numbers, as following each would take too long."""
         frame = sys._getframe(2)
         place = frame.f_code, frame.f_lineno
-        if item.last_read_at != place and not self.recorder.is_paused:
-            item.last_read_at = place
+        if place not in item.read_at and not self.recorder.is_paused:
+            item.read_at |= {place}
             self._read(item)
 
     def _read(self, item: Any) -> None:
@@ -214,7 +214,7 @@ def _followed(array: "np.ndarray[Any, Any]", tensor: Tensor) -> "FollowedArray":
 
 class FollowedList(list[Any]):
     tensor: Tensor
-    last_read_at: object = None
+    read_at: frozenset[object] = frozenset()
 
     def __iter__(self) -> Iterator[Any]:
         Arrays.current.read_by_element(self)
@@ -239,7 +239,7 @@ class FollowedList(list[Any]):
 class FollowedArray(np.ndarray[Any, Any]):
     home: Tensor | None = None
     """A tensor in whose memory it lies."""
-    last_read_at: object = None
+    read_at: frozenset[object] = frozenset()
 
     def __array_finalize__(self, source: Any) -> None:
         self.home = getattr(source, "home", None)

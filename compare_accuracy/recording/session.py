@@ -126,7 +126,8 @@ class Session(Kernels):
         has_rejected = self._write_checks(ended.failed_at)
         self._continuation.stop()
         said = next((saying.text for saying in complaints if saying.is_plain), None)
-        if said and ending.outcome == "ok" and not (has_rejected or self.has_failed):
+        is_explained = has_rejected or (self.has_failed and not ending.test)
+        if said and ending.outcome == "ok" and not is_explained:
             ending = ended_by_saying(said, ending.test)
         with recorder.aside():
             # A guess must not pass an output of a test that speaks of a failure.

@@ -86,7 +86,8 @@ class Sightings:
         self.complaints: list[Saying] = []
         """What the test has said of failures since then."""
         self._compared: dict[tuple[Ref, Ref], Compared | None] = {}
-        self._readings: dict[Ref, _Reading] = {}
+        self._readings: set[_Reading] = set()
+        self._unpaired: _Reading | None = None
         self._summed_up = range(0)
         """The places of the open sightings that the last PASS or FAIL was about."""
 
@@ -145,12 +146,13 @@ class Sightings:
         """Python code reads them. Two tensors that steer the same statement are being compared."""
         with self._recorder.aside():
             reading = _Reading(self._recorder.ref(tensor), guards_at(sys._getframe()))
-            if self._readings.get(reading.ref) == reading:
+            if reading in self._readings:
                 return
-            self._readings.pop(reading.ref, None)
-            partner = next(reversed(self._readings.values()), None)
-            self._readings[reading.ref] = reading
-            if not (partner and self._pair_readings(partner, reading)):
+            self._readings.add(reading)
+            if self._unpaired and self._pair_readings(self._unpaired, reading):
+                self._unpaired = None
+            else:
+                self._unpaired = reading
                 self._add([reading.ref], [], [])
 
     def of_saying(self, saying: Saying) -> None:
@@ -180,7 +182,8 @@ class Sightings:
 
     def close(self) -> list[Sighting]:
         closed, self.open, self.complaints = self.open, [], []
-        self._compared, self._readings, self._summed_up = {}, {}, range(0)
+        self._compared, self._summed_up = {}, range(0)
+        self._readings, self._unpaired = set(), None
         return closed
 
     def _pair_readings(self, first: _Reading, second: _Reading) -> bool:
