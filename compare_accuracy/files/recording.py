@@ -17,6 +17,7 @@ from ..tensors.boxes import MAX_RANK, Shape, whole
 from ..tensors.disk import DataFile, OnDisk
 from ..tensors.dtypes import DTYPES, Array, DType
 from ..tensors.tolerance import Tolerance
+from .pass_check import PassCheck, pass_check_of
 from .tape import Ref, Result, Site, Step, Tape, from_json
 
 EVENTS, STEPS, VALUES = "events.jsonl", "steps.jsonl", "values.bin"
@@ -119,6 +120,10 @@ class Call:
     """Why a wrong result would prove nothing."""
     outcome: Outcome = "error"
     """Of the script or test that made it."""
+    test: str = ""
+    """That test's name."""
+    passes: PassCheck | None = None
+    """If it was traced with --passes."""
 
 
 class Recording:
@@ -231,7 +236,9 @@ class Recording:
             case "ending":
                 self.endings.append(Ending(event["ending"], event["message"], event["test"]))
                 for call in self.calls[event["first_call"] :]:
-                    call.outcome = event["ending"]
+                    call.outcome, call.test = event["ending"], event["test"]
+            case "passes":
+                self.calls[event["call"]].passes = pass_check_of(event)
             case "note":
                 self.notes += [] if event["text"] in self.notes else [str(event["text"])]
             case "lost":

@@ -18,7 +18,7 @@ from ..errors import CompareError
 from ..files.recording import Ending, Output, Recording
 from ..options.settings import Settings
 from ..report import Report
-from . import rows, run_health, trace_advice
+from . import rows, run_health, trace_advice, trace_passes
 from .trace_rows import Judged, judged_outputs, output_names
 
 Rerun: TypeAlias = Callable[[str, Mapping[str, str]], bool]
@@ -37,8 +37,17 @@ def check_recording(
 def failed_tests(recording: Recording, settings: Settings) -> set[str]:
     """By their names. That of a plain script is empty."""
     failed = {end.test for end in recording.endings if end.outcome in ("assertion", "error")}
+    failed |= {recording.calls[call].test for call in trace_passes.faulty_calls(recording)}
     judged = judged_outputs(recording, replace(settings, details=False))
     return failed | {_ending_of(recording, j).test for j in judged if j.row.failed}
+
+
+def compilers_call(recording: Recording, settings: Settings) -> int | None:
+    """The call for which the compiler gets the blame, if it does."""
+    if not trace_passes.faulty_calls(recording):
+        return None
+    judged = judged_outputs(recording, replace(settings, details=False))
+    return trace_passes.blamed_call(recording, list(judged))
 
 
 def _ending_of(recording: Recording, judged: Judged) -> Ending:
@@ -57,6 +66,12 @@ class _Trace:
 
     def report(self) -> Report:
         report, judged = self._unjudged(), self._judged
+        call = trace_passes.blamed_call(self._recording, judged)
+        report = replace(report, notes=(*report.notes, *trace_passes.notes(self._recording, call)))
+        if call is not None:
+            return trace_passes.with_fault(
+                report, self._recording, call, self._rerun, keeps=self._keeps
+            )
         if failing := [j for j in judged if j.row.failed]:
             first = min(failing, key=lambda j: j.output.call)
             return self._failing(report, [j for j in failing if j.output.call == first.output.call])

@@ -105,6 +105,8 @@ def when_passing(report: Report, recording: Recording) -> tuple[str, ...]:
         return ("Deal with the notices: with --strict, they fail the run.",)
     if recording.has_device:
         return ()
+    if any(call.passes for call in recording.calls):
+        return ("If it is wrong on a device, trace it there.",)
     return (
         "If it is wrong on a device, the fault is in a compiler pass or on the device: trace it "
         "with --passes, and then there.",

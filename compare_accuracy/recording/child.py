@@ -37,7 +37,7 @@ def main(orders: Orders) -> None:
     from .session import Session
 
     try:
-        session = Session(folder, orders.engine, give_up)
+        session = Session(folder, orders.engine, give_up, orders.checks_passes)
     except CompareError as error:
         give_up(str(error))
     process = os.getpid()

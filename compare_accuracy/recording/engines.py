@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,17 +13,21 @@ from ..base.words import joined
 from ..dumps.outputs import final_value_files, last_stored_file, remove_stand_in_goldens
 from ..dumps.verify import VerifyFolder
 from ..errors import CompareError
+from ..files.pass_check import PassCheck
 from ..files.traced_runs import MARKER
 from ..kernel.arguments import Passed, held, written_places
 from ..kernel.execute import Evaluator
 from ..kernel.graph import Kernel
-from ..kernel.numbers import encoded
+from ..kernel.numbers import decoded, encoded
 from ..kernel.program import EXTRAS, UnsupportedError, load_outline, load_program
 from ..report import Finding, SourceLine, location
 from ..tensors.dtypes import Array
 from . import interpreter
 from .checkpoints import Checkpoints
 from .pypto_hooks import Pypto
+
+if TYPE_CHECKING:
+    from .compiler_check import CompilerCheck
 
 _GARBAGE = 12345.0
 
@@ -84,6 +88,28 @@ class Launch:
             self.outcome.program = program
             self._evaluate(kernel, program[EXTRAS]["old_fp8"])
 
+    def check_passes(self, check: "CompilerCheck") -> PassCheck:
+        """After `run`, and before the results are written to the tensors."""
+        from .compiler_check import Subject
+
+        if (program := self.outcome.program) is None:
+            reason = "our evaluator did not run it, and is needed to tell a fault from rounding"
+            return PassCheck("unchecked", reasons=[reason])
+        kernel, results = load_program(program), {}
+        for place, tensor in self.outcome.results.items():
+            dtype = kernel.arguments[place].variable.dtype
+            results[place] = decoded(_bytes_of(tensor).view(dtype.stored), dtype)
+        doubt = self._doubt_about(kernel, program)
+        if self.outcome.notices:
+            doubt = "the kernel reads scratch that nothing wrote"
+        passed = [_passed(tensor) for tensor in self._tensors]
+        launch = (self._kernel, self._tensors, self._definitions)
+        return check(Subject(self._kernel.__name__, kernel, passed, results, doubt, launch))
+
+    def _doubt_about(self, kernel: Kernel, program: dict[str, Any]) -> str | None:
+        nz_arguments = [given["name"] for given in program[EXTRAS]["arguments"] if given["is_nz"]]
+        return interpreter.doubt_about(kernel, nz_arguments, list(map(_bytes_of, self._tensors)))
+
     def _prepare_interpreter(self, program: dict[str, Any], remedy: str) -> None:
         kernel, free = load_outline(program), interpreter.bytes_free()
         tables = {
@@ -97,9 +123,7 @@ class Launch:
                 f"{free / 2**30:.1f} GiB of memory that are free: it keeps two copies of the "
                 f"arguments ({size / 2**20:.1f} MiB) for each iteration. {remedy}"
             )
-        nz_arguments = [given["name"] for given in program[EXTRAS]["arguments"] if given["is_nz"]]
-        memories = list(map(_bytes_of, self._tensors))
-        self.outcome.doubt = interpreter.doubt_about(kernel, nz_arguments, memories)
+        self.outcome.doubt = self._doubt_about(kernel, program)
         if self.outcome.run:  # The interpreter makes a folder of its own.
             shutil.rmtree(self.outcome.run, ignore_errors=True)
             self.outcome.run = None

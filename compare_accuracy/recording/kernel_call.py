@@ -3,11 +3,13 @@
 import json
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from ..files.pass_check import PassCheck
 from ..files.recording import Output, Value
 from ..files.tape import KERNEL, Ref
 from .checks import Checks, Watched
@@ -16,6 +18,9 @@ from .flow import Flow
 from .pypto_hooks import Pypto
 from .recorder import Recorder, can_record, unseen
 from .scope import describe_function
+
+if TYPE_CHECKING:
+    from .compiler_check import CompilerCheck
 
 
 class KernelCall:
@@ -29,6 +34,7 @@ class KernelCall:
             self._launch = Launch(pypto, kernel, [t.detach().cpu() for t in tensors], definitions)
         self._before: list[tuple[Ref, Value]] = []
         self._has_finished = self._is_on_device = False
+        self._passes: PassCheck | None = None
 
     @property
     def outcome(self) -> Outcome:
@@ -41,9 +47,16 @@ class KernelCall:
             self._before = list(zip(refs, values, strict=True))
         recorder.journal.flush()  # PyPTO may take the process down.
 
-    def run(self, engine: str, on_device: Callable[[], None] | None) -> None:
+    def run(
+        self,
+        engine: str,
+        on_device: Callable[[], None] | None,
+        compiler: "CompilerCheck | None" = None,
+    ) -> None:
         with unseen():
             self._launch.run(engine)
+            if compiler:
+                self._passes = self._launch.check_passes(compiler)
         if on_device:
             on_device()
         else:
@@ -96,6 +109,8 @@ class KernelCall:
             notices=[(notice.kind, notice.text) for notice in outcome.notices],
             doubt=outcome.doubt,
         )
+        if self._passes:
+            journal.add("passes", call=number, **asdict(self._passes))
         journal.flush()
 
 

@@ -48,6 +48,7 @@ class Orders(NamedTuple):
     lifeline: int
     overlay: str | None
     """A JSON file with other text for some of the user's files."""
+    checks_passes: bool = False
 
 
 @contextmanager
@@ -100,6 +101,7 @@ def _run(
         test.engine,
         lifeline,
         overlay and str(overlay.absolute()),
+        test.checks_passes,
     )
     try:
         with _ending_on_signals():

@@ -10,7 +10,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module, metadata
 from pathlib import Path
 from types import FrameType
@@ -79,18 +79,19 @@ def _close_open_loops(twin: Any, error: BaseException | None) -> None:
     gc.collect()
 
 
+def _call_method(owner: str, method: str, *pointers: int | None) -> int:
+    """Of a class on PyPTO's C++ side. Raises AttributeError if this release lacks it."""
+    function = ctypes.CDLL(None)[f"_ZN3npu8tile_fwk{len(owner)}{owner}{method}"]
+    function.restype = ctypes.c_void_p
+    return int(function(*map(ctypes.c_void_p, pointers)) or 0)
+
+
 def _forget_failed_kernel() -> None:
     """Up to 9.1.0, PyPTO keeps pointers to a failed kernel, and the next one crashes on them.
 
     Its Python side has no way to drop them, so this calls the methods of its C++ side.
     """
-    loaded = ctypes.CDLL(None)
-
-    def call(owner: str, method: str, *pointers: int | None) -> int:
-        function = loaded[f"_ZN3npu8tile_fwk{len(owner)}{owner}{method}"]
-        function.restype = ctypes.c_void_p
-        return int(function(*map(ctypes.c_void_p, pointers)) or 0)
-
+    call = _call_method
     with suppress(AttributeError):
         call("HostMachine", "19ClearStashFuncQueueEv", call("HostMachine", "11GetInstanceEv"))
         program = call("Program", "11GetInstanceEv")
@@ -121,6 +122,7 @@ class Pypto:
         self._argument_ids: list[int] = []
         self._caller: FrameType | None = None
         self._loop_place: tuple[str, int] | None = None
+        self._tilings: dict[tuple[str, int], tuple[list[int], list[int]]] | None = None
         try:
             self._hook(on_call, on_goldens)
         except CompareError as error:
@@ -240,6 +242,9 @@ class Pypto:
             file, line = frame.f_code.co_filename, frame.f_lineno
         if is_users_file(file):
             self.files.add(file)
+            if self._tilings is not None:  # No file of PyPTO's has the tensor graph's tile shapes.
+                cube = [n for axis in self._pypto.get_cube_tile_shapes()[:3] for n in axis[:2]]
+                self._tilings[file, line] = list(self._pypto.get_vec_tile_shapes()), cube
         original(file, line, *rest)
 
     def _loop(self, original: Any, *arguments: Any, **options: Any) -> Iterator[Any]:
@@ -334,6 +339,39 @@ class Pypto:
         finally:
             self._is_interpreting = False
 
+    def prepare_fork(self) -> None:
+        """A fork has no copies of the threads that compile, and would wait for them for ever.
+        Once they are ended, the next compilation starts new ones, in either process."""
+        self._load_calculator()
+        try:
+            machine = _call_method("HostMachine", "11GetInstanceEv")
+            _call_method("HostMachine", "13DestroyThreadEv", machine)
+        except AttributeError as error:
+            raise CompareError(
+                f"PyPTO {_version()} has moved HostMachine::DestroyThread, which --passes relies "
+                "on. Please report it."
+            ) from error
+
+    def interpret_passes(
+        self,
+        kernel: Any,
+        tensors: list[torch.Tensor],
+        definitions: list[Any],
+        which: str,
+        folder: Path,
+    ) -> dict[tuple[str, int], tuple[list[int], list[int]]]:
+        """Interprets the graph after one pass or after "all", and dumps every op into `folder`.
+
+        Only for a fork. Gives the vector and the cube tile shapes in force at each line.
+        """
+        options = {"pass_verify_pass_filter": [which], "pass_verify_save_tensor_dir": str(folder)}
+        twin = self._twin(kernel, _VERIFY_OPTIONS | options)
+        # It ends after the last pass, and before the code generator, which needs CANN.
+        twin._host_options["compile_stage"] = self._pypto.CompStage.EXECUTE_GRAPH
+        self._is_interpreting, self._tilings = True, {}
+        self._launch(twin, tensors, definitions, runs_passes=True)
+        return self._tilings
+
     def _twin(self, kernel: Any, verify_options: dict[str, Any]) -> Any:
         """A copy of the kernel that stops at its tensor graph, and needs no device."""
         twin, stage = copy.copy(kernel), self._pypto.CompStage.TENSOR_GRAPH
@@ -343,12 +381,19 @@ class Pypto:
         twin._run_with_cpu = lambda *_: None  # Only the cost model, which computes no values.
         return twin
 
-    def _launch(self, twin: Any, tensors: list[torch.Tensor], definitions: list[Any]) -> None:
+    def _launch(
+        self,
+        twin: Any,
+        tensors: list[torch.Tensor],
+        definitions: list[Any],
+        *,
+        runs_passes: bool = False,
+    ) -> None:
         self.loops, self._caller, self._is_compiling = {}, users_frame(), True
         # Where both front ends exist, the new one knows these functions by their identity.
         originals = {} if getattr(twin, "_use_new_ir", True) else self._give_lines()
         try:
-            with self._without_passes():
+            with nullcontext() if runs_passes else self._without_passes():
                 self._execute_on_any_chip(twin, tensors, definitions)
         finally:
             vars(self._pypto).update(originals)

@@ -86,11 +86,18 @@ class Session(Kernels):
 
     current: ClassVar["Session | None"] = None
 
-    def __init__(self, folder: Path, engine: str, give_up: Callable[[str], None]) -> None:
+    def __init__(
+        self, folder: Path, engine: str, give_up: Callable[[str], None], checks_passes: bool = False
+    ) -> None:
         """`give_up` ends the process, with a message for the user."""
         _check_torch()
         super().__init__(engine)
         Session.current = self
+        self._compiler = None
+        if checks_passes:
+            from .compiler_check import CompilerCheck
+
+            self._compiler = CompilerCheck(self._pypto, folder / "passes")
 
         def on_full_disk(error: OSError) -> None:
             give_up(
@@ -186,7 +193,7 @@ class Session(Kernels):
         with recorder.aside():
             call.note_arguments(recorder)
         try:
-            recorder.unrecorded(call.run)(self._engine, on_device)
+            recorder.unrecorded(call.run)(self._engine, on_device, self._compiler)
         finally:
             with recorder.aside():
                 call.record(recorder, self._checks, number)

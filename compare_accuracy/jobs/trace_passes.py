@@ -1,0 +1,115 @@
+"""Brings what `--passes` found into a trace's report."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from ..base.words import capitalized, counted, joined
+from ..diagnosis.answer import PATCH, keep, kept
+from ..files.recording import Output, Recording
+from ..report import Report
+from . import trace_advice
+from .trace_rows import Judged
+
+_MAX_REASONS = 3
+
+
+def faulty_calls(recording: Recording) -> list[int]:
+    """Those whose compiled graph is wrong."""
+    calls = enumerate(recording.calls)
+    return [
+        n for n, call in calls if call.passes and call.passes.fault if call.outcome != "skipped"
+    ]
+
+
+def blamed_call(recording: Recording, judged: Sequence[Judged]) -> int | None:
+    """The compiler is blamed only if nothing fails on the tensor graph."""
+    fails = any(j.row.failed and not j.is_device_only for j in judged)
+    is_devices = any(j.row.failed for j in judged)
+    ends_badly = any(end.outcome in ("assertion", "error") for end in recording.endings)
+    if fails or (ends_badly and not is_devices):
+        return None
+    return next(iter(faulty_calls(recording)), None)
+
+
+def is_cleared(before: Recording, after: Recording, number: int) -> bool:
+    """Whether a trial shows the fault of this call to be gone. Tile shapes that PyPTO cannot
+    compile or interpret show no fault either."""
+
+    def counts(recording: Recording) -> Counter[str]:
+        own = (call for call in recording.calls if (call.kernel, call.test) == key)
+        return Counter(call.passes.outcome if call.passes else "unchecked" for call in own)
+
+    key = before.calls[number].kernel, before.calls[number].test
+    old, new = counts(before), counts(after)
+    return new["right"] >= old["right"] + old["wrong"]
+
+
+def with_fault(
+    report: Report,
+    recording: Recording,
+    number: int,
+    rerun: Callable[[str, Mapping[str, str]], bool] | None,
+    *,
+    keeps: bool,
+) -> Report:
+    call = recording.calls[number]
+    assert call.passes
+    assert call.passes.fault
+    about = [Output(number, -1)]  # The wrong tensor may be no argument.
+    if (answer := kept(recording.folder, about)) is None:
+        from ..diagnosis.compiler import explain_fault
+
+        trial = partial(rerun, call.test) if rerun else None
+        answer = explain_fault(call.kernel, call.passes.fault, recording.sources, trial)
+        if keeps and report.run:
+            keep(answer, recording.folder, about)
+    steps = list(answer.steps)
+    if answer.patch and os.path.isfile(path := recording.folder.parent / PATCH):
+        steps += trace_advice.how_to_apply(path, answer.blame)
+    files = {op.file for op in answer.suspects[:1] if op.file}
+    return replace(
+        report,
+        verdict="fail",
+        suspect_ops=tuple(answer.suspects),
+        certainty=answer.certainty,
+        blame=answer.blame,
+        patch=answer.patch,
+        conclusion=answer.conclusion,
+        next_step=tuple(steps),
+        source_files={file: recording.sources.get(file, []) for file in files},
+    )
+
+
+def notes(recording: Recording, blamed: int | None) -> Iterator[str]:
+    """What was checked, and what could not be."""
+    right: Counter[str] = Counter()
+    results, others = 0, dict[str, None]()
+    for number, call in enumerate(recording.calls):
+        if (check := call.passes) is None:
+            continue
+        reasons = " ".join(f"{capitalized(text)}." for text in check.reasons[:_MAX_REASONS])
+        if check.outcome == "right":
+            right[call.kernel] += 1
+            results += check.total
+        elif check.outcome == "unchecked":
+            others[f"The compiler was not checked on {call.kernel}. {reasons}"] = None
+        elif check.fault and number != blamed:
+            others[
+                f"In call {number + 1}, of {call.kernel}, the compiled graph gives another "
+                f"{check.fault.tensor} than the tensor graph: {check.fault.elements}."
+            ] = None
+        elif reasons:
+            others[
+                f"The compiler was checked on {check.compared} of the "
+                f"{counted(check.total, 'result')} of {call.kernel}'s loop bodies. {reasons}"
+            ] = None
+    if right:
+        yield (
+            f"The compiler was checked on {counted(right.total(), 'call')} of {joined(right)}: "
+            f"after its last pass, the graph gives all of the tensor graph's "
+            f"{counted(results, 'result')} of loop bodies, up to rounding."
+        )
+    yield from others

@@ -1,0 +1,137 @@
+"""Proposes other tile shapes around a line that the compiler gets wrong."""
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from ..files.pass_check import Tiled
+from ..tensors.boxes import Shape
+from .edits import Edit, Kept, written
+from .sources import Sources
+
+VECTOR, CUBE = "set_vec_tile_shapes", "set_cube_tile_shapes"
+_CUBE_AXES = ("m", "k", "n")
+
+
+def call_in_force(sources: Sources, op: Tiled) -> ast.Call | None:
+    """The last one before its line that can have given its tile shapes; or else, as a helper may
+    set them or use them, the only one that can."""
+    calls = [
+        node
+        for file in sources.lines
+        for node in ast.walk(sources.tree(file))
+        if isinstance(node, ast.Call) and _name_of(node) == (CUBE if op.is_cube else VECTOR)
+        if op.tiles and _can_give(sources, node, op.tiles)
+    ]
+
+    def is_before(call: ast.Call) -> bool:
+        function = sources.function_of(call)
+        end = (function.end_lineno or 0) if function else 0
+        return sources.files[call] == op.file and call.lineno <= op.line <= end
+
+    if before := list(filter(is_before, calls)):
+        return max(before, key=lambda call: call.lineno)
+    return calls[0] if len(calls) == 1 else None
+
+
+def proposals(sources: Sources, op: Tiled, neighbours: Sequence[Tiled]) -> Iterator[Edit]:
+    """Passes regroup tiles where two tilings meet, and shorten the last where a tiling does not
+    divide its tensor. Each edit leaves them less of that to do."""
+    seen = set()
+    for target, tiles, model in _wishes(op, neighbours):
+        call = call_in_force(sources, target)
+        if call and tiles != target.tiles and (call, tiles) not in seen:
+            seen.add((call, tiles))
+            if changes := _changes(sources, call, target, tiles, model):
+                yield Edit(changes, 1, "tile shapes")
+
+
+def _wishes(op: Tiled, neighbours: Sequence[Tiled]) -> Iterator[tuple[Tiled, Shape, Tiled | None]]:
+    """An op, the tile shapes to give it, and the op that they are taken from."""
+    others = [other for other in neighbours if other.tiles and op.tiles]
+    for other in others[:1]:
+        yield op, _agreeing(op, other), other
+        yield other, _agreeing(other, op), op
+    if not op.is_cube and len(op.tiles) == len(op.operand) and min(op.operand, default=0) > 0:
+        yield op, op.operand, None
+    for other in others[1:]:
+        yield op, _agreeing(op, other), other
+        yield other, _agreeing(other, op), op
+    if op.is_cube:  # One level of tiles in place of two.
+        yield op, tuple(op.tiles[place - place % 2] for place in range(len(op.tiles))), None
+
+
+def _agreeing(op: Tiled, model: Tiled) -> Shape:
+    """Where ranks or units differ, the two have only their rows in common."""
+    if op.is_cube == model.is_cube and len(op.tiles) == len(model.tiles):
+        return model.tiles
+    rows = (model.tiles[0],) * (2 if op.is_cube else 1)
+    return (*rows, *op.tiles[len(rows) :])
+
+
+def _changes(
+    sources: Sources, call: ast.Call, op: Tiled, tiles: Shape, model: Tiled | None
+) -> dict[ast.expr, ast.expr]:
+    nodes = _lengths(call)
+    if nodes is None:
+        pairs = [list(tiles[at : at + 2]) for at in range(0, len(tiles), 2)]
+        new = [written(str(given)) for given in (pairs if op.is_cube else tiles)]
+        rest = [Kept(given) for given in call.args[len(new) :]] if op.is_cube else []
+        named = [
+            ast.keyword(k.arg, Kept(k.value)) for k in call.keywords if k.arg not in _CUBE_AXES
+        ]
+        return {call: ast.Call(Kept(call.func), [*new, *rest], named)}
+    # The other call's own words, such as ROWS, are what the author would type.
+    other = call_in_force(sources, model) if model else None
+    is_near = other and sources.files[other] == sources.files[call]
+    theirs = _lengths(other) if other and is_near else None
+    names = {
+        length: node.id
+        for node, length in zip(theirs or (), model.tiles if model else (), strict=False)
+        if isinstance(node, ast.Name) and _value_of(sources, node) == length
+    }
+    return {
+        node: written(names.get(new, str(new)))
+        for node, old, new in zip(nodes, op.tiles, tiles, strict=True)
+        if new != old
+    }
+
+
+def _name_of(call: ast.Call) -> str:
+    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
+
+
+def _lengths(call: ast.Call) -> list[ast.expr] | None:
+    """A node for each length, unless some are passed together, as in *TILE."""
+    nodes = list(call.args)
+    if _name_of(call) == CUBE:
+        named = {keyword.arg: keyword.value for keyword in call.keywords}
+        axes = [*call.args[:3], *(named.get(axis) for axis in _CUBE_AXES[len(call.args) :])]
+        lists = [axis.elts for axis in axes if isinstance(axis, ast.List | ast.Tuple)]
+        if [len(found) for found in lists] != [2, 2, 2]:
+            return None
+        nodes = [node for found in lists for node in found]
+    return None if any(isinstance(node, ast.Starred) for node in nodes) else nodes
+
+
+def _can_give(sources: Sources, call: ast.Call, tiles: Shape) -> bool:
+    if (nodes := _lengths(call)) is None:
+        return True
+    values = [_value_of(sources, node) for node in nodes]
+    return len(values) == len(tiles) and all(
+        value in (None, length) for value, length in zip(values, tiles, strict=True)
+    )
+
+
+def _value_of(sources: Sources, node: ast.expr) -> object:
+    """Of a number, or of a module's name for one. None for anything else."""
+    if isinstance(node, ast.Name):
+        function = sources.function_of(node)
+        bound = {
+            inner.arg if isinstance(inner, ast.arg) else inner.id
+            for inner in (ast.walk(function) if function else ())
+            if isinstance(inner, ast.arg)
+            or (isinstance(inner, ast.Name) and isinstance(inner.ctx, ast.Store))
+        }
+        known = None if node.id in bound else sources.definitions(sources.files[node]).get(node.id)
+        return known.value if isinstance(known, ast.Constant) else None
+    return node.value if isinstance(node, ast.Constant) else None
