@@ -142,6 +142,15 @@ def test_script_that_forks_and_exits_at_once(scale, code):
     )
 
 
+@pytest.mark.parametrize(
+    ("script", "is_said"),
+    [("pypto.set_options(runtime_options={'of_tomorrow': 1})", True), ("[][0]", False)],
+)
+def test_other_release_is_named_only_for_an_error_of_pyptos(script, is_said):
+    done, report = trace(script)
+    assert (done.returncode, "another release" in report["error"]) == (2, is_said)
+
+
 def test_script_that_holds_pythons_lock_dies_with_us():
     Path("test_op.py").write_text(
         "import ctypes; print('started', flush=True); ctypes.PyDLL(None).sleep(120)"

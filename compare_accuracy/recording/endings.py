@@ -26,11 +26,19 @@ def ended_by(error: BaseException, test: str = "") -> Ended:
     lines = [line.strip() for line in str(shown).splitlines() if line.strip()]
     if len(lines) > 1 and lines[0].startswith("Errcode"):  # PyPTO's words follow its code.
         del lines[0]
+    if _is_unknown_option(shown):
+        lines = ["invalid option for PyPTO"]
     message = ": ".join([*filter(None, [test]), type(shown).__name__, *lines[:1]])[:_MAX_MESSAGE]
     outcome: Outcome = "assertion" if isinstance(shown, AssertionError) else "error"
     frames = (step for cause in causes for step in traceback.walk_tb(cause.__traceback__))
     failed_at = frozenset((frame.f_code.co_filename, line) for frame, line in frames)
     return Ended(Ending(outcome, message, test), failed_at)
+
+
+def _is_unknown_option(error: BaseException) -> bool:
+    """PyPTO 0.2.0 says only "map::at"."""
+    modules = [f.f_globals.get("__name__") for f, _ in traceback.walk_tb(error.__traceback__)]
+    return isinstance(error, IndexError) and modules[-1:] == ["pypto.config"]
 
 
 def ended_by_saying(text: str, test: str) -> Ending:
