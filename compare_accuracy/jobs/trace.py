@@ -203,12 +203,10 @@ class _Trace:
         except CompareError as error:
             return Answer(notes=[f"No line can be named: {str(error).rstrip('.')}."])
         except Exception as error:  # Whatever a new PyPTO release writes, the verdict must stand.
-            if os.environ.get("CA_DEBUG"):
-                raise
             return Answer(notes=[f"No line can be named, as we met {error!r}. Please report this."])
 
     def _of_rivals(self, output: Output, rival: Output) -> Answer:
-        from ..diagnosis.rivals import fingerprints, parting_op
+        from ..diagnosis.rivals import fingerprints, parting_by_tiles, parting_op
 
         recording, outputs = self._recording, (output, rival)
         names = [recording.calls[output.call].kernel for output in outputs]
@@ -217,6 +215,8 @@ class _Trace:
             *parting_op(recording, ours, theirs, [outputs[0].place], names[1]),
             *parting_op(recording, theirs, ours, [outputs[1].place], names[0]),
         ]
+        suspects = suspects or parting_by_tiles(recording, output, rival)
+        suspects = suspects or parting_by_tiles(recording, rival, output)
         return Answer(
             f"{joined(names)} give different results. Either may be the wrong one.",
             certainty="possible" if suspects else None,

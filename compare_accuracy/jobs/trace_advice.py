@@ -62,10 +62,11 @@ def unchecked_notices(recording: Recording, judged: Sequence[Judged]) -> list[Fi
         for given in call.arguments
         if given.before
     }
+    rivals = {check.rival for check in recording.checks}
     names = [
         j.row.name
         for j in judged
-        if j.check is None and j.argument.after
+        if j.check is None and j.argument.after and j.output not in rivals
         if last_use.get(j.argument.after.start, -1) <= j.output.call
     ]
     if not names or not any(j.check for j in judged):

@@ -17,6 +17,7 @@ from ..kernel.graph import Kernel, Op
 from ..kernel.ops import computes
 from ..kernel.scalars import State
 from ..kernel.stores import Stores
+from ..reference.values import Known, Reference, Visitor
 from ..tensors.dtypes import DTYPES, Array, DType
 
 _MOST_SAMPLES = 8
@@ -57,6 +58,22 @@ class Sampled:
             if len(self._kept) > most:
                 self._kept, self._stride = self._kept[::2], 2 * self._stride
         self.count += 1
+
+
+class SampledReference(Reference):
+    """Another kernel's values, as the reference."""
+
+    def __init__(self, ops: Sequence[Sampled]) -> None:
+        tiles = [(op, values) for op in ops if op.computes for values in op.samples]
+        self._tiles = [values for _, values in tiles]
+        super().__init__(
+            Known(number, op.opcode, None, (), op.dtype, values.size)
+            for number, (op, values) in enumerate(tiles)
+        )
+
+    def visit(self, visitor: Visitor) -> None:
+        for known, values in zip(self.values.values(), self._tiles, strict=True):
+            visitor(known, values)
 
 
 def evaluated(
