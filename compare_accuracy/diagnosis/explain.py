@@ -35,6 +35,12 @@ def explain_pass(case: Case) -> Answer:
     answer = Answer(counterparts=list(counterparts(case.matches, case.text, None)))
     exact = _exact(case, Answer())
     answer.precisions = exact.precisions() if exact else {}
+    answer.notes = [
+        f"The worst element of {target.name} uses {target.used_tolerance:.0%} of the test's "
+        "tolerance."
+        for target in case.targets
+        if target.check.tolerance
+    ]
     return answer
 
 

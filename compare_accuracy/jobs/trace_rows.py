@@ -123,11 +123,7 @@ class _Rows:
                 f"(rtol={setting(default.rtol)}, atol={setting(default.atol)})."
             )
             findings = (Finding("tolerated_output", text), *findings)
-        message = row.message
-        if self._settings.details and check.tolerance and row.max_error_ratio is not None:
-            margin = f"Its worst element uses {row.max_error_ratio:.0%} of the test's tolerance."
-            message = " ".join(filter(None, (message, margin)))
-        return replace(row, status="pass", findings=findings, message=message)
+        return replace(row, status="pass", findings=findings)
 
     def _passes_by_default(self, check: Check) -> bool:
         return self._measured(check._replace(tolerance=None), check.actual, explain=False).passed

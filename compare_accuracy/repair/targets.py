@@ -54,6 +54,13 @@ class Target:
             return error <= min(_IMPROVEMENT * self.noise, self.base_error / _IMPROVEMENT)
         return error <= max(self.noise, 2 * self.base_error)
 
+    @property
+    def used_tolerance(self) -> float:
+        rtol, atol = self.check.tolerance or self.dtype.tolerance
+        actual, golden = (self.compared(side).astype("f8") for side in (self.actual, self.golden))
+        shares = np.abs(actual - golden) / (atol + rtol * np.abs(golden))
+        return float(np.nan_to_num(shares).max(initial=0))
+
     @cached_property
     def wrong(self) -> Array:
         """Which elements are."""
