@@ -161,6 +161,11 @@ class FunctionMode(TorchFunctionMode):
         recorder, options, name = self._recorder, kwargs or {}, getattr(func, "__name__", "")
         if recorder.is_paused:
             return func(*args, **options)
+        is_idle = recorder.is_full and name not in _EXPORTS
+        if is_idle and not recorder.has_any_from_kernel((args, options)):
+            # Seeing an op takes far longer than running a small one.
+            with torch._C._DisableTorchDispatch():
+                return func(*args, **options)
         if name == "isclose" and len(args) >= 2:
             return record(recorder, _IS_CLOSE, recorder.unrecorded(func), args, options)
         if name in ("allclose", "equal"):

@@ -59,7 +59,7 @@ class Recorder(SavedInFile):
         path = journal.folder / VALUES
         super().__init__(path, journal.values, journal.nodes, self.results.__getitem__)
         self.journal, self.tape, self.flows = journal, Tape(), Flows()
-        self.is_paused = False
+        self.is_paused = self.is_full = False
         self.is_capturing: Callable[[], bool] = bool
         """Whether a real device is capturing a graph, so that nothing may be copied from it."""
         self._on_full_disk = on_full_disk
@@ -122,13 +122,21 @@ class Recorder(SavedInFile):
         if self.is_capturing():
             self.note("What an NPU graph captures is not traced, as it may not be copied then.")
             return False
-        if len(self.tape.steps) < MAX_STEPS or any(map(self.is_from_kernel, leaves(given))):
-            return True
-        self.note(
-            f"The test took over {MAX_STEPS} steps in torch, and the later ones were not recorded. "
-            "The verdict stands, but to get a line, trace smaller shapes."
-        )
-        return False
+        if len(self.tape.steps) >= MAX_STEPS and not self.is_full:
+            self.is_full = True
+            self.note(
+                f"The test took over {MAX_STEPS} steps in torch, and the later ones were not "
+                "recorded. The verdict stands, but to get a line, trace smaller shapes."
+            )
+            for storage, (node, _) in list(self._at.items()):
+                if node not in self.flows:  # From now on, it may change unseen.
+                    del self._at[storage]
+                    self._live.pop(node, None)
+        return not self.is_full or self.has_any_from_kernel(given)
+
+    def has_any_from_kernel(self, given: Sequence[Any]) -> bool:
+        with torch._C.DisableTorchFunction():
+            return bool(self.flows) and any(map(self.is_from_kernel, leaves(given)))
 
     def encoded(self, given: Any) -> Any:
         """As data. Raises TypeError for what a recording cannot hold."""

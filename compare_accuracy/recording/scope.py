@@ -32,9 +32,9 @@ class _Describer:
             return value
         if isinstance(value, numbers.Real):
             return int(value) if isinstance(value, numbers.Integral) else float(value)
-        if isinstance(function := getattr(value, "__wrapped__", value), FunctionType):
-            if is_users_file(function.__code__.co_filename):
-                return {"function": self._function(function)}
+        function = getattr(value, "__wrapped__", value)
+        if isinstance(function, FunctionType) and is_users_file(function.__code__.co_filename):
+            return {"function": self._function(function)}
         if isinstance(value, ModuleType) and not is_users_file(vars(value).get("__file__") or "<"):
             return {"library": value.__name__}
         if callable(value):
