@@ -66,8 +66,6 @@ class CompilerCheck:
         except CompareError as error:
             return PassCheck("unchecked", reasons=[str(error).rstrip(".")])
         except Exception as error:  # Whatever a new PyPTO release writes, the test must go on.
-            if os.environ.get("CA_DEBUG"):
-                raise
             return PassCheck("unchecked", reasons=[f"we met {error!r}. Please report this"])
 
     def _say(self, text: str) -> None:

@@ -118,6 +118,7 @@ class Pypto:
         self.files: set[str] = set()
         """Both of the kernel that was last compiled."""
         self._untraced: dict[str, None] = {}
+        self.on_untraced: Callable[[str], object] = self._untraced.setdefault
         self._has_calculator = self._is_interpreting = self._is_compiling = False
         self._argument_ids: list[int] = []
         self._caller: FrameType | None = None
@@ -176,6 +177,8 @@ class Pypto:
             if not self._is_interpreting:
                 return original(*arguments, **options)
             tensors = next(given for given in arguments if isinstance(given, list | tuple))
+            for tensor in tensors:  # The stand-in's say that they are on an NPU, which is refused.
+                tensor.device = torch.device("cpu")
             # An argument's final value is dumped only if it has a golden, so each is its own.
             # PyPTO cannot compare 8-bit floats.
             self._set_data(
@@ -212,10 +215,10 @@ class Pypto:
             self._argument_ids = [tensor.base().Id() for tensor in arguments[1:]]
         elif is_users_file(caller.f_code.co_filename):
             place = f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
-            self._untraced[
+            self.on_untraced(
                 f"{place} builds a kernel with pypto.function, which trace cannot run. Make it a "
                 "function with @pypto.frontend.jit, or use checkpoints."
-            ] = None
+            )
         return original(*arguments, **options)
 
     def _where(self, original: Any, condition: Any, *choices: Any) -> Any:

@@ -116,6 +116,7 @@ class Session(Kernels):
         watch_numpy_tests(arrays, self._checks)
         watch_unittest(self.end_test)
         watch_words(self._hear)
+        self._pypto.on_untraced = self._note_at_once
         os.register_at_fork(before=recorder.journal.flush, after_in_child=self._after_fork)
         if self.has_device:
             recorder.is_capturing = self._is_capturing
@@ -150,6 +151,12 @@ class Session(Kernels):
             recorder.journal.flush()
         self._first_open_call = self.call_count
         self.has_failed |= ending.outcome in ("assertion", "error")
+
+    def _note_at_once(self, text: str) -> None:
+        """PyPTO may end the process next."""
+        with self._recorder.aside():
+            self._recorder.note(text)
+            self._recorder.journal.flush()
 
     def _write_checks(self, failed_at: frozenset[tuple[str, int]]) -> bool:
         """Says whether the test has rejected an output."""
