@@ -34,7 +34,7 @@ _LEADS = 4
 _ORPHAN = 0.8
 _EXACT, _PER_DECADE = 1e-9, 0.5
 """And for each tenfold of this by which it leaves the mathematics different."""
-_NEARER = 30
+_NEARER = 8
 """An edit that leaves the mathematics different must bring it so many times nearer."""
 
 

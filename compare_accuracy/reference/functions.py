@@ -91,7 +91,9 @@ def _on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
     def to_numpy(item: Any) -> Any:
         if isinstance(item, torch.dtype):
             return torch.empty(0, dtype=item).numpy().dtype
-        return item.numpy() if isinstance(item, torch.Tensor) else item
+        if isinstance(item, torch.Tensor):  # numpy gets bf16 only through a list.
+            return (item.float() if item.dtype == torch.bfloat16 else item).numpy()
+        return item
 
     def call(*arguments: Any, **options: Any) -> list[torch.Tensor]:
         # JSON has made lists of all tuples, and numpy wants tuples for axes and indices.

@@ -106,12 +106,7 @@ class Search:
     ) -> list[_Holding]:
         deadline, kernels = self._spent + _RIVALS_SECONDS, found.setup.kernels
         self._spent += 3 * self._full_seconds
-        try:
-            if (extra := surcharge(found)) is None:
-                return []
-        except CompareError:
-            return []
-        traffic = 0
+        traffic, extra = 0, 0.0
         for runner, unedited in self._profiles.items():
             profile = Profile(runner, kernels[runner.number])
             after = overflows(runner, kernels[runner.number], self._max_iterations)
@@ -121,7 +116,11 @@ class Search:
                 return []
             extra += _OVERFLOWING * bool(before)
             traffic += profile.traffic
-        return [_Holding(found, price, extra, traffic, deadline)]
+        try:
+            more = surcharge(found)
+        except CompareError:
+            return []
+        return [] if more is None else [_Holding(found, price, extra + more, traffic, deadline)]
 
     def _within(self, edits: Sequence[Edit], seconds: float) -> Iterator[Edit]:
         end = self._spent + seconds
