@@ -1,4 +1,7 @@
-"""Find the op, the source line and the cause of a wrong result in a PyPTO kernel."""
+"""From a failing test of a PyPTO kernel to a patch, a line, or the word that it is not to blame.
+
+PYTEST_DONT_REWRITE: trace imports this package before pytest starts, and pytest would warn.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
