@@ -190,7 +190,13 @@ class TestProcess:
         done = subprocess.run([sys.executable, *arguments], capture_output=True, check=True)
         modules = {line.split("|")[-1].strip() for line in done.stderr.decode().splitlines()}
         assert "numpy" in modules
-        assert not modules & {"torch", "pandas", "jinja2", "rich", "compare_accuracy.suspects.dependencies"}
+        assert not modules & {
+            "torch",
+            "pandas",
+            "jinja2",
+            "rich",
+            "compare_accuracy.suspects.dependencies",
+        }
 
     @pytest.mark.parametrize("is_terminal", [True, False])
     def test_progress_bar_is_for_terminals_only(self, work, monkeypatch, capsys, is_terminal):

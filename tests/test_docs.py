@@ -13,7 +13,7 @@ from support import CAN_RUN_PYPTO, FIXTURES, ROOT, call, randn
 from compare_accuracy.command import cli
 from compare_accuracy.tensors.dtypes import DTYPES
 
-PAGES = [*sorted(ROOT.glob("README*.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("README*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "SKILL.md"]
 
 
 def blocks(*languages):
@@ -103,7 +103,8 @@ def test_both_readmes_have_the_same_commands_and_links():
 
 
 def test_every_flag_and_dtype_is_documented():
-    flags = {flag for parameter in cli.command.params for flag in parameter.opts if "-" in flag}
+    parameters = [*cli.command.params, *cli.trace.params, *cli.diff.params]
+    flags = {flag for parameter in parameters for flag in parameter.opts if "-" in flag}
     assert flags <= set(re.findall(r"-[\w-]+", (ROOT / "docs/command.md").read_text("utf-8")))
     formats = (ROOT / "docs/formats.md").read_text("utf-8")
     assert [name for name in DTYPES if f"`{name}`" not in formats] == []

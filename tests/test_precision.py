@@ -144,7 +144,8 @@ def test_without_an_exact_result_nothing_is_claimed(explain):
 
 def test_pass_shows_its_margin_only_when_asked(explain):
     assert explain("right").outputs[0].precision is None
-    (row,) = explain("right", details=True).outputs
+    report = explain("right", details=True)
+    (row,) = report.outputs
     # One rounding to fp16 is off by 4.9e-4 at most, which is a quarter of the rtol.
-    assert 20 <= int(re.search(r"uses (\d+)%", row.message)[1]) <= 25
+    assert 20 <= int(re.search(r"uses (\d+)%", report.notes[-1])[1]) <= 25
     assert 4e-4 < row.precision.actual.max_relative < 5e-4

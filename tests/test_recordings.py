@@ -22,19 +22,42 @@ def recorded_file(folder, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "source", "certainty", "words"),
+    ("name", "source", "words"),
     [
-        ("rms_norm", "mean = ", "proven", "32 in place of 16"),
-        ("masked_pool", "valid = ", "possible", "1 of its 5 executions"),
-        ("linear_attention", "state[:] = gained", "proven", "gained"),
+        ("rms_norm", "mean = ", "`WIDTH` in place of `TILE`"),
+        ("masked_pool", "valid = ", "valid_shape=[length, WIDTH]"),
+        ("linear_attention", "state[:] = gained", "`gained + state`"),
     ],
 )
-def test_faulty_line_comes_first(name, source, certainty, words):
+def test_recording_of_version_1_gives_its_line_but_no_proof(name, source, words):
     report = compare_run(FIXTURES / "traced" / name)
     first = report.suspect_ops[0]
-    assert (report.exit_code, report.certainty) == (1, certainty)
+    assert (report.exit_code, report.certainty, report.patch) == (1, "likely", None)
     assert first.source.startswith(source)
     assert words in first.evidence
+
+
+@pytest.mark.parametrize("damage", ["zeroed dumps", "cut index"])
+def test_damaged_run_is_called_damaged(traced, damage):
+    if damage == "cut index":
+        (index,) = traced.glob("output/*/verify*/verify_result_metadata.csv")
+        index.write_text("".join(index.read_text().splitlines(keepends=True)[:6]))
+    for dump in traced.glob("output/*/verify*/*/*~MUL~*.data") if damage != "cut index" else ():
+        dump.write_bytes(bytes(dump.stat().st_size))
+    report = compare_run(traced)
+    assert (report.exit_code, report.suspect_ops) == (1, ())
+    assert "The run is damaged" in report.warnings[0]
+
+
+def test_recording_keeps_the_result_of_its_trial(tmp_path):
+    folder = shutil.copytree(FIXTURES / "traced/patched", tmp_path / "patched")
+    report = compare_run(folder)
+    assert (report.certainty, "True) / WIDTH" in report.patch) == ("proven", True)
+    recorded_file(folder, "answer.json").write_text("{")
+    assert "answer.json is damaged" in compare_run(folder).error
+    recorded_file(folder, "answer.json").unlink()
+    report = compare_run(folder)
+    assert (report.certainty, report.patch, report.suspect_ops[0].line) == ("likely", None, 20)
 
 
 def test_each_line_has_its_counterpart(traced):
@@ -65,7 +88,8 @@ def test_neither_torch_nor_pypto_is_needed_and_trace_says_what_to_install(traced
         command = [sys.executable, "-c", program, *arguments]
         return subprocess.run(command, capture_output=True, text=True)
 
-    assert "The fault is at" in without_them("-w", traced).stdout
+    assert "The likeliest line is rms_norm.py:20" in without_them("-w", traced).stdout
+    assert "With this patch" in without_them("-w", FIXTURES / "traced/patched").stdout
     refused = without_them("trace", traced / "rms_norm.py")
     assert (refused.returncode, "needs torch and pypto" in refused.stderr) == (2, True)
 
@@ -86,7 +110,7 @@ def test_damage_is_a_clear_error(traced, name, damage):
 def test_later_version_asks_for_an_upgrade(traced):
     path = recorded_file(traced, "events.jsonl")
     header, rest = path.read_text().split("\n", 1)
-    path.write_text(json.dumps(json.loads(header) | {"version": 2}) + "\n" + rest)
+    path.write_text(json.dumps(json.loads(header) | {"version": 3}) + "\n" + rest)
     assert "Upgrade" in compare_run(traced).error
 
 

@@ -29,7 +29,8 @@ TWICE = kernel(
     "rms_norm",
     (
         "    out = torch",
-        "    expected = expected * torch.rsqrt(expected.pow(2).mean(-1, True) + 1e-6) * weight\n    out = torch",
+        "    expected = expected * torch.rsqrt(expected.pow(2).mean(-1, True) + 1e-6) * weight\n"
+        "    out = torch",
     ),
     ("    torch.testing", "    rms_norm(out.clone(), weight.npu(), out)\n    torch.testing"),
 )

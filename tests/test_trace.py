@@ -1,6 +1,7 @@
-"""Runs real PyPTO. The first test on a machine waits for its calculator to compile."""
+"""Runs real PyPTO. Tests that need its interpreter wait for that to compile, once."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import CAN_RUN_PYPTO, ROOT, kinds
 
-from compare_accuracy import compare_run
+from compare_accuracy import compare_files, compare_run
 
 pytestmark = pytest.mark.skipif(
     not CAN_RUN_PYPTO,
@@ -51,22 +52,70 @@ def test_correct_test_for_a_device_passes_with_its_own_values_and_output():
     assert python("-c", alone).stdout in done.stdout + done.stderr
 
 
-@pytest.mark.parametrize(
-    ("kernel", "old", "new"),
-    [
-        ("rms_norm", "(x.shape[0] + TILE - 1) // TILE", "x.shape[0] // TILE"),
-        ("rms_norm", "block / root * weight", "block / root"),
-        ("adam_step", "assemble(first, at, m_out)", "assemble(step, at, m_out)"),
-        ("cross_entropy", "return pypto.log(mass) + peak", "return pypto.log(mass)"),
-        ("cross_entropy", "labels[top : top + TILE, :]", "labels[0:TILE, :]"),
-        ("online_softmax", "total * fade + pypto", "total + pypto"),
-        ("lora", "[TILE, RANK], [j * TILE", "[TILE, RANK], [i * TILE"),
-    ],
-)
-def test_planted_line_comes_first(kernel, old, new):
-    write_test((old, new), kernel=kernel)
-    done, report = trace()
-    assert (done.returncode, new in report["suspect_ops"][0]["source"]) == (1, True)
+def test_patch_is_tried_and_is_in_every_report_and_git_applies_it():
+    source = write_test(WRONG_DIVISOR)
+    flags = ["--patch", "p.diff", "--html", "r.html", "--markdown", "r.md", "--junit", "r.xml"]
+    done, report = trace(*flags, "test_op.py")
+    assert (done.returncode, report["certainty"], report["blame"]) == (1, "proven", "kernel")
+    assert Path("test_op.py").read_text() == source
+    for text in (done.stdout, *(Path(name).read_text() for name in flags[1::2])):
+        assert "mean = pypto.sum(square, -1, True) / WIDTH" in text
+    assert compare_run().patch == report["patch"] == Path("p.diff").read_text()
+    assert len(list(Path("output").iterdir())) == 1
+
+    subprocess.run(re.search(r"git apply \S+", done.stdout)[0].split(), check=True)
+    assert Path("test_op.py").read_text() == write_test()
+
+
+def test_patch_keeps_the_line_ends_of_a_kernel_in_another_file():
+    right = write_test()
+    kernel, test = write_test(WRONG_DIVISOR).split("def test_")
+    Path("kernels").mkdir()
+    Path("kernels/norm.py").write_bytes(kernel.replace("\n", "\r\n").encode("utf-8-sig"))
+    Path("test_op.py").write_text(f"from kernels.norm import *\ndef test_{test}")
+    trace("--patch", "p.diff", "test_op.py")
+    subprocess.run(["git", "apply", "p.diff"], check=True)
+    wanted = right.split("def test_")[0].replace("\n", "\r\n").encode("utf-8-sig")
+    assert Path("kernels/norm.py").read_bytes() == wanted
+
+
+def test_edit_that_breaks_another_test_is_not_proven():
+    other = (
+        "def test_pinned():\n"
+        "    source = inspect.getsource(sys.modules[__name__])\n"
+        "    assert 'True) / TILE' in source.split('def test_')[0]\n\n\nif __name__"
+    )
+    write_test(
+        WRONG_DIVISOR, ("import torch", "import inspect, sys, torch"), ("if __name__", other)
+    )
+    done, report = trace("-m", "pytest", "test_op.py")
+    assert (done.returncode, report["certainty"], report["patch"]) == (1, "possible", None)
+
+
+def test_without_a_trial_the_test_runs_once():
+    write_test(WRONG_DIVISOR, (CALL, f"print(file=open('runs', 'a')); {CALL}"))
+    _, report = trace("--no-trial", "test_op.py")
+    assert (report["certainty"], report["patch"], Path("runs").read_text()) == (
+        "likely",
+        None,
+        "\n",
+    )
+
+
+def test_interpreter_gives_the_same_patch():
+    write_test(WRONG_DIVISOR)
+    done, report = trace("--engine", "pypto", "test_op.py")
+    assert ("on PyPTO's interpreter" in done.stdout, "/ WIDTH" in report["patch"]) == (True, True)
+
+
+def test_two_traced_runs_part_at_the_edited_line():
+    for folder, edits in {"before": [], "after": [("mean + 1e-6", "mean + 1e-2")]}.items():
+        write_test(*edits)
+        trace("--no-trial", "test_op.py")
+        Path(folder).mkdir()
+        shutil.move("output", folder)
+    assert compare_files("after", "before").suspect_ops[0].source.startswith("root = ")
+    assert compare_files("before", "before").passed
 
 
 def test_dynamic_reshape_that_pypto_does_not_dump_is_followed():
@@ -75,9 +124,10 @@ def test_dynamic_reshape_that_pypto_does_not_dump_is_followed():
     assert trace()[1]["suspect_ops"][0]["source"].startswith("mean = ")
 
 
-def test_golden_that_nothing_compares_is_the_final_value():
+def test_golden_that_is_only_guessed_fails_nothing():
     write_test(("block / root * weight", "block / root"), (CHECK, "pass"))
-    assert trace()[0].returncode == 1
+    done, report = trace()
+    assert (done.returncode, report["suspect_ops"]) == (2, [])
 
 
 def test_tolerance_of_one_output_is_not_taken_for_anothers_golden():
@@ -97,7 +147,7 @@ def test_tolerance_of_one_output_is_not_taken_for_anothers_golden():
         ([(CHECK, "raise KeyError('mine')")], "KeyError"),
         ([(CHECK, "import os; os.kill(os.getpid(), 11)")], "Segmentation fault"),
         ([(CHECK, "pass"), ("expected = x *", "# "), ("variance =", "# ")], "no golden"),
-        ([(CALL, "import torch_npu; torch_npu.npu_rms_norm(x)")], "only with an NPU"),
+        ([(CALL, "import torch_npu; torch_npu.npu_nms_v4(x)")], "npu_nms_v4"),
     ],
 )
 def test_other_endings_are_no_verdict(edits, words):
@@ -106,9 +156,10 @@ def test_other_endings_are_no_verdict(edits, words):
     assert (done.returncode, words in report["error"]) == (2, True)
 
 
-def test_state_that_is_rebound_makes_pypto_raise_and_is_named():
+def test_state_that_is_rebound_gets_its_patch_and_makes_the_interpreter_raise():
     write_test(("state[:] = state + gained", "state = state + gained"), kernel="linear_attention")
-    done, report = trace()
+    assert "+        state[:] = state + gained" in trace()[1]["patch"]
+    done, report = trace("--engine", "pypto", "test_op.py")
     assert (done.returncode, "test_op.py:31" in report["next_step"][0]) == (2, True)
 
 
@@ -122,7 +173,10 @@ def test_plugin_explains_only_the_failing_test_and_is_idle_when_off():
     Path("test_right.py").write_text(write_test())
     write_test(WRONG_DIVISOR)
     output = python("-m", "pytest", "--trace-kernels").stdout
-    assert (output.count("The fault is at test_op.py"), "1 failed, 1 passed" in output) == (1, True)
+    assert (output.count("With this patch, the test passes"), "1 failed, 1 passed" in output) == (
+        1,
+        True,
+    )
     assert len(list(Path("output").iterdir())) == 1
 
     Path("test_off.py").write_text("import sys\ndef test():\n  assert 'torch' not in sys.modules")
@@ -152,9 +206,9 @@ def test_release_that_moved_a_private_name_is_named():
         "import pypto.frontend.parser.entry as entry\n"
         "del entry.JitCallableWrapper._run_with_cpu\n"
         "from compare_accuracy.recording.pypto_hooks import Pypto\n"
-        "Pypto(print, print)\n"
+        "print(Pypto(print, print).untraced)\n"
     )
-    assert "has moved pypto.frontend.parser.entry" in python("moved.py").stderr
+    assert "has moved pypto.frontend.parser.entry" in python("moved.py").stdout
 
 
 def test_compare_run_in_the_kernels_own_process_fails_what_the_command_fails(tmp_path):
