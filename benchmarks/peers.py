@@ -82,18 +82,19 @@ def read_only(folder):
         list(pool.map(read_share, range(cores)))
 
 
-def by_hand(script):
-    """The script with PyPTO's verification on, which compiles its calculator in every process."""
+def without_kernel(script):
+    """A test whose kernel does nothing, so that its check fails."""
     import runpy
+    from contextlib import suppress
 
     import pypto
-    import torch  # noqa: F401 (PyPTO's calculator needs it loaded)
 
-    pypto.set_host_options(compile_stage=pypto.CompStage.EXECUTE_GRAPH)
-    options = {"pass_verify_save_tensor": True, "pass_verify_pass_filter": []}
-    pypto.set_verify_options(enable_pass_verify=True, **options)
-    sys.argv = sys.argv[2:]
-    runpy.run_path(str(script), run_name="__main__")
+    def jit(function=None, **options):
+        return (lambda *arguments: None) if function else jit
+
+    pypto.frontend.jit = jit
+    with suppress(AssertionError):
+        runpy.run_path(str(script), run_name="__main__")
 
 
 if __name__ == "__main__":

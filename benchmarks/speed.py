@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [--repeats N] [GROUP ...]
 
-Needs 15 GB in the temporary folder, 12 GB of memory and the test extra.
+Needs 15 GB in the temporary folder, 12 GB of memory, Python 3.11 and the test extra.
 It imports nothing large itself, as a child's peak memory starts from its parent's.
 """
 
@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 HERE = Path(__file__).absolute().parent
@@ -165,38 +165,36 @@ def growth(repeats):
             race(name, commands, repeats, commands, exit_code)
 
 
-def trace_against_by_hand(repeats):
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        script = HERE / "transformer_layer.py"
+def trace(repeats):
+    rms_norm = (HERE / "kernels/rms_norm.py").read_text().replace("= 40,", "= 320_005,")
+    rms_norm = rms_norm.replace(".npu()", "").replace(', device="npu:0"', "")
+    trace_costs("RMSNorm", rms_norm, ("True) / WIDTH", "True) / TILE"), repeats)
+    layer = (HERE / "transformer_layer.py").read_text()
+    trace_costs("Transformer layer", layer, ("True) * HEAD**", "True) * WIDTH**"), repeats)
+
+
+def trace_costs(title, text, fault, repeats):
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        Path("right.py").write_text(text)
+        Path("wrong.py").write_text(text.replace(*fault))
+        command = [*OUR_COMMAND, "trace"]
+        # No cache can be kept there, and no compiler be found.
+        bare = ["/usr/bin/env", "XDG_CACHE_HOME=/dev/null", "PATH="]
         commands = {
-            "trace": [*OUR_COMMAND, "trace", script, "2"],
-            "by_hand": [*peer("by_hand", script), "2"],
+            "without the kernel": peer("without_kernel", "right.py"),
+            "passing": [*command, "right.py"],
+            "passing, bare machine": [*bare, *command, "right.py"],
+            "failing, --no-trial": [*command, "--no-trial", "wrong.py"],
+            "failing": [*command, "--patch", "fix.patch", "wrong.py"],
         }
-        race("A failing test", commands, repeats, commands)
-        os.chdir(HERE)
-
-
-def matching(repeats):
-    """PyPTO runs once for each size, untimed."""
-    script = HERE / "transformer_layer.py"
-    with tempfile.TemporaryDirectory() as temporary:
-        commands = {}
-        for batch in (16, 160):
-            (folder := Path(temporary, str(batch))).mkdir()
-            command = [*OUR_COMMAND, "trace", script, str(batch)]
-            subprocess.run(command, cwd=folder, capture_output=True, check=False)
-            if "The fault" not in json_of(folder)["suspect_ops"][0]["source"]:
-                sys.exit(f"The fault was not found in a batch of {batch}")
-            dumps = len(list(folder.glob("output/*/verify*/*/*.data")))
-            (values,) = folder.glob("output/*/recording/values.bin")
-            commands[f"{dumps:,} ops, {values.stat().st_size >> 20:,} MiB"] = ours(folder)
-        race("Explaining a recording", commands, repeats, commands)
+        race(title, commands, repeats, failing=("failing, --no-trial", "failing"))
+        if not Path("fix.patch").read_text():
+            sys.exit(f"{title} got no patch")
 
 
 def main():
     plain = (against_baseline, against_peers, layouts, failures, huge, aligned, safetensors)
-    groups = {g.__name__: g for g in (*plain, growth, trace_against_by_hand, matching)}
+    groups = {g.__name__: g for g in (*plain, growth, trace)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(groups))

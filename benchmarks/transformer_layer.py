@@ -1,11 +1,9 @@
-"""A test of a transformer layer with one fault, for any batch: python transformer_layer.py BATCH"""
-
-import sys
+"""A test of a transformer layer over 10,240 tokens."""
 
 import pypto
 import torch
 
-BATCH, LENGTH, WIDTH, HEADS, HIDDEN, CHUNK = int(sys.argv[1]), 64, 64, 4, 4096, 1024
+BATCH, LENGTH, WIDTH, HEADS, HIDDEN, CHUNK = 160, 64, 64, 4, 4096, 1024
 HEAD = WIDTH // HEADS
 
 
@@ -35,7 +33,7 @@ def layer(
             q = pypto.view(projected, [LENGTH, HEAD], [0, h * HEAD])
             k = pypto.view(projected, [LENGTH, HEAD], [0, WIDTH + h * HEAD])
             v = pypto.view(projected, [LENGTH, HEAD], [0, 2 * WIDTH + h * HEAD])
-            scores = product(q, k, b_trans=True) * WIDTH**-0.5  # The fault: it should be HEAD.
+            scores = product(q, k, b_trans=True) * HEAD**-0.5
             heads.append(product(pypto.softmax(scores, -1), v))
         state = tokens + pypto.concat(heads, -1)
         unit = norm(state)
