@@ -89,8 +89,9 @@ def test_command_example_works(project, line):
 def test_readme_shows_what_its_command_prints(readme, monkeypatch):
     (run,) = re.findall(r"-w (fixtures/\S+)", readme.read_text("utf-8"))
     monkeypatch.setenv("COLUMNS", "100")
-    table_onward = call("-w", shutil.copytree(ROOT / run, "run")).out.split("\n\n", 1)[1]
-    assert table_onward in readme.read_text("utf-8")
+    outcome = call("-w", shutil.copytree(ROOT / run, "run"))
+    (shown,) = re.findall(r"```text\n(.*?)```", readme.read_text("utf-8"), re.DOTALL)
+    assert (outcome.code, shown in outcome.out) == (1, True)
 
 
 def test_both_readmes_have_the_same_commands_and_links():
