@@ -139,5 +139,8 @@ def _watch(
             others(old.written if old.is_moved else frozenset()) | {output}
         )
     elif not old.written:  # An output of an earlier call stays one when a later call reads it.
-        kind = "unread" if is_unread else "read"
-        flows[watched.ref.node] = Flow()._replace(**{kind: others(getattr(old, kind)) | {output}})
+        flows[watched.ref.node] = (
+            Flow(unread=others(old.unread) | {output})
+            if is_unread
+            else Flow(read=others(old.read) | {output})
+        )

@@ -100,7 +100,7 @@ def _run(
         test.command,
         test.engine,
         lifeline,
-        overlay and str(overlay.absolute()),
+        str(overlay.absolute()) if overlay else None,
         test.checks_passes,
     )
     try:
