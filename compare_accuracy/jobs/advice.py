@@ -174,8 +174,8 @@ def _after_the_kernel(checks: Sequence[PyptoCheck]) -> tuple[str, ...]:
     if any(check.partial for check in deciding):
         return (
             f"PyPTO's PASS of {DECIDING_PASS} does not clear the compiler: from InferParamIndex "
-            "on, this release compares only one tile of an output. Verify the passes with a later "
-            "release, or see whether other tile shapes change the result on the device.",
+            "on, this release compares only one tile of an output. To compare all of it, run the "
+            "test with compare-accuracy trace --passes.",
         )
     if deciding:
         return (
