@@ -16,6 +16,7 @@ from .checks import Checks, Watched
 from .engines import Launch, Outcome
 from .flow import Flow
 from .pypto_hooks import Pypto
+from .pypto_private import function_of
 from .recorder import Recorder, can_record, unseen
 from .scope import describe_function
 
@@ -84,17 +85,17 @@ class KernelCall:
                 arguments[place] |= {"after": ours.id, "device": seen.id}
             recorder.results[number].append(seen)
             watched = Watched(
-                self._kernel._original_func.__code__, result.ref, seen, refs[place], True
+                function_of(self._kernel).__code__, result.ref, seen, refs[place], True
             )
             _watch(recorder, checks, Output(number, place), watched)
         for place, (ref, value) in enumerate(self._before if self._has_finished else ()):
             arguments[place]["unread"] = place in outcome.unread
             if place not in written and recorder.node_of(self._tensors[place]) == ref.node:
-                watched = Watched(self._kernel._original_func.__code__, ref, value, ref, False)
+                watched = Watched(function_of(self._kernel).__code__, ref, value, ref, False)
                 _watch(recorder, checks, Output(number, place), watched, place in outcome.unread)
 
-        function = describe_function(self._kernel._original_func, self._given)
-        for file in (*self._pypto.files, *(known["file"] for known in function["functions"])):
+        function = describe_function(function_of(self._kernel), self._given)
+        for file in (*self._pypto.lines.files, *(known["file"] for known in function["functions"])):
             recorder.add_source(file)
         for text in outcome.notes:
             recorder.note(text)

@@ -35,7 +35,7 @@ class Test(NamedTuple):
     output: int | None = None
     """The descriptor for all that it prints. Default: ours."""
     environment: Mapping[str, str] = {}
-    """Beside ours."""
+    """Variables to add to ours."""
     checks_passes: bool = False
 
 
@@ -68,7 +68,7 @@ def recorded_with(texts: Mapping[str, str], test: Test, seconds: float) -> Itera
         overlay.write_text(
             json.dumps({os.path.realpath(file): text for file, text in texts.items()})
         )
-        environment = {**test.environment, "TILE_FWK_OUTPUT_DIR": str(folder.absolute())}
+        environment = {"TILE_FWK_OUTPUT_DIR": str(folder.absolute())}
         silent = test._replace(output=subprocess.DEVNULL, environment=environment)
         yield journal.finish(folder, _run(silent, folder, overlay, seconds), stays=True)
 
@@ -80,8 +80,8 @@ def _new_folder(root: Path) -> Iterator[Path]:
         yield (folder := journal.new_folder(root))
     except OSError as error:
         raise CompareError(
-            f"{root} cannot be written: {error.strerror}. Free some space, or run it from a folder "
-            "that can."
+            f"{root} cannot be written: {error.strerror}. Free some space, or run it from a "
+            "writable folder."
         ) from error
     finally:
         if folder:

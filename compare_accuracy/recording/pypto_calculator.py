@@ -1,0 +1,45 @@
+"""Has PyPTO compile the library behind its interpreter, unless our cache has it."""
+
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..errors import CompareError
+from . import calculator
+from .pypto_private import get, version
+
+
+@cache
+def load_calculator() -> None:
+    manager = get(
+        "pypto._utils:BuildOnlineManager", "pypto._build_online:BuildOnlineCalculatorManager"
+    )
+    package = Path(get("pypto:__file__")).parent
+    sources = (path for path in package.glob("lib/**/calculator/**/*") if path.is_file())
+    builds = [version(), torch.__version__, str(torch.version.git_version), torch.__file__]
+    calculator.load(calculator.key_of(builds, sources), lambda: _built(manager))
+    manager.build_and_load_calculator = lambda _: None
+
+
+def _built(manager: Any) -> bytes:
+    built, context = [], manager._CMakeContext
+    original, environment = context.compile, os.environ
+
+    def compile_and_keep(*arguments: Any, **options: Any) -> Any:
+        prefix = original(*arguments, **options)
+        built.append(Path(prefix, "lib/libtile_fwk_calculator.so").read_bytes())
+        return prefix
+
+    context.compile = compile_and_keep
+    try:
+        manager().build_and_load_calculator()
+    except Exception as error:
+        raise CompareError(
+            f"PyPTO cannot compile its calculator: {error} It needs cmake and g++."
+        ) from error
+    finally:
+        context.compile, os.environ = original, environment  # 0.2.0 replaces os.environ.
+    return built[0] if built else b""
