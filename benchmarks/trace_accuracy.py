@@ -38,11 +38,13 @@ def score(case, root):
     (script := folder / f"{case.script}.py").write_text(case.text)
     report = trace(folder, script)
     (folder / "r.json").rename(folder / "report.json")
+    answers = (json.loads(path.read_text()) for path in folder.glob("output/*/*/answer.json"))
+    proposed_by = next((answer["proposed_by"] for answer in answers), None)
     lines = list(dict.fromkeys(op["line"] for op in report["suspect_ops"]))
     rank = next((at for at, line in enumerate(lines, 1) if line in case.faulty_lines), None)
     is_patched = bool(report["patch"]) and patch_holds(folder, script, report["patch"])
     outcome = f"{report['verdict']:<6}{rank or '-':>3} {report['certainty'] or '':<9}"
-    print(f"{outcome}{case.script}/{case.name}", flush=True)
+    print(f"{outcome}{case.script}/{case.name}  {proposed_by or ''}", flush=True)
     return Counter(
         cases=1,
         verdicts=report["verdict"] == ("fail" if case.faulty_lines else "pass"),

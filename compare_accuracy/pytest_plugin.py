@@ -1,4 +1,4 @@
-"""`pytest --trace-kernels`. Without that flag it imports nothing, and does nothing."""
+"""`pytest --trace-kernels`. Without that flag, and outside `trace`, it does nothing."""
 
 import sys
 from typing import Any

@@ -36,7 +36,7 @@ def exp_by_rows():
 
 
 def test_known_ops_need_neither_the_interpreter_nor_its_calculator(exp_by_rows, monkeypatch):
-    monkeypatch.setattr(hooks(), "_load_calculator", pytest.fail)
+    monkeypatch.setattr("compare_accuracy.recording.pypto_hooks.load_calculator", pytest.fail)
     out = torch.zeros(8, 16)
     outcome = outcome_of(exp_by_rows, X, out)
     assert_same(outcome.results[1], X.exp())

@@ -9,7 +9,7 @@ from support import CAN_RUN_PYPTO
 
 from compare_accuracy.files.recording import Recording
 from compare_accuracy.jobs.trace import check_recording
-from compare_accuracy.options.settings import Settings
+from compare_accuracy.options.settings import Override, Settings
 from compare_accuracy.render import html
 
 pytestmark = pytest.mark.skipif(not CAN_RUN_PYPTO, reason="needs pypto, cmake and g++")
@@ -47,6 +47,34 @@ for block in x.split(BLOCK, 1):
 expected = total / 128
 torch.testing.assert_close(out.float(), expected, rtol=2e-3, atol=1e-5)
 """
+PAIR = """
+import pypto
+import torch
+
+
+@pypto.frontend.jit
+def pair(x: pypto.Tensor(), third: pypto.Tensor(), twice: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(16, 32)
+    third[:] = pypto.exp(x) / 3.0
+    twice[:] = pypto.cast(pypto.cast(x, pypto.DT_BF16), pypto.DT_FP32) * 2.0
+
+
+def run():
+    x, third, twice = torch.randn(16, 32), torch.zeros(16, 32), torch.zeros(16, 32)
+    pair(x, third, twice)
+    return x, third, twice
+
+
+torch.manual_seed(0)
+x, third, twice = run()
+"""
+CHECKS = """
+torch.testing.assert_close(third, x.double().exp().div(3).float(), rtol=1e-8, atol=1e-9)
+torch.testing.assert_close(twice, y * 2, rtol=1e-4, atol=1e-4)
+"""
+TWO_OUTPUTS = f"{PAIR}y = x{CHECKS}"
+TWO_CALLS = f"{PAIR}y, _, twice = run(){CHECKS}"
+ONE_OUTPUT = f"{PAIR}torch.testing.assert_close(third, x.double().exp().div(3).float())"
 TIGHT = ("rtol=2e-3, atol=1e-5", "rtol=1e-5, atol=0")
 SCRIPTS = {
     "right": [],
@@ -69,6 +97,14 @@ SCRIPTS = {
             "wide * wide + centre * centre - wide * centre * 2.0",
         ),
     ],
+    "unseen reference, a few wrong": [
+        ("total / 128", "torch.tensor([[v / 128 for v in row] for row in total.tolist()])"),
+        ("acc / 128.0", "pypto.minimum(acc / 128.0, 1.385)"),
+    ],
+    "nan": [
+        ("out = torch.zeros(ROWS, BLOCK)", "x[0, 0] = torch.nan\nout = torch.zeros(ROWS, BLOCK)")
+    ],
+    "dtype": [("assert_close(out.float(),", "assert_close(out,")],
     "unseen reference": [
         TIGHT,
         ("total / 128", "torch.tensor([[v / 128 for v in row] for row in total.tolist()])"),
@@ -79,6 +115,7 @@ SCRIPTS = {
 @pytest.fixture(scope="module")
 def recordings(tmp_path_factory):
     texts = {name: edited(ENERGY, *edits) for name, edits in SCRIPTS.items()}
+    texts |= {"one output": ONE_OUTPUT, "two outputs": TWO_OUTPUTS, "two calls": TWO_CALLS}
     return record(texts, tmp_path_factory.mktemp("precision"))
 
 
@@ -140,6 +177,32 @@ def test_without_an_exact_result_nothing_is_claimed(explain):
     report = explain("unseen reference")
     assert (report.exit_code, report.blame, report.suspect_ops) == (1, None, ())
     assert "exact result" in report.notes[-1]
+
+
+def test_few_wrong_elements_are_not_called_rounding(explain):
+    report = explain("unseen reference, a few wrong", lambda *_: True)
+    assert "rounding" not in report.conclusion
+    assert added_lines(report) == ["out[:] = pypto.cast(acc / 128.0, pypto.DT_FP16)"]
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("nan", "both NaN in 1 element"), ("dtype", "no output that we compared")]
+)
+def test_check_that_fails_for_another_reason_is_not_too_tight(explain, name, words):
+    report = explain(name)
+    assert (report.exit_code, report.blame, report.suspect_ops) == (1, None, ())
+    assert words in report.conclusion
+
+
+@pytest.mark.parametrize("name", ["two outputs", "two calls"])
+def test_tight_tolerance_does_not_hide_a_later_loss(explain, name):
+    report = explain(name)
+    assert (report.blame, report.shares[0].source[:8]) == ("kernel", "twice[:]")
+
+
+def test_tolerance_from_a_flag_is_not_called_the_tests(explain):
+    conclusion = explain("one output", overrides=[Override("--rtol", 1e-9, 0)]).conclusion
+    assert ("test's" in conclusion, "give --rtol 1e-5" in conclusion) == (False, True)
 
 
 def test_pass_shows_its_margin_only_when_asked(explain):

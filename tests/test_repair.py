@@ -131,9 +131,7 @@ def test_no_edit_hides_a_missing_rescale_by_freezing_the_maximum(explain):
     offered = []
     explain("rescale", lambda _, texts: offered.extend(texts.values()))
     assert offered
-    assert all(
-        "higher = pypto.maximum(peak, pypto.amax(s, -1, True))\n" in text for text in offered
-    )
+    assert all("1], -30.0, " in text and "maximum(peak, pypto.amax(s" in text for text in offered)
 
 
 def test_no_constant_is_fitted(explain):

@@ -217,8 +217,8 @@ def test_compare_run_in_the_kernels_own_process_fails_what_the_command_fails(tmp
     shutil.copy(ROOT / "fixtures/pypto-0.2.0/fault_after_last_checkpoint/kernel.py", tmp_path)
     program = (
         "import runpy, torch; from compare_accuracy import compare_run;"
-        "from compare_accuracy.recording.pypto_hooks import Pypto;"
-        "Pypto(print, len)._load_calculator(); runpy.run_path('kernel.py');"
+        "from compare_accuracy.recording.pypto_calculator import load_calculator;"
+        "load_calculator(); runpy.run_path('kernel.py');"
         "print('verdict', compare_run(strict=True).verdict)"
     )
     assert "verdict fail" in python("-c", program).stdout

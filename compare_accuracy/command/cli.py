@@ -134,7 +134,11 @@ def diff(**options: Any) -> int:
     default=True,
     help="Run the test again with each patch, three times at most. Default: yes.",
 )
-@click.option("--passes", is_flag=True, help="Also check each of PyPTO's compiler passes.")
+@click.option(
+    "--passes",
+    is_flag=True,
+    help="Also check the compiled graph, and name the pass that breaks it.",
+)
 @click.option(
     "--engine",
     type=click.Choice(["own", "pypto"]),
@@ -149,7 +153,7 @@ def trace(**options: Any) -> int:
     or say that the kernel is not to blame. Our flags go before the test, and its own after it."""
 
     def run_and_explain() -> Report:
-        from ..jobs.trace_test import trace_test
+        from ..jobs.run_traced import trace_test
         from ..recording.launcher import Test
 
         config = read_config(options["config"] and Path(options["config"]), Path())

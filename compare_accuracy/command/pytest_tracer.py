@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from ..errors import CompareError
-from ..jobs.trace_test import trace_test
+from ..jobs.run_traced import trace_test
 from ..options.config import read_config
 from ..options.settings import Settings
 from ..recording.launcher import Test, check_installed

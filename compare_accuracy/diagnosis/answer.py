@@ -21,6 +21,8 @@ class Answer:
     blame: Blame | None = None
     certainty: Certainty | None = None
     patch: str | None = None
+    proposed_by: str | None = None
+    """The pass whose edit mends it. The benchmark counts these."""
     suspects: Sequence[SuspectOp] = ()
     counterparts: Sequence[Counterpart] = ()
     shares: Sequence[Share] = ()
@@ -31,7 +33,7 @@ class Answer:
     warnings: list[str] = field(default_factory=list)
 
 
-def keep(answer: Answer, folder: Path, about: Sequence[Output]) -> None:
+def save_answer(answer: Answer, folder: Path, about: Sequence[Output]) -> None:
     """The answer itself is given even if the disk is full."""
     with suppress(OSError):
         with replacing(folder / ANSWER) as file:
@@ -40,7 +42,7 @@ def keep(answer: Answer, folder: Path, about: Sequence[Output]) -> None:
             (folder.parent / PATCH).write_bytes(answer.patch.encode())
 
 
-def kept(folder: Path, about: Sequence[Output]) -> Answer | None:
+def saved_answer(folder: Path, about: Sequence[Output]) -> Answer | None:
     """None unless it is about just these outputs."""
     try:
         fields = json.loads((folder / ANSWER).read_bytes())

@@ -110,7 +110,7 @@ class Case:
         return any(np.isnan(values_of(self.recording, value)).any() for value in values if value)
 
     def scalar_lines(self, line: Line) -> list[Line]:
-        """Those that compute the offsets, lengths and constants that this one uses."""
+        """The lines that compute the offsets, lengths and constants that `line` uses."""
 
         def has_op(number: int) -> bool:
             return Line(line.file, number) in self._lines_with_ops
@@ -123,7 +123,7 @@ class Case:
         return {op.line for op in self.ops}
 
     def _feeding(self, runner: Runner) -> list[tuple[str, int]]:
-        """Its arguments that come from earlier calls, each with such a call."""
+        """The name of each argument that an earlier call gave, with that call's number."""
         if self.taped is None or len(self.bench.runners) == 1:
             return []
         return [

@@ -22,8 +22,8 @@ def explain_fault(
     """`trial` must check the passes too."""
     sources = Sources(lines)
     answer = Answer(
-        f"The tensor graph of {kernel} is right, but PyPTO's compiler gets {fault.tensor} wrong: "
-        f"{fault.elements}.",
+        f"Nothing fails on the tensor graph of {kernel}, but PyPTO's compiler gets {fault.tensor} "
+        f"wrong: {fault.elements}.",
         blame="compiler",
         suspects=[_suspect(sources, op, fault) for op in fault.ops],
         steps=[_pass_text(fault), *_line_text(sources, fault)],
@@ -63,15 +63,15 @@ def _pass_text(fault: Fault) -> str:
     if not fault.unknown_passes:
         return f"{text} It is right {before}."
     return (
-        f"{text} It is right {before}; the fault may also lie in the {fault.unknown_passes} "
-        "between them, whose results could not be compared."
+        f"{text} It is right {before}; the fault may also lie in a pass between them: the "
+        f"results of {fault.unknown_passes} could not be compared."
     )
 
 
 def _line_text(sources: Sources, fault: Fault) -> Iterator[str]:
     for op in fault.ops[:1]:
         at = _source_line(sources, op.file, op.line)
-        how = "It starts at" if fault.evidence else "No line is seen to lose values. The last is"
+        how = "It starts at" if fault.evidence else "We cannot see where it starts. It ends at"
         yield f"{how} {location(at)}: {at.source or op.opcode}"
         others = {
             (other.is_cube, other.tiles): f"{_tiles_text(other)} at {_place(other)}"

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from ..measuring.exactness import precision_of
 from ..reference.replay import Variant, as_array
 from ..reference.values import Known
 from ..repair.bench import Setup
-from ..repair.calling_code import omissions
+from ..repair.reference_edits import omissions
 from ..repair.taped_bench import TapedBench
 from ..repair.targets import Target
 from ..report import Precision
@@ -28,13 +28,14 @@ from .case import Case
 SAME = 1e-6
 """The relative L2 error within which two float64 results come from the same mathematics. It is
 not less, as each side may hold its constants in fp32."""
-_LARGER = 3
+_LARGER, _FAR_LARGER = 3, 32
+_NO_BETTER = 0.1
 _MAX_OTHER_ELEMENTS = 1 << 22
 _MAX_OMISSION_ELEMENTS = 1 << 29
 
 
 class Exact:
-    """Raises CompareError, with the reason, if there is none."""
+    """Raises CompareError, with the reason, if the reference cannot be evaluated again."""
 
     def __init__(self, case: Case, bench: TapedBench) -> None:
         self._case, self._bench = case, bench
@@ -42,6 +43,7 @@ class Exact:
         if not any(step.operands for step in self.steps):
             raise CompareError("the golden was not computed with torch or numpy in this test")
         self.values = dict(zip(case.targets, self.goldens(rounding=()), strict=True))
+        self._scaled = cache(self._scaled_inputs)
 
     def goldens(self, rounding: Collection[Step]) -> list[Array]:
         return goldens_with(
@@ -54,29 +56,41 @@ class Exact:
         unknown = (step.results[0].ref for step in self.steps if step.op == INPUT)
         return any("float" in ref.dtype and ref.size > 1 for ref in unknown)
 
-    def is_same(self, slip: float) -> bool:
-        return slip <= SAME
+    def is_same(self, math_error: float) -> bool:
+        return math_error <= SAME
 
     def error(self, target: Target, values: Array) -> float:
         return target.between(values, self.values[target])
 
-    def slip(self, setup: Setup) -> float:
+    def math_error(self, setup: Setup) -> float:
         """How far the kernel is from the exact result when it, too, has no roundings."""
         wide = replace(setup, rounding=())
         pairs = zip(self._case.targets, self._bench.results(wide), strict=True)
         return max(self.error(target, values) for target, values in pairs if target.is_failing)
 
     def is_right_on_other_inputs(self, setup: Setup) -> bool:
-        """Also if there are none to try."""
-        if self._other_inputs is None:
+        """Whether the edit stays exact on larger inputs, and still helps on far larger ones.
+
+        Those may outgrow a sound constant, such as a mask of -1e4, so it need not be exact there.
+        """
+        if self._error_on_inputs_times(_LARGER, setup) > FLOOR:
+            return False
+        far = self._error_on_inputs_times(_FAR_LARGER, setup)
+        if far <= FLOOR or not math.isfinite(far):
             return True
-        memories, goldens = self._other_inputs
+        unedited = self._error_on_inputs_times(_FAR_LARGER, Setup())
+        return not math.isclose(far, unedited, rel_tol=_NO_BETTER)
+
+    def _error_on_inputs_times(self, factor: int, setup: Setup) -> float:
+        """0 if no such inputs can be made."""
+        if (scaled := self._scaled(factor)) is None:
+            return 0
+        memories, goldens = scaled
         results = self._bench.results(replace(setup, rounding=(), memories=memories))
         triples = zip(self._case.targets, results, goldens, strict=True)
-        return all(t.between(ours, theirs) <= FLOOR for t, ours, theirs in triples if t.is_failing)
+        return max(t.between(ours, theirs) for t, ours, theirs in triples if t.is_failing)
 
-    @cached_property
-    def _other_inputs(self) -> tuple[dict[int, torch.Tensor], list[Array]] | None:
+    def _scaled_inputs(self, factor: int) -> tuple[dict[int, torch.Tensor], list[Array]] | None:
         """The random floats that both sides start from, made larger; and the exact results then."""
         bench = self._bench
         steps = (s for s in bench.shared if s.op == INPUT or (s.op != KERNEL and s.state))
@@ -87,7 +101,7 @@ class Exact:
         try:
             pairs = zip(refs, bench.replay(refs, Variant()), strict=True)
             memories = {
-                ref.node: values * _LARGER
+                ref.node: values * factor
                 for ref, values in pairs
                 if is_distinctive(as_array(values), 0)
             }
@@ -98,7 +112,7 @@ class Exact:
         return (memories, goldens) if all(np.isfinite(x).all() for x in goldens) else None
 
     def least_error(self, target: Target) -> float:
-        """That the output's dtype allows."""
+        """The least relative error that the output's dtype allows."""
         exact, kernel = self.values[target], self._bench.runners[-1].kernel
         # A value that lies between two steps of a quantizer may go either way.
         floor = QUANTIZED / 4 if kernel and any(map(is_quantizing, kernel.ops)) else SAME

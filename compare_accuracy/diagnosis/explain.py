@@ -58,28 +58,29 @@ def explain_failure(case: Case, trial: Trial | None, *, may_edit: bool = True) -
         answer.conclusion = f"The test rejects {joined(case.names)}, with no golden to go by."
         shown = [lead for lead in leads_of(case, ()) if lead.rank.strength == Strength.SHOWN]
         return _with_leads(case, answer, shown)
-    exact, slip = _exact(case, answer), float("inf")
-    is_slight = all(target.base_error <= target.noise for target in case.failing)
+    exact, math_error = _exact(case, answer), float("inf")
+    is_slight = all(target.is_within_rounding for target in case.failing)
     if exact:
-        answer.precisions, slip = exact.precisions(), exact.slip(Setup())
-        if exact.is_same(slip) or _SLIGHT * slip < case.failing[0].base_error:
-            return _of_precision(case, exact, slip, answer, trial if may_edit else None)
+        answer.precisions, math_error = exact.precisions(), exact.math_error(Setup())
+        error = min(target.base_error for target in case.failing)
+        if exact.is_same(math_error) or _SLIGHT * math_error < error:
+            return _of_precision(case, exact, math_error, answer, trial if may_edit else None)
     is_unknown = is_slight and case.taped and (exact is None or exact.has_unknown_inputs)
     if is_unknown and exact:
         answer.notes.append(_no_exact("the reference uses values whose steps we did not see"))
 
     left_out = _left_out(case)
     leads = leads_of(case, left_out)
-    found = candidates(case, exact, slip, leads, left_out)
+    found = candidates(case, exact, math_error, leads, left_out)
     mending = tried(case, found, trial) if may_edit and not (is_unknown and not exact) else None
     if mending and not (is_unknown and not mending.has_passed):
         return _with_mending(case, answer, mending, leads)
     if is_unknown:
-        answer.conclusion = f"{answer.conclusion} It does so by no more than rounding can."
+        answer.conclusion = f"{answer.conclusion} The difference is small enough to be rounding."
         return answer
     if is_slight and exact:
         answer.steps.append(
-            f"It is not only rounding: in float64, the two still differ by {number(slip, 2)}."
+            f"It is not only rounding: in float64, the two still differ by {number(math_error, 2)}."
         )
     answer.notes += filter(None, [case.sketches.trouble] if may_edit else ())
     return _with_leads(case, answer, leads)
@@ -114,17 +115,17 @@ def _left_out(case: Case) -> list[Known]:
 
 
 def _of_precision(
-    case: Case, exact: "Exact", slip: float, answer: Answer, trial: Trial | None
+    case: Case, exact: "Exact", math_error: float, answer: Answer, trial: Trial | None
 ) -> Answer:
-    from ..repair.calling_code import widenings
+    from ..repair.reference_edits import widenings
     from .precision import who_lost_precision
 
     assert case.taped
     blame, conclusion, losses = who_lost_precision(case, case.taped, exact)
-    if blame in ("tolerance", "reference") and not exact.is_same(slip):
+    if blame != "kernel" and not exact.is_same(math_error):
         answer.steps.append(
             f"Most of that is rounding, but not all: in float64, the two still differ by "
-            f"{number(slip, 2)}. Look for a constant or an approximation that is not the same."
+            f"{number(math_error, 2)}. Look for a constant or an approximation that differs."
         )
         return answer
     answer.blame, answer.conclusion = blame, conclusion
@@ -135,11 +136,11 @@ def _of_precision(
     leads = [
         Lead(Rank(Strength.SHOWN, distance=place), loss.line, loss.opcode, f"It {loss.remark}.")
         for place, loss in enumerate(losses)
-        if not loss.remark.startswith("the ")
+        if loss.is_avoidable
     ]
     found: Iterable[Found] = ()
     if blame == "kernel" and trial:
-        found = candidates(case, exact, slip, leads, ())
+        found = candidates(case, exact, math_error, leads, ())
     elif blame == "reference":
         steps = [s for s in exact.steps if s.site and Line(*s.site[:2]) == losses[0].line]
         narrow = [s for s in steps if s.results[0].ref.dtype in ("float16", "bfloat16")]
@@ -172,7 +173,8 @@ def _with_mending(case: Case, answer: Answer, mending: Mending, leads: Sequence[
     _with_leads(
         case, answer, [own[0], *(lead._replace(evidence=None) for lead in own[1:]), *others]
     )
-    answer.blame, answer.steps = "kernel", []
+    answer.blame, answer.steps = None if mending.has_passed is False else "kernel", []
+    answer.proposed_by = edit.name
     if not answer.shares and (known := _counterpart(case, mending.found, own[0].line)):
         answer.steps.append(f"The reference, at {location(known)}: {known.source}")
     if mending.has_passed:
@@ -215,14 +217,16 @@ def _with_leads(case: Case, answer: Answer, leads: Sequence[Lead]) -> Answer:
     answer.counterparts = list(counterparts(case.matches, case.text, blamed))
     if leads and not answer.shares:
         answer.certainty = "possible"
+        doubt = "" if leads[0].rank.strength == Strength.SHOWN else ", but the evidence is weak"
         answer.steps.append(
-            f"No patch was found. The likeliest line is {location(answer.suspects[0])}, but the "
-            "evidence is weak."
+            f"There is no patch. The likeliest line is {location(answer.suspects[0])}{doubt}."
         )
-    elif not leads and case.failing and answer.blame is None and not case.stores:
-        never = [name for name in case.names if not any(op.writes == name for op in case.ops)]
+    elif not leads and case.failing and answer.blame is None:
+        stored = {store.place for store in case.stores or ()}
         answer.steps += [
-            f"No op stores to {name}: use {name}[:] = ... or assemble." for name in never
+            f"No op stores to {name}: use {name}[:] = ... or assemble."
+            for place, name in zip(case.failing_places, case.names, strict=True)
+            if place not in stored and not any(op.writes == name for op in case.ops)
         ]
     return answer
 

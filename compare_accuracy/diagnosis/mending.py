@@ -29,11 +29,12 @@ Trial: TypeAlias = Callable[[Mapping[str, str]], bool]
 
 MAX_TRIALS = 3
 _FAR_FROM_LEADS, _CLEARED = 0.3, 0.9
-"""What is added to an edit's cost for its place, and for leaving a tensor unused."""
+"""Added to the cost of an edit that is far from the leads, or on a line that is cleared."""
 _LEADS = 4
 _ORPHAN = 0.8
+"""Added to the cost of an edit that leaves a variable unused."""
 _EXACT, _PER_DECADE = 1e-9, 0.5
-"""And for each tenfold of this by which it leaves the mathematics different."""
+"""Added for each tenfold by which the error in float64 stays above _EXACT."""
 _NEARER = 8
 """An edit that leaves the mathematics different must bring it so many times nearer."""
 
@@ -45,7 +46,7 @@ class Mending(NamedTuple):
 
 
 def tried(case: Case, candidates: Iterator[Found], trial: Trial | None) -> Mending | None:
-    """The first that passes the test; or else the first of all, unless only a trial could tell."""
+    """The first edit that passes the test, or else the first that holds on our evaluator."""
     failed = None
     allowed = (found for found in candidates if not _touches_a_check(case, found.edit))
     for found in itertools.islice(allowed, MAX_TRIALS):
@@ -71,7 +72,11 @@ def _touches_a_check(case: Case, edit: Edit) -> bool:
 
 
 def candidates(
-    case: Case, exact: "Exact | None", slip: float, leads: Sequence[Lead], left_out: Sequence[Known]
+    case: Case,
+    exact: "Exact | None",
+    math_error: float,
+    leads: Sequence[Lead],
+    left_out: Sequence[Known],
 ) -> Iterator[Found]:
     """Those that make the mathematics the reference's come first."""
     inexact: list[tuple[float, Found]] = []
@@ -79,15 +84,15 @@ def candidates(
     def surcharge(found: Found) -> float | None:
         if exact is None:
             return 0
-        if exact.is_same(left := exact.slip(found.setup)):
+        if exact.is_same(left := exact.math_error(found.setup)):
             is_general = exact.is_right_on_other_inputs(found.setup)
             return _PER_DECADE * math.log10(max(1, left / _EXACT)) if is_general else None
-        if exact.has_unknown_inputs or left <= slip / _NEARER:
+        if exact.has_unknown_inputs or left <= math_error / _NEARER:
             inexact.append((left, found))
         return None
 
     yield from (found for found in _of_calling_code(case) if surcharge(found) is not None)
-    yield from _unscreened(case)
+    yield from _forgotten_options(case)
     yield from _of_kernels(case, leads, left_out, surcharge)
     best = min((left for left, _ in inexact), default=0)
     yield from (found for left, found in inexact if left <= 2 * best)
@@ -106,7 +111,7 @@ def _of_calling_code(case: Case) -> Iterator[Found]:
                     yield found
 
 
-def _unscreened(case: Case) -> Iterator[Found]:
+def _forgotten_options(case: Case) -> Iterator[Found]:
     if case.taped:
         from ..repair.bench import Setup
         from ..repair.calling_code import forgotten_options

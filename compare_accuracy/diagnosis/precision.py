@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..base.words import number, round_up, setting
+from ..base.words import counted, number, round_up, setting
 from ..repair.taped_bench import TapedBench
 from ..repair.targets import Target
 from ..report import Blame
@@ -17,35 +17,63 @@ from .shares import Loss, kernel_losses, reference_losses
 MUCH = 3
 """A side is to blame if its error is so many times the other's, and the least that can be."""
 _MARGIN = 2
-"""Of a suggested tolerance over these inputs' errors, for other inputs to pass too."""
+"""A suggested tolerance is so many times what these inputs need, for others to pass too."""
 _LEAST_RTOL = 1e-5
 _WIDEST_ATOL = 0.1
 """As a share of the golden's RMS. A wider one would let real slips through."""
+_BY_WEIGHT = ("kernel", None, "reference", "tolerance")
+"""An output that clears the kernel must not hide one that does not."""
 
 
-class Finding(NamedTuple):
+class Attribution(NamedTuple):
     blame: Blame | None
     conclusion: str
     losses: list[Loss]
 
 
-def who_lost_precision(case: Case, bench: TapedBench, exact: Exact) -> Finding:
-    target = case.failing[0]
+def who_lost_precision(case: Case, bench: TapedBench, exact: Exact) -> Attribution:
+    found = [_of_output(case, target, bench, exact) for target in case.failing]
+    first = min(found, key=lambda attribution: _BY_WEIGHT.index(attribution.blame))
+    if first.blame != "tolerance":
+        return first
+    needs = dict.fromkeys(map(_needs, case.failing))
+    return first._replace(conclusion=" ".join([first.conclusion, *filter(None, needs)]))
+
+
+def _of_output(case: Case, target: Target, bench: TapedBench, exact: Exact) -> Attribution:
     ours, theirs = (exact.error(target, side) for side in (target.actual, target.golden))
     least, name = exact.least_error(target), target.name
     if ours > MUCH * max(theirs, least):
-        losses = kernel_losses(case, bench, exact)
+        losses = kernel_losses(case, target, bench, exact)
         if _account_for(losses, ours):
-            return Finding("kernel", _further(name, ours, "the reference", theirs, least), losses)
+            return Attribution(
+                "kernel", _further(name, ours, "the reference", theirs, least), losses
+            )
     elif theirs > MUCH * max(ours, least):
-        losses = reference_losses(case, bench, exact)
+        losses = reference_losses(case, target, bench, exact)
         if _account_for(losses, theirs):
             text = _further(f"The reference for {name}", theirs, "the kernel", ours, least)
-            return Finding("reference", text, losses)
+            return Attribution("reference", text, losses)
+    elif math.isfinite(ours) and (count := int(np.isnan(target.compared(target.golden)).sum())):
+        text = (
+            f"{name} and its golden are both NaN in {counted(count, 'element')}, and otherwise "
+            "differ by no more than rounding. Most checks reject NaN: look at the inputs."
+        )
+        return Attribution(None, text, [])
+    elif (
+        target.check.verdict == "rejected"
+        and target.check.tolerance
+        and target.holds(target.actual)
+    ):
+        text = (
+            f"{name} is within the test's tolerance, so its check fails for another reason, such "
+            "as the dtype: read its message."
+        )
+        return Attribution(None, text, [])
     elif math.isfinite(ours) and (needed := _needed(target)):
         is_best = max(ours, theirs) <= MUCH * least
-        return Finding("tolerance", _too_tight(target, needed, is_best), [])
-    return Finding(
+        return Attribution("tolerance", _too_tight(target, needed, is_best), [])
+    return Attribution(
         None,
         f"{name} differs from the reference only by rounding, but we cannot tell whose: its "
         f"relative error is {number(ours, 2)}, and the reference's is {number(theirs, 2)}.",
@@ -61,20 +89,37 @@ def _further(subject: str, error: float, other: str, others_error: float, least:
     if not math.isfinite(error):
         return f"{subject} has NaN or Inf where the exact result has none."
     if others_error < least / MUCH:
+        others = f"by only {number(others_error, 2)}" if others_error else "not at all"
         return (
             f"{subject} is off by {number(error, 2)} from the exact result (relative L2), and "
-            f"{other} by only {number(others_error, 2)}."
+            f"{other} {others}."
         )
     ratio = round(error / others_error)
     return f"{subject} is {ratio} times further from the exact result than {other} is."
 
 
+def _is_the_tests(target: Target) -> bool:
+    """Whether the test's tolerance failed the output, and not ours or one from a flag."""
+    check = target.check
+    return check.verdict == "rejected" or (check.verdict == "shown" and check.tolerance == (0, 0))
+
+
+def _needs(target: Target) -> str | None:
+    if (needed := _needed(target)) is None:
+        return None
+    rtol, atol = map(setting, needed)
+    if _is_the_tests(target):
+        return f"To compare {target.name}, it needs rtol={rtol}, atol={atol}."
+    return f"To compare {target.name}, give --rtol {rtol} --atol {atol}."
+
+
 def _needed(target: Target) -> Tolerance | None:
     """None if only a tolerance that catches nothing would do."""
-    actual, golden = (target.compared(x).astype("f8") for x in (target.actual, target.golden))
-    is_finite = np.isfinite(golden)
-    difference, size = np.abs(actual - golden)[is_finite], np.abs(golden[is_finite])
-    given = target.check.tolerance or Tolerance(0.0, 0.0)
+    actual, golden = target.finite_elements()
+    difference, size = np.abs(actual - golden), np.abs(golden)
+    given = (_is_the_tests(target) and target.check.tolerance) or Tolerance(0.0, 0.0)
+    if not difference.any():
+        return None
     if target.dtype.kind != "float":
         return Tolerance(given.rtol, 1.0) if difference.max(initial=0) == 1 else None
     rtol = max(given.rtol, round_up(max(_MARGIN * target.dtype.epsilon, _LEAST_RTOL), 2))
@@ -87,9 +132,9 @@ def _needed(target: Target) -> Tolerance | None:
 
 def _too_tight(target: Target, needed: Tolerance, is_best: bool) -> str:
     given, dtype = target.check.tolerance, target.dtype
-    state = (
-        f"both as exact as {dtype.name} allows" if is_best else "about as far from the exact result"
-    )
+    state = f"both as exact as {dtype.name} allows" if is_best else "about equally exact"
+    if not _is_the_tests(target):
+        return f"The tolerance that we applied is too tight. Kernel and reference are {state}."
     if given == (0, 0):
         why = "It asks for equal bits, but the two round at different steps. "
     elif given and dtype.kind == "float" and given.rtol < dtype.epsilon:
@@ -99,7 +144,4 @@ def _too_tight(target: Target, needed: Tolerance, is_best: bool) -> str:
         why = f"atol={setting(given.atol)} leaves no room for the rounding of elements near zero. "
     else:
         why = ""
-    return (
-        f"The test's tolerance is too tight. Kernel and reference are {state}. {why}To compare "
-        f"{target.name}, it needs rtol={setting(needed.rtol)}, atol={setting(needed.atol)}."
-    )
+    return f"The test's tolerance is too tight. Kernel and reference are {state}. {why}".rstrip()

@@ -18,6 +18,7 @@ from ..kernel.scalars import State
 from ..reference.replay import Variant, dtype_named
 from ..repair.bench import Setup
 from ..repair.taped_bench import TapedBench, rounds
+from ..repair.targets import Target
 from ..tensors.dtypes import BY_LIBRARY_NAME, Array, DType
 from .case import Case
 from .exact import Exact
@@ -33,35 +34,39 @@ class Loss(NamedTuple):
     error: float
     """With only this line's roundings."""
     remark: str
+    bits: int
+    """Of the narrowest dtype that it rounds to."""
     share: float = 0.0
+    is_avoidable: bool = True
+    """The rounding to the output's own dtype is not."""
 
 
-def kernel_losses(case: Case, bench: TapedBench, exact: Exact) -> list[Loss]:
+def kernel_losses(case: Case, target: Target, bench: TapedBench, exact: Exact) -> list[Loss]:
     """The largest first."""
     sites: list[Op | Step] = [step for step in bench.calling_steps if rounds(step)]
     for runner in bench.runners:
         sites += [op for op in runner.kernel.ops if _rounds(op)] if runner.kernel else ()
     losses = []
     for line, group in _by_line(sites).items():
-        error = _error(case, exact, bench.results(Setup(rounding=group)))
+        results = bench.results(Setup(rounding=group))
+        error = exact.error(target, results[case.targets.index(target)])
         narrowest = min(group, key=lambda site: _dtype_of(site).bits)
-        losses.append(
-            Loss(line, _name_of(narrowest), error, f"rounds to {_dtype_of(narrowest).name}")
-        )
-    return _explained_on_kernel(case, _with_shares(losses), _by_line(sites))
+        dtype = _dtype_of(narrowest)
+        losses.append(Loss(line, _name_of(narrowest), error, _rounding_text(dtype, 1), dtype.bits))
+    return _explained_on_kernel(case, target, _with_shares(losses), _by_line(sites))
 
 
-def reference_losses(case: Case, bench: TapedBench, exact: Exact) -> list[Loss]:
+def reference_losses(case: Case, target: Target, bench: TapedBench, exact: Exact) -> list[Loss]:
     losses = []
     for line, group in _by_line(step for step in exact.steps if rounds(step)).items():
         steps = [site for site in group if isinstance(site, Step)]
-        error = _error(case, exact, exact.goldens(steps))
+        error = exact.error(target, exact.goldens(steps)[case.targets.index(target)])
         narrowest = min(steps, key=lambda site: _dtype_of(site).bits)
         dtype, count = _dtype_of(narrowest), sum(step.site == narrowest.site for step in steps)
         remark = _rounding_text(dtype, count)
         if dtype.bits == 16 and not math.isfinite(error) and _overflows(bench, steps):
             remark = f"overflows {dtype.name}"
-        losses.append(Loss(line, narrowest.name, error, remark))
+        losses.append(Loss(line, narrowest.name, error, remark, dtype.bits))
     return _with_shares(losses)
 
 
@@ -88,11 +93,6 @@ def _by_line(sites: Iterable[Op | Step]) -> dict[Line, list[Op | Step]]:
         if line:
             groups.setdefault(line, []).append(site)
     return groups
-
-
-def _error(case: Case, exact: Exact, results: Sequence[Array]) -> float:
-    pairs = zip(case.targets, results, strict=True)
-    return next(exact.error(target, values) for target, values in pairs if target.is_failing)
 
 
 def _with_shares(losses: Sequence[Loss]) -> list[Loss]:
@@ -130,7 +130,7 @@ class _Watch:
 
 
 def _explained_on_kernel(
-    case: Case, losses: list[Loss], groups: Mapping[Line, Collection[Op | Step]]
+    case: Case, target: Target, losses: list[Loss], groups: Mapping[Line, Collection[Op | Step]]
 ) -> list[Loss]:
     runner, watch = case.bench.runners[-1], _Watch()
     if (kernel := runner.kernel) is None:
@@ -143,16 +143,16 @@ def _explained_on_kernel(
             loss = loss._replace(opcode=op.opcode, remark=f"overflows {op.output.dtype.name}")
         elif op := min(ops, key=lambda op: op.output.dtype.bits, default=None):
             is_last = any(
-                reader.output.name in case.names for reader in _readers(kernel.readers, op)
+                reader.output.name == target.name for reader in _readers(kernel.readers, op)
             )
             alike = (other for other in ops if other.output.dtype is op.output.dtype)
             is_carried = any(other in kernel.upstream(kernel.sources(other)) for other in ops)
             count = (
                 sum(watch.counts[x] for x in alike if x.opcode == op.opcode) if is_carried else 1
             )
-            is_own = is_last and count == 1 and op.output.dtype is case.failing[0].dtype
+            is_own = is_last and count == 1 and op.output.dtype is target.dtype
             text = "the output's own rounding" if is_own else _rounding_text(op.output.dtype, count)
-            loss = loss._replace(remark=text)
+            loss = loss._replace(remark=text, is_avoidable=not is_own)
         explained.append(loss)
     first = groups[losses[0].line] if losses else ()
     later = [op for op in watch.energies if not set(kernel.upstream([op])).isdisjoint(first)]
@@ -172,10 +172,13 @@ def _with_cancellation(
 ) -> list[Loss]:
     """Where roundings to fp32 matter, the line that magnifies them is the one to mend."""
     op = max(ops, key=ratio, default=None)
-    if not op or not op.line or ratio(op) < _CANCELLATION or "fp32" not in losses[0].remark:
+    if not op or not op.line or ratio(op) < _CANCELLATION:
+        return losses
+    if losses[0].bits < 32 or not losses[0].is_avoidable:
         return losses
     remark = f"cancels: its operands are {number(ratio(op), 2)} times as large as its result"
-    own = next((loss for loss in losses if loss.line == op.line), Loss(op.line, op.opcode, 0, ""))
+    harmless = Loss(op.line, op.opcode, 0, remark, op.output.dtype.bits)
+    own = next((loss for loss in losses if loss.line == op.line), harmless)
     return [own._replace(opcode=op.opcode, remark=remark), *(x for x in losses if x is not own)]
 
 

@@ -62,18 +62,6 @@ class Op:
         match = re.search(rf"#(?:op_attr_)?{key}\{{(.*?)\}}", self.attributes)
         return match[1] if match else None
 
-    def offset_expressions(self) -> list[str]:
-        """Of a view or a store, one for each axis."""
-        match = re.search(r"dynoffset:\[(.*?)\]", self.attributes)
-        parts, depth = [""], 0
-        for character in match[1] if match else "":
-            depth += (character == "(") - (character == ")")
-            if character == "," and depth == 0:
-                parts.append("")
-            else:
-                parts[-1] += character
-        return [part.strip() for part in parts] if match else []
-
 
 class Declared(NamedTuple):
     """A named tensor. A dynamic axis has the length -1."""

@@ -7,7 +7,6 @@ AT_AN_OFFSET = (VIEW, STORE)
 TRANSPOSES = ("TRANSPOSE_MOVEIN", "TRANSPOSE_MOVEOUT", "TRANSPOSE_VNCHWCONV")
 COPIES = ("REGISTER_COPY", "COPY_IN", "COPY_OUT", "DUPLICATE")
 MOVERS = frozenset((*AT_AN_OFFSET, RESHAPE, "EXPAND", *TRANSPOSES, *COPIES))
-COMPOSITES = ("softmax", "sigmoid", "rms_norm", "sin", "cos")
 
 
 def composite_names(opcodes: Collection[str]) -> tuple[str, ...]:

@@ -135,17 +135,3 @@ def _links(graph: Graph, node: int) -> list[tuple[_Axis, int]]:
 
 def _shape(graph: Graph, node: int) -> Shape:
     return numbers(graph.row(node).valid)
-
-
-def views_along(graph: Graph, node: int, axis: int) -> list[int]:
-    """The nearest views that give an axis of a node's output its length. It counts from -1."""
-    views, pending = [], [_Axis(node, axis)]
-    for current in itertools.islice(pending, _MAX_STEPS):
-        if (op := graph.ops[current.node]) and op.opcode == VIEW:
-            views.append(current.node)
-        elif op:
-            links = _links(graph, current.node)
-            pending += [
-                source for source, at in links if at == current.axis and source not in pending
-            ]
-    return views

@@ -109,7 +109,7 @@ class RunCheck:
         self, report: Report, counted: Sequence[Judgement], tolerated: Sequence[Judgement]
     ) -> Report:
         from ..dumps.inputs import saw_only_zeros
-        from ..suspects.tracing import trace_failures
+        from ..suspects.walk_back import trace_failures
 
         if any(j.has_wrong_values for j in counted) and saw_only_zeros(self._verify):
             bare = [j.with_row(findings=()) for j in (*counted, *tolerated)]

@@ -114,7 +114,7 @@ def _failing(
     elif ours and ours.evaluated:
         judgements = ours.evaluated.with_parting(judgements, theirs.evaluated if theirs else None)
     elif ours:
-        from ..suspects.tracing import trace_failures
+        from ..suspects.walk_back import trace_failures
 
         edits = _edit_finder(ours, theirs)
         judgements, _, more = trace_failures(

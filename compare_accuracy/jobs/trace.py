@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
+from itertools import groupby
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
-from ..base.words import joined
-from ..diagnosis.answer import PATCH, Answer, keep, kept
+from ..base.words import counted, joined
+from ..diagnosis.answer import PATCH, Answer, save_answer, saved_answer
 from ..dumps.verdicts import Verdicts
 from ..dumps.verify import VerifyFolder
 from ..errors import CompareError
@@ -25,24 +26,25 @@ Rerun: TypeAlias = Callable[[str, Mapping[str, str]], bool]
 """Says whether the named test passes when the script runs with these texts for some files."""
 
 _MAX_LINT_FINDINGS = 3
+_MAX_EXPLAINED_CALLS = 4
 
 
 def check_recording(
-    recording: Recording, settings: Settings, rerun: Rerun | None = None, *, keeps: bool = False
+    recording: Recording, settings: Settings, rerun: Rerun | None = None, *, saves: bool = False
 ) -> Report:
-    """With `keeps`, the answer and the patch are written into the run."""
-    return _Trace(recording, settings, rerun, keeps).report()
+    """With `saves`, the answer and the patch are written into the run."""
+    return _Trace(recording, settings, rerun, saves).report()
 
 
 def failed_tests(recording: Recording, settings: Settings) -> set[str]:
-    """By their names. That of a plain script is empty."""
+    """The names of the failed tests. That of a plain script is empty."""
     failed = {end.test for end in recording.endings if end.outcome in ("assertion", "error")}
     failed |= {recording.calls[call].test for call in trace_passes.faulty_calls(recording)}
     judged = judged_outputs(recording, replace(settings, details=False))
     return failed | {_ending_of(recording, j).test for j in judged if j.row.failed}
 
 
-def compilers_call(recording: Recording, settings: Settings) -> int | None:
+def call_blamed_on_compiler(recording: Recording, settings: Settings) -> int | None:
     """The call for which the compiler gets the blame, if it does."""
     if not trace_passes.faulty_calls(recording):
         return None
@@ -57,10 +59,10 @@ def _ending_of(recording: Recording, judged: Judged) -> Ending:
 
 class _Trace:
     def __init__(
-        self, recording: Recording, settings: Settings, rerun: Rerun | None, keeps: bool
+        self, recording: Recording, settings: Settings, rerun: Rerun | None, saves: bool
     ) -> None:
         self._recording, self._settings, self._rerun = recording, settings, rerun
-        self._keeps = keeps
+        self._saves = saves
         self._judged = list(judged_outputs(recording, settings))
         self._constant_calls = trace_advice.calls_with_constant_inputs(recording)
 
@@ -70,11 +72,12 @@ class _Trace:
         report = replace(report, notes=(*report.notes, *trace_passes.notes(self._recording, call)))
         if call is not None:
             return trace_passes.with_fault(
-                report, self._recording, call, self._rerun, keeps=self._keeps
+                report, self._recording, call, self._rerun, saves=self._saves
             )
         if failing := [j for j in judged if j.row.failed]:
-            first = min(failing, key=lambda j: j.output.call)
-            return self._failing(report, [j for j in failing if j.output.call == first.output.call])
+            failing.sort(key=lambda j: j.output.call)
+            calls = [list(own) for _, own in groupby(failing, lambda j: j.output.call)]
+            return self._failing(report, calls)
         if ending := next((e for e in self._recording.endings if e.outcome == "assertion"), None):
             return trace_advice.with_other_assertion(report, ending, judged, self._recording)
         if not report.error and not any(j.row.passed for j in judged):
@@ -84,7 +87,8 @@ class _Trace:
         report = rows.passing(report, strict=self._settings.strict)
         compared = [j for j in judged if j.row.passed and j.check and j.check.golden]
         if compared and (self._settings.details or self._recording.version == 1):
-            report = self._answered(report, compared[-1].output.call, [])
+            call = compared[-1].output.call
+            report = self._answered(report, self._explanation(call, []), call, None)
         return replace(report, next_step=trace_advice.when_passing(report, self._recording))
 
     def _unjudged(self) -> Report:
@@ -130,32 +134,50 @@ class _Trace:
         findings = lint(filter(os.path.isfile, self._recording.sources)).findings
         return tuple(f"--lint finds {finding.text}" for finding in findings[:_MAX_LINT_FINDINGS])
 
-    def _failing(self, report: Report, wrong: Sequence[Judged]) -> Report:
-        first = wrong[0]
-        if doubt := self._recording.calls[first.output.call].doubt:
+    def _failing(self, report: Report, calls: Sequence[Sequence[Judged]]) -> Report:
+        """`calls` has the failing outputs of each call that has any."""
+        recording, first = self._recording, calls[0][0]
+        if doubt := recording.calls[first.output.call].doubt:
             return replace(
                 report, error=f"{first.row.name} differs, but that is no verdict. {doubt}"
             )
         report = replace(report, verdict="fail", first_failure=first.row.name)
-        if all(j.is_device_only for j in wrong):
+        if all(j.is_device_only for j in calls[0]):
             return trace_advice.with_device_failure(report, first.row)
-        return self._answered(report, first.output.call, [j for j in wrong if not j.is_device_only])
+        certain = (own for own in calls if not recording.calls[own[0].output.call].doubt)
+        on_cpu = list(filter(None, ([j for j in own if not j.is_device_only] for own in certain)))
+        for wrong in on_cpu[:_MAX_EXPLAINED_CALLS]:
+            if answer := saved_answer(recording.folder, [j.output for j in wrong]):
+                break
+        else:
+            wrong, answer = self._weightiest(on_cpu, len(calls))
+            if self._saves and report.run:
+                save_answer(answer, recording.folder, [j.output for j in wrong])
+        return self._answered(report, answer, wrong[0].output.call, wrong[0])
 
-    def _answered(self, report: Report, call: int, wrong: Sequence[Judged]) -> Report:
-        recording, about = self._recording, [j.output for j in wrong]
-        answer = kept(recording.folder, about) if wrong else None
-        if answer is None:
-            with np.errstate(all="ignore"):
-                answer = self._explanation(call, wrong)
-            if self._keeps and wrong and report.run:
-                keep(answer, recording.folder, about)
-        steps = list(answer.steps)
+    def _weightiest(self, calls: Sequence[list[Judged]], total: int) -> tuple[list[Judged], Answer]:
+        """The first call, but one that only misses its tolerance must not hide a later fault."""
+        explained: list[tuple[list[Judged], Answer]] = []
+        for wrong in calls[:_MAX_EXPLAINED_CALLS]:
+            explained.append((wrong, answer := self._explanation(wrong[0].output.call, wrong)))
+            if answer.blame != "tolerance":
+                break
+        wrong, answer = explained[0 if answer.blame == "tolerance" else -1]
+        if answer.blame in ("tolerance", "reference") and (left := total - len(explained)):
+            answer.steps.append(
+                f"This says nothing of {counted(left, 'other failing call')}. Mend this, and "
+                "trace the test again."
+            )
+        return wrong, answer
+
+    def _answered(self, report: Report, answer: Answer, call: int, about: Judged | None) -> Report:
+        recording, steps = self._recording, list(answer.steps)
         if answer.patch and os.path.isfile(path := recording.folder.parent / PATCH):
             steps += trace_advice.how_to_apply(path, answer.blame)
         outputs = [
             replace(
                 j.row,
-                suspect_ops=tuple(answer.suspects) if wrong and j is wrong[0] else (),
+                suspect_ops=tuple(answer.suspects) if j is about else (),
                 precision=answer.precisions.get(j.argument.name) if j.output.call == call else None,
             )
             for j in self._judged
@@ -178,10 +200,12 @@ class _Trace:
             source_files={file: recording.sources.get(file, []) for file in sorted(files)},
         )
 
+    @np.errstate(all="ignore")
     def _explanation(self, call: int, wrong: Sequence[Judged]) -> Answer:
         recording = self._recording
         if recording.version > 1 and find_spec("torch") is None:
-            return Answer(notes=["No line is named, as that needs torch for these settings."])
+            note = "The run has no answer for these options, and working one out needs torch."
+            return Answer(notes=[note])
         try:
             if wrong and wrong[0].check and wrong[0].check.rival:
                 return self._of_rivals(wrong[0].output, wrong[0].check.rival)

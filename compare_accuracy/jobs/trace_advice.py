@@ -27,7 +27,7 @@ _LACKED_BY_PYPTO = re.compile(
 def bad_ending(ending: Ending) -> str:
     text = f"The test did not end well: {ending.message.rstrip('.')}."
     if _LACKED_BY_PYPTO.search(ending.message):
-        text += " If that is PyPTO's, the test was written for another release than this one."
+        text += " If PyPTO raised that, the test was written for another release than this one."
     return text
 
 
@@ -110,7 +110,7 @@ def when_passing(report: Report, recording: Recording) -> tuple[str, ...]:
         return ("If it is wrong on a device, trace it there.",)
     return (
         "If it is wrong on a device, the fault is in a compiler pass or on the device: trace it "
-        "with --passes, and then there.",
+        "with --passes, and then on the device.",
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..base.words import capitalized, counted, joined
-from ..diagnosis.answer import PATCH, keep, kept
+from ..diagnosis.answer import PATCH, save_answer, saved_answer
 from ..files.recording import Output, Recording
 from ..report import Report
 from . import trace_advice
@@ -27,9 +27,9 @@ def faulty_calls(recording: Recording) -> list[int]:
 def blamed_call(recording: Recording, judged: Sequence[Judged]) -> int | None:
     """The compiler is blamed only if nothing fails on the tensor graph."""
     fails = any(j.row.failed and not j.is_device_only for j in judged)
-    is_devices = any(j.row.failed for j in judged)
+    any_output_fails = any(j.row.failed for j in judged)
     ends_badly = any(end.outcome in ("assertion", "error") for end in recording.endings)
-    if fails or (ends_badly and not is_devices):
+    if fails or (ends_badly and not any_output_fails):
         return None
     return next(iter(faulty_calls(recording)), None)
 
@@ -53,19 +53,19 @@ def with_fault(
     number: int,
     rerun: Callable[[str, Mapping[str, str]], bool] | None,
     *,
-    keeps: bool,
+    saves: bool,
 ) -> Report:
     call = recording.calls[number]
     assert call.passes
     assert call.passes.fault
     about = [Output(number, -1)]  # The wrong tensor may be no argument.
-    if (answer := kept(recording.folder, about)) is None:
+    if (answer := saved_answer(recording.folder, about)) is None:
         from ..diagnosis.compiler import explain_fault
 
         trial = partial(rerun, call.test) if rerun else None
         answer = explain_fault(call.kernel, call.passes.fault, recording.sources, trial)
-        if keeps and report.run:
-            keep(answer, recording.folder, about)
+        if saves and report.run:
+            save_answer(answer, recording.folder, about)
     steps = list(answer.steps)
     if answer.patch and os.path.isfile(path := recording.folder.parent / PATCH):
         steps += trace_advice.how_to_apply(path, answer.blame)
@@ -109,7 +109,7 @@ def notes(recording: Recording, blamed: int | None) -> Iterator[str]:
     if right:
         yield (
             f"The compiler was checked on {counted(right.total(), 'call')} of {joined(right)}: "
-            f"after its last pass, the graph gives all of the tensor graph's "
-            f"{counted(results, 'result')} of loop bodies, up to rounding."
+            f"after its last pass, what the loop bodies give ({counted(results, 'result')}) is "
+            "what they give in the tensor graph, up to rounding."
         )
     yield from others

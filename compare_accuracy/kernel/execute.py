@@ -35,7 +35,6 @@ class KernelError(CompareError):
             line = statement.line
         place = f" at {location(SourceLine(*line))}" if line else ""
         super().__init__(f"{name}{place} cannot be computed: {str(cause).rstrip('.')}.")
-        self.statement = statement
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """A kernel as loops, branches and ops over variables, each with its line in the source."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -144,10 +144,6 @@ def nested(
         elif isinstance(statement, Branch):
             for arm in statement.arms:
                 yield from nested(arm.body, loops)
-
-
-def with_valid(variable: Variable, valid: Sequence[Scalar]) -> Variable:
-    return replace(variable, valid=tuple(valid))
 
 
 def _by_variable(

@@ -30,11 +30,8 @@ class Kind(NamedTuple):
     group: Group
     function: Callable[..., Any] | None
     """Takes a `Given` and the operands. None if the evaluator itself does it."""
-    symbol: str | None = None
-    """Of Python's operator."""
     mistaken_for: tuple[str, ...] = ()
     """The names of the functions that people write in its place."""
-    is_commutative: bool = False
     with_tensor: str | None = None
     """For an op with a scalar: the opcode that takes a tensor there."""
     attributes: str = ""
@@ -44,16 +41,14 @@ class Kind(NamedTuple):
 
 
 def _unary(name: str, function: Callable[[Array], Array], *mistaken_for: str) -> Kind:
-    return Kind(name, Group.ELEMENTWISE, lambda _, x: function(x), None, mistaken_for)
+    return Kind(name, Group.ELEMENTWISE, lambda _, x: function(x), mistaken_for)
 
 
 def _binary(
     opcodes: str,
     name: str,
     function: Callable[[Any, Any], Array],
-    symbol: str | None = None,
     mistaken_for: str = "",
-    is_commutative: bool = False,
 ) -> dict[str, Kind]:
     """`opcodes` are the one for two tensors, and then those for a tensor and a scalar."""
 
@@ -66,9 +61,7 @@ def _binary(
         name,
         Group.ELEMENTWISE,
         lambda _, a, b: function(a, b),
-        symbol,
         tuple(mistaken_for.split()),
-        is_commutative,
     )
     scalar_kind = kind._replace(
         function=with_scalar, with_tensor=first, attributes="scalar reverseOperand"
@@ -82,7 +75,7 @@ def _reduction(name: str, function: np.ufunc, identity: float, *mistaken_for: st
             return function.reduce(x, given["axis"], x.dtype, keepdims=True)
         return np.full_like(x.sum(given["axis"], keepdims=True), identity, "f4")
 
-    return Kind(name, Group.REDUCTION, reduce, None, mistaken_for, attributes="axis")
+    return Kind(name, Group.REDUCTION, reduce, mistaken_for, attributes="axis")
 
 
 def _of_math(function: Callable[[float], float]) -> Callable[[Array], Array]:
@@ -91,9 +84,7 @@ def _of_math(function: Callable[[float], float]) -> Callable[[Array], Array]:
 
 def _row(group: Group, *, is_exact: bool = False) -> Callable[..., Kind]:
     def kind(name: str, function: Any, attributes: str = "", *mistaken_for: str) -> Kind:
-        return Kind(
-            name, group, function, None, mistaken_for, attributes=attributes, is_exact=is_exact
-        )
+        return Kind(name, group, function, mistaken_for, attributes=attributes, is_exact=is_exact)
 
     return kind
 
@@ -107,24 +98,24 @@ _movement, _selection = _row(Group.MOVEMENT), _row(Group.OTHER, is_exact=True)
 _LEFT, _RIGHT = "bitwise_left_shift", "bitwise_right_shift"
 
 KINDS: dict[str, Kind] = {
-    **_binary("ADD ADDS", "add", np.add, "+", "sub mul", True),
-    **_binary("SUB SUBS", "sub", np.subtract, "-", "add div"),
-    **_binary("MUL MULS", "mul", np.multiply, "*", "div add", True),
-    **_binary("DIV DIVS", "div", np.divide, "/", "mul sub"),
-    **_binary("MAXIMUM MAXS", "maximum", np.maximum, None, "minimum add", True),
-    **_binary("MINIMUM MINS", "minimum", np.minimum, None, "maximum", True),
-    **_binary("POW POWS", "pow", np.power, "**"),
-    **_binary("MOD MODS", "fmod", np.fmod, None, "remainder"),
-    **_binary("REM REMS REMRS", "remainder", np.remainder, None, "fmod"),
+    **_binary("ADD ADDS", "add", np.add, "sub mul"),
+    **_binary("SUB SUBS", "sub", np.subtract, "add div"),
+    **_binary("MUL MULS", "mul", np.multiply, "div add"),
+    **_binary("DIV DIVS", "div", np.divide, "mul sub"),
+    **_binary("MAXIMUM MAXS", "maximum", np.maximum, "minimum add"),
+    **_binary("MINIMUM MINS", "minimum", np.minimum, "maximum"),
+    **_binary("POW POWS", "pow", np.power),
+    **_binary("MOD MODS", "fmod", np.fmod, "remainder"),
+    **_binary("REM REMS REMRS", "remainder", np.remainder, "fmod"),
     **_binary("FLOORDIV FLOORDIVS", "floor_div", np.floor_divide),
-    **_binary("BITWISEAND BITWISEANDS", "bitwise_and", np.bitwise_and, None, "bitwise_or", True),
-    **_binary("BITWISEOR BITWISEORS", "bitwise_or", np.bitwise_or, None, "bitwise_and", True),
-    **_binary("BITWISEXOR BITWISEXORS", "bitwise_xor", np.bitwise_xor, None, "bitwise_or", True),
-    **_binary("LOGICALAND", "logical_and", np.logical_and, None, "", True),
-    **_binary("BITWISELEFTSHIFT BITWISELEFTSHIFTS", _LEFT, np.left_shift, None, _RIGHT),
-    **_binary("BITWISERIGHTSHIFT BITWISERIGHTSHIFTS", _RIGHT, np.right_shift, None, _LEFT),
-    **_binary("GCD GCDS", "gcd", np.gcd, None, "", True),
-    **_binary("HYPOT", "hypot", np.hypot, None, "", True),
+    **_binary("BITWISEAND BITWISEANDS", "bitwise_and", np.bitwise_and, "bitwise_or"),
+    **_binary("BITWISEOR BITWISEORS", "bitwise_or", np.bitwise_or, "bitwise_and"),
+    **_binary("BITWISEXOR BITWISEXORS", "bitwise_xor", np.bitwise_xor, "bitwise_or"),
+    **_binary("LOGICALAND", "logical_and", np.logical_and),
+    **_binary("BITWISELEFTSHIFT BITWISELEFTSHIFTS", _LEFT, np.left_shift, _RIGHT),
+    **_binary("BITWISERIGHTSHIFT BITWISERIGHTSHIFTS", _RIGHT, np.right_shift, _LEFT),
+    **_binary("GCD GCDS", "gcd", np.gcd),
+    **_binary("HYPOT", "hypot", np.hypot),
     **_binary("ATAN2", "atan2", np.arctan2),
     **_binary("COPYSIGN", "copysign", np.copysign),
     **_binary("EXPANDEXPDIF", "expand_exp_dif", lambda a, b: np.exp(a - b)),
@@ -179,7 +170,7 @@ KINDS: dict[str, Kind] = {
     "ROWARGMIN_SINGLE": _other("argmin", indexing.place_of(np.argmin), "axis", "argmax"),
     "CUM_SUM": _other("cumsum", lambda given, x: x.cumsum(given["axis"]), "axis flag"),
     "CUM_PROD": _other("cumprod", lambda given, x: x.cumprod(given["axis"]), "axis flag"),
-    MATMUL: _other("matmul", products.matmul, products.ATTRIBUTES)._replace(symbol="@"),
+    MATMUL: _other("matmul", products.matmul, products.ATTRIBUTES),
     "REDUCE_ACC": _other("matmul", lambda _, *partial_sums: sum(partial_sums), "atomic_add"),
     "PRELU": _other("prelu", f.prelu),
     "ONLINE_SOFTMAX": _other("online_softmax", f.online_softmax, "scalar"),

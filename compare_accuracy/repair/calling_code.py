@@ -1,7 +1,7 @@
 """Edits of the torch code around a kernel. Each comes with that change to the recorded steps."""
 
 import ast
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from ..files.tape import Ref, Site, Step, mapped
@@ -24,7 +24,6 @@ _OPERATORS: dict[str, type[ast.operator]] = {
     "div": ast.Div,
 }
 _OPPOSITES = {"add": "sub", "sub": "add", "mul": "div", "div": "mul"}
-_NARROWING = ("half", "bfloat16", "to", "type_as")
 
 
 def by_site(steps: Iterable[Step]) -> dict[tuple[Site, str], list[Step]]:
@@ -57,7 +56,7 @@ def proposals(sources: Sources, steps: Iterable[Step]) -> Iterator[Found]:
                     yield Found(edit, Setup(steps=dict.fromkeys(group, replacement)))
 
 
-def _children(node: ast.expr) -> list[ast.expr]:
+def operand_nodes(node: ast.expr) -> list[ast.expr]:
     """Its operands in torch's order: a method's tensor comes first."""
     if isinstance(node, ast.Call):
         owner = getattr(node.func, "value", None)
@@ -79,9 +78,9 @@ def _other_number(sources: Sources, node: ast.expr, step: Step) -> Iterator[_Pro
     file = sources.files[node]
     numbers = [x for x in (*step.arguments, *step.options.values()) if type(x) in (int, float)]
     named = {name: _constant(sources, file, ast.Name(name)) for name in sources.definitions(file)}
-    for child in _children(node):
+    for child in operand_nodes(node):
         value = _constant(sources, file, child)
-        if value is None and len(numbers) == 1 and child is _children(node)[-1]:
+        if value is None and len(numbers) == 1 and child is operand_nodes(node)[-1]:
             value = numbers[0]
         if type(value) not in (int, float) or value not in numbers:
             continue
@@ -100,7 +99,7 @@ def _with_number(old: float, new: float) -> Replacement:
 
 
 def _other_order(sources: Sources, node: ast.expr, step: Step) -> Iterator[_Proposal]:
-    children = _children(node)
+    children = operand_nodes(node)
     parts = getattr(children[0], "elts", ()) if children else ()
     if step.name in ("cat", "stack") and len(parts) > 1:
         others = zip(parts, parts[::-1], strict=True)
@@ -120,39 +119,18 @@ def _other_operator(sources: Sources, node: ast.expr, step: Step) -> Iterator[_P
 
 
 def _extra_step(sources: Sources, node: ast.expr, step: Step) -> Iterator[_Proposal]:
-    for place, child in enumerate(_children(node)[: len(step.arguments)]):
-        if _is_like_its_result(step, step.arguments[place]):
+    for place, child in enumerate(operand_nodes(node)[: len(step.arguments)]):
+        if is_like_its_result(step, step.arguments[place]):
             yield {node: written("_x", _x=child)}, passing_on(place)
 
 
-def _is_like_its_result(step: Step, given: Any) -> bool:
+def is_like_its_result(step: Step, given: Any) -> bool:
     return isinstance(given, Ref) and [r.ref.shape for r in step.results] == [given.shape]
 
 
 def passing_on(place: int) -> Replacement:
     """In place of a step that is left out."""
     return lambda step, arguments, options: arguments[place].clone()
-
-
-def omissions(steps: Iterable[Step]) -> Iterator[tuple[list[Step], Replacement]]:
-    """Each way to leave out the steps of one expression."""
-    for group in by_site(steps).values():
-        for place, given in enumerate(group[0].arguments):
-            if _is_like_its_result(group[0], given):
-                yield group, passing_on(place)
-
-
-def widenings(sources: Sources, steps: Sequence[Step]) -> Iterator[Edit]:
-    """Of one line of the reference, given its steps that round to 16 bits."""
-    nodes = {node: step for step in steps if step.site and (node := node_at(sources, step.site))}
-    casts = [node for node in nodes if function_name(node) in _NARROWING]
-    outermost = [n for n in casts if not any(o in casts for o in list(sources.around(n))[1:])]
-    if outermost:
-        yield Edit({n: written("_x", _x=_children(n)[0]) for n in outermost}, 1, "wider_dtype")
-        return
-    for node, step in list(nodes.items())[:1]:
-        tensors = _children(node)[: len(step.operands)]
-        yield Edit({x: written("_x.float()", _x=x) for x in tensors}, 1, "wider_dtype")
 
 
 def forgotten_options(sources: Sources, call: Site) -> Iterator[Edit]:

@@ -95,8 +95,8 @@ class Search:
                 partial.append((score.error, price(edit), len(partial), edit))
         yield from _best_first(batch)
         for first in _on_other_nodes([edit for *_, edit in sorted(partial)])[:_FIRST_HALVES]:
-            seconds = [edit for edit in ordered if self._are_apart(first, edit)]
-            for second in self._within(seconds, _BUDGET_SECONDS / 3 / _FIRST_HALVES):
+            partners = [edit for edit in ordered if self._are_apart(first, edit)]
+            for second in self._within(partners, _BUDGET_SECONDS / 3 / _FIRST_HALVES):
                 score, setup = self._tried(both := first.joined(second))
                 if score.holds:
                     yield from _best_first(self._assessed(Found(both, setup), 0, surcharge))

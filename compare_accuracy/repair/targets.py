@@ -13,6 +13,8 @@ from ..tensors.dtypes import Array, DType
 
 _IMPROVEMENT = 4
 """Where a check's bound is unknown, a failing output's error must shrink so many times."""
+_WORST_ELEMENT = 4
+"""Rounding leaves no element so many times as far off as it leaves the whole."""
 
 
 @dataclass(eq=False)
@@ -33,6 +35,22 @@ class Target:
     @property
     def noise(self) -> float:
         return max(FLOOR, rounding_noise(self.dtype)) if self.dtype.kind == "float" else QUANTIZED
+
+    @cached_property
+    def is_within_rounding(self) -> bool:
+        """As a whole and in each element: a few wrong ones add little to the whole's error."""
+        if self.base_error > self.noise:
+            return False
+        actual, golden = self.finite_elements()
+        sizes = np.abs(golden) + np.sqrt(np.square(golden).sum() / max(1, golden.size))
+        step = 0 if self.dtype.kind == "float" else 1
+        return bool((np.abs(actual - golden) <= _WORST_ELEMENT * self.noise * sizes + step).all())
+
+    def finite_elements(self) -> tuple[Array, Array]:
+        """Of the output and its golden, in float64, where the golden is finite."""
+        actual, golden = self.compared(self.actual), self.compared(self.golden)
+        is_finite = np.isfinite(golden)
+        return actual[is_finite].astype("f8"), golden[is_finite].astype("f8")
 
     def compared(self, values: Array, box: Any = ...) -> Array:
         """The elements that the test looks at."""
@@ -63,7 +81,7 @@ class Target:
 
     @cached_property
     def wrong(self) -> Array:
-        """Which elements are."""
+        """A mask of the elements outside the tolerance."""
         rtol, atol = self.check.tolerance or self.dtype.tolerance
         wrong = ~np.isclose(self.actual, self.golden, rtol, atol, equal_nan=True)
         return wrong if wrong.any() or not self.is_failing else self.actual != self.golden

@@ -37,7 +37,7 @@ def proposals(sources: Sources, op: Tiled, neighbours: Sequence[Tiled]) -> Itera
     """Passes regroup tiles where two tilings meet, and shorten the last where a tiling does not
     divide its tensor. Each edit leaves them less of that to do."""
     seen = set()
-    for target, tiles, model in _wishes(op, neighbours):
+    for target, tiles, model in _other_tilings(op, neighbours):
         call = call_in_force(sources, target)
         if call and tiles != target.tiles and (call, tiles) not in seen:
             seen.add((call, tiles))
@@ -45,7 +45,9 @@ def proposals(sources: Sources, op: Tiled, neighbours: Sequence[Tiled]) -> Itera
                 yield Edit(changes, 1, "tile shapes")
 
 
-def _wishes(op: Tiled, neighbours: Sequence[Tiled]) -> Iterator[tuple[Tiled, Shape, Tiled | None]]:
+def _other_tilings(
+    op: Tiled, neighbours: Sequence[Tiled]
+) -> Iterator[tuple[Tiled, Shape, Tiled | None]]:
     """An op, the tile shapes to give it, and the op that they are taken from."""
     others = [other for other in neighbours if other.tiles and op.tiles]
     for other in others[:1]:

@@ -90,18 +90,6 @@ class Syntax:
                 return name
         return None
 
-    def hand_overs_of(self, name: str | None, line: int) -> list[int]:
-        """The lines `state[:] = name` in the function that this line is in."""
-        return [
-            node.lineno
-            for node, _, function in self._statements
-            if isinstance(node, ast.Assign)
-            and isinstance(node.targets[0], ast.Subscript)
-            and _is_whole(node.targets[0].slice)
-            and getattr(node.value, "id", "") == name
-            and function is self.function_at(line)
-        ]
-
     def scalar_lines(self, line: int, has_op: Callable[[int], bool]) -> list[int]:
         """The lines that compute the offsets, lengths and constants that this one uses."""
         found: dict[int, None] = {}

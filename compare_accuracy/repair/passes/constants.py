@@ -21,6 +21,9 @@ _FORMS: dict[str, Callable[[float], float]] = {
     "1.0 - {}": lambda x: 1 - x,
 }
 _FILLERS = ("0.0", "1.0", "-1e30", "1e30")
+_BOUNDING = ("minimum", "maximum", "clip")
+_FOREIGN_BOUND = 0.5
+"""Added for a bound that the reference lacks: any wide one does what leaving the step out does."""
 
 
 def reference_numbers(context: Context) -> Iterator[tuple[Known, float]]:
@@ -67,14 +70,16 @@ def other_constant(context: Context) -> Iterator[Edit]:
         node, parent = known.node, context.sources.parents[known.node]
         if not (is_number(known.value) and context.is_factor(node)):
             continue
+        is_bound = function_name(parent) in _BOUNDING
         if isinstance(node, ast.BinOp):
             yield from (Edit({node: written("_x", _x=kept)}, 1) for kept in (node.left, node.right))
         if isinstance(node, ast.Name | ast.Constant | ast.Attribute):
             by_value = {value: name for name, value in _by_preference(context, known)[::-1]}
             for value, name in by_value.items():
-                is_same_kind = type(value) is type(known.value)
+                cost = 1 if type(value) is type(known.value) else 1.3
+                cost += _FOREIGN_BOUND * (is_bound and value not in numbers)
                 if value != known.value:
-                    yield Edit({node: written(name)}, 1 if is_same_kind else 1.3)
+                    yield Edit({node: written(name)}, cost)
             if type(known.value) is int and isinstance(node, ast.Name):
                 yield from (Edit({node: written(f"_x {sign} 1", _x=node)}, 1.6) for sign in "+-")
         if is_number(context.value(parent)) and not isinstance(node, ast.Constant):
@@ -82,7 +87,8 @@ def other_constant(context: Context) -> Iterator[Edit]:
         is_filler = function_name(parent) in ("where", "full")
         texts = [spelled(context, known, number) for number in numbers]
         texts += [spelled(context, known, 1 / n) for n in numbers if 0 < abs(n) < math.inf]
-        texts += (spelled(context, known, n) for n in _lengths_beside(context, known))
+        if not is_bound:
+            texts += (spelled(context, known, n) for n in _lengths_beside(context, known))
         for text in _FILLERS if is_filler else filter(None, dict.fromkeys(texts)):
             yield Edit({node: written(text)}, 1.2)
         if not is_filler:

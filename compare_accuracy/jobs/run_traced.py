@@ -10,7 +10,7 @@ from ..files.recording import Recording
 from ..options.settings import Settings
 from ..recording.launcher import Test, recorded, recorded_with
 from ..report import Report
-from .trace import check_recording, compilers_call, failed_tests
+from .trace import call_blamed_on_compiler, check_recording, failed_tests
 from .trace_passes import is_cleared
 
 _TRIAL_FACTOR, _TRIAL_SECONDS = 4, 60
@@ -25,7 +25,7 @@ def trace_test(test: Test, settings: Settings, *, tries_patches: bool = True) ->
         recording = Recording(folder, verify=False)
         failed_before = cache(lambda: failed_tests(recording, settings))
         # A patch of the kernel's own slip is proven without the compiler.
-        blamed = compilers_call(recording, settings)
+        blamed = call_blamed_on_compiler(recording, settings)
         again = test._replace(checks_passes=blamed is not None)
 
         def rerun(name: str, texts: Mapping[str, str]) -> bool:
@@ -43,4 +43,4 @@ def trace_test(test: Test, settings: Settings, *, tries_patches: bool = True) ->
                 is_checked = name in ended and is_cleared(recording, patched, blamed)
             return is_checked and name not in failed and failed <= failed_before()
 
-        return check_recording(recording, settings, rerun if tries_patches else None, keeps=True)
+        return check_recording(recording, settings, rerun if tries_patches else None, saves=True)
