@@ -62,8 +62,8 @@ def explain_failure(case: Case, trial: Trial | None, *, may_edit: bool = True) -
     is_slight = all(target.is_within_rounding for target in case.failing)
     if exact:
         answer.precisions, math_error = exact.precisions(), exact.math_error(Setup())
-        error = min(target.base_error for target in case.failing)
-        if exact.is_same(math_error) or _SLIGHT * math_error < error:
+        least_error = min(target.base_error for target in case.failing)
+        if exact.is_same(math_error) or _SLIGHT * math_error < least_error:
             return _of_precision(case, exact, math_error, answer, trial if may_edit else None)
     is_unknown = is_slight and case.taped and (exact is None or exact.has_unknown_inputs)
     if is_unknown and exact:
