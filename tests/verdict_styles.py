@@ -112,6 +112,12 @@ def lists(run):
 
 
 @style()
+def lists_integers_as_sets(run):
+    ours, theirs = ((side * 2**20).int().flatten().tolist() for side in (run(), golden()))
+    assert set(ours) == set(theirs)
+
+
+@style()
 def counts_elements(run):
     ours, theirs = run().numpy().reshape(-1), spotted().numpy().reshape(-1)
     count = 0

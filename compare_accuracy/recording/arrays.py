@@ -61,7 +61,8 @@ class Arrays:
                 return self.number(result, tensor)
             if isinstance(result, np.ndarray):
                 return _followed(result, tensor)
-            if tensor.is_floating_point() or self.recorder.is_from_kernel(tensor):
+            # Integers that are listed before any kernel has run are sizes and tables.
+            if tensor.is_floating_point() or self.recorder.results:
                 listed = FollowedList(result)
                 listed.tensor = tensor.detach().clone()
                 self._add("aten.clone.default", [tensor], {}, [listed.tensor])

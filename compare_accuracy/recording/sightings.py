@@ -87,7 +87,8 @@ class Sightings:
         """What the test has said of failures since then."""
         self._compared: dict[tuple[Ref, Ref], Compared | None] = {}
         self._readings: set[_Reading] = set()
-        self._unpaired: _Reading | None = None
+        self._unpaired: dict[int, _Reading] = {}
+        """The last of each size."""
         self._summed_up = range(0)
         """The places of the open sightings that the last PASS or FAIL was about."""
 
@@ -149,10 +150,9 @@ class Sightings:
             if reading in self._readings:
                 return
             self._readings.add(reading)
-            if self._unpaired and self._pair_readings(self._unpaired, reading):
-                self._unpaired = None
-            else:
-                self._unpaired = reading
+            earlier = self._unpaired.pop(reading.ref.size, None)
+            if not (earlier and self._pair_readings(earlier, reading)):
+                self._unpaired[reading.ref.size] = reading
                 self._add([reading.ref], [], [])
 
     def of_saying(self, saying: Saying) -> None:
@@ -183,7 +183,7 @@ class Sightings:
     def close(self) -> list[Sighting]:
         closed, self.open, self.complaints = self.open, [], []
         self._compared, self._summed_up = {}, range(0)
-        self._readings, self._unpaired = set(), None
+        self._readings, self._unpaired = set(), {}
         return closed
 
     def _pair_readings(self, first: _Reading, second: _Reading) -> bool:
