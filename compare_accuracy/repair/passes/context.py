@@ -140,8 +140,11 @@ class Context:
                 return known.node
         return None
 
-    def named(self, known: Seen, wanted: Any) -> list[tuple[str, Any]]:
-        """The names in scope whose values are wanted: those that are used nearest to it first."""
+    def named(self, known: Seen, wanted: Any, factor: str = "") -> list[tuple[str, Any]]:
+        """The names in scope whose values are wanted: those that are used nearest to it first.
+
+        `factor` is a name that they are to be multiplied with.
+        """
         places = self._lines_of_names
         line = known.node.lineno
 
@@ -149,13 +152,14 @@ class Context:
             return min((abs(line - other) for other in places.get(name, ())), default=1 << 30)
 
         found = ((n, v) for n, v in known.names.items() if wanted(v) and not n.startswith("_"))
-        partners = self._partners(known.node)
+        partners = self._partners(known.node, factor)
         return sorted(found, key=lambda pair: (pair[0] not in partners, distance(pair[0])))
 
-    def _partners(self, node: ast.expr) -> set[str]:
+    def _partners(self, node: ast.expr, factor: str) -> set[str]:
         """The names that are multiplied elsewhere with what this is, or that size its axis."""
         parent = self.sources.parents[node]
-        beside = _names_in([parent] if isinstance(parent, ast.BinOp) else [node])
+        product = parent if isinstance(parent, ast.BinOp) else node
+        beside = {factor} if factor else _names_in([product])
         partners = {name for pair in self._products if pair & beside for name in pair}
         for inner in self.sources.around(node):
             offsets = self.sources.parents.get(inner)

@@ -39,9 +39,9 @@ def _wholes(context: Context) -> Iterator[Seen]:
             yield known
 
 
-def _constants(context: Context, known: Seen) -> list[str]:
+def _constants(context: Context, known: Seen, factor: str = "") -> list[str]:
     """One name for each value."""
-    named = context.named(known, lambda value: type(value) is int and value != 0)
+    named = context.named(known, lambda value: type(value) is int and value != 0, factor)
     names = {value: name for name, value in named[::-1]}
     return [name for name, value in named if names[value] == name][:_MAX_NAMES]
 
@@ -97,6 +97,9 @@ def other_index(context: Context) -> Iterator[Edit]:
                 changed = rebuilt(node, {})
                 changed.op = operator()
                 yield Edit({node: changed}, 1.4)
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", None) in ("min", "max"):
+            for kept in node.args if len(node.args) == 2 else ():
+                yield Edit({node: written("_x", _x=kept)}, 1)
         elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
             if other := {"min": "max", "max": "min"}.get(node.func.attr):
                 yield Edit({node.func: written(f"_x.{other}", _x=node.func.value)}, 1.4)
@@ -135,7 +138,8 @@ def missing_term(context: Context) -> Iterator[Edit]:
                 yield Edit({known.node: written(f"_x * {name}", _x=known.node)}, 1.4)
     for known in _wholes(context):
         node, constants = known.node, _constants(context, known)
-        products = [f"{i} * {name}" for i in _loop_indices(context, known) for name in constants]
+        indices = _loop_indices(context, known)
+        products = [f"{i} * {name}" for i in indices for name in _constants(context, known, i)]
         for text in products:
             yield Edit({node: written(text)}, 1.6 if known.value == 0 else 2.4)
         if known.value == 0:
