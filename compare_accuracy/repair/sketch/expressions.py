@@ -210,7 +210,10 @@ class Expressions:
         if name.startswith(_SETTINGS) or (name and function.name.startswith("logging")):
             return Unknown(name)
         arguments = list(self._items(node.args, scope))
-        options = {k.arg or "": self.value(k.value, scope) for k in node.keywords}
+        options: dict[str, Any] = {}
+        for keyword in node.keywords:
+            given = self.value(keyword.value, scope)
+            options |= {keyword.arg: given} if keyword.arg else given.values
         if isinstance(function, Function):
             return self.call(function, arguments, options)
         if not isinstance(function, Builtin):

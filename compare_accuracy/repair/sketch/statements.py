@@ -16,7 +16,17 @@ from .builder import with_own_shape
 from .expressions import MISREADINGS, Expressions, Seen, full_key, truth
 from .library import starts_of
 from .names import Names
-from .values import Builtin, Function, Scope, SketchError, Symbolic, Tensor, Unknown, scalar_of
+from .values import (
+    Builtin,
+    Fields,
+    Function,
+    Scope,
+    SketchError,
+    Symbolic,
+    Tensor,
+    Unknown,
+    scalar_of,
+)
 
 _MAX_STATEMENTS = 20_000
 _MAX_DEPTH = 16
@@ -68,6 +78,13 @@ def _dynamic_axes(annotation: ast.expr | None) -> frozenset[int]:
     return frozenset()
 
 
+def _cause(error: Exception, node: ast.stmt | ast.expr) -> str:
+    """Where an Unknown is used, the cause lies where it was made."""
+    if isinstance(used := getattr(error, "obj", None), Unknown):
+        return used.reason
+    return str(error) if isinstance(error, SketchError) else f"line {node.lineno}"
+
+
 class _Reader(Expressions):
     def __init__(self, sources: Sources, changes: Mapping[ast.expr, ast.expr]) -> None:
         super().__init__(sources, changes)
@@ -77,7 +94,15 @@ class _Reader(Expressions):
     def call(self, function: Function, arguments: list[Any], options: dict[str, Any]) -> Any:
         signature, scope = function.node.args, Scope(function.scope.file, outer=function.scope)
         positional = [given.arg for given in (*signature.posonlyargs, *signature.args)]
-        scope.names = dict(zip(positional[: len(arguments)], arguments, strict=True)) | options
+        arguments, options = list(arguments), dict(options)
+        if signature.vararg:
+            scope.names[signature.vararg.arg] = arguments[len(positional) :]
+            del arguments[len(positional) :]
+        if signature.kwarg:
+            named = {*positional, *(given.arg for given in signature.kwonlyargs)}
+            others = {key: options.pop(key) for key in list(options) if key not in named}
+            scope.names[signature.kwarg.arg] = Fields(others)
+        scope.names |= dict(zip(positional[: len(arguments)], arguments, strict=True)) | options
         defaults = [
             *zip(positional[::-1], signature.defaults[::-1], strict=False),
             *zip((given.arg for given in signature.kwonlyargs), signature.kw_defaults, strict=True),
@@ -105,11 +130,15 @@ class _Reader(Expressions):
             try:
                 self._statement(statement, scope)
             except MISREADINGS as error:
-                raise SketchError(f"line {statement.lineno}") from error
+                raise SketchError(_cause(error, statement)) from error
 
     def _statement(self, statement: ast.stmt, scope: Scope) -> None:
         match statement:
-            case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
+            case ast.Assign(targets, value):
+                assigned = self._value_or_unknown(value, scope)
+                for target in targets:
+                    self.assign(target, assigned, scope)
+            case ast.AnnAssign(target, _, ast.expr() as value):
                 self.assign(target, self._value_or_unknown(value, scope), scope)
             case ast.AugAssign(target, op, value):
                 old = self._plain_value(target, scope)
@@ -140,7 +169,7 @@ class _Reader(Expressions):
                 outer is node for edited in self.changes for outer in self.sources.around(edited)
             ):
                 raise
-            return Unknown(str(error) if isinstance(error, SketchError) else f"line {node.lineno}")
+            return Unknown(_cause(error, node))
 
     def assign(self, target: ast.expr, value: Any, scope: Scope) -> None:
         if self.seen is not None and isinstance(target, ast.Name):
