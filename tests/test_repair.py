@@ -34,7 +34,20 @@ TWICE = kernel(
     ),
     ("    torch.testing", "    rms_norm(out.clone(), weight.npu(), out)\n    torch.testing"),
 )
+SQUARE = kernel("rms_norm", ("= 40, 32, 16", "= 48, 16, 16"))
 LONG = kernel("rms_norm", ("= 40, 32, 16", "= 8005, 32, 16"))
+COMPLEX = kernel("rms_norm", ("x.pow(2)", "(1j * x).abs().pow(2)"))
+FOREIGN = kernel(
+    "rms_norm",
+    ("import pypto\n", "import numpy as np\nimport pypto\n"),
+    ("x.pow(2)", "torch.from_numpy(np.polyval([1, 0, 0], x.numpy())).float()"),
+)
+UNSEEN = kernel("rms_norm", ("x.pow(2)", "torch.tensor([[v * v for v in r] for r in x.tolist()])"))
+WRAPPED = kernel(
+    "rms_norm",
+    ("@pypto", "def part(*given, **named):\n    return pypto.view(*given, **named)\n\n\n@pypto"),
+    ("block = pypto.view", "block = part"),
+)
 MASKED = kernel(
     "online_softmax",
     ("-30.0", 'float("-inf")'),
@@ -45,11 +58,17 @@ MASKED = kernel(
     ("    out = torch", "    scores[::2, :BLOCK] = -torch.inf\n    out = torch"),
 )
 SLIPS = {
+    "complex reference": (COMPLEX, "True) / WIDTH", "True) / TILE"),
+    "foreign step in the reference": (FOREIGN, "True) / WIDTH", "True) / TILE"),
+    "helper that passes its arguments on": (WRAPPED, "True) / WIDTH", "True) / TILE"),
+    "reference that we cannot follow": (UNSEEN, "True) / WIDTH", "True) / TILE"),
     "constant": (kernel("rms_norm"), "True) / WIDTH", "True) / TILE"),
     "epsilon": (kernel("rms_norm"), "mean + 1e-6", "mean + 1e-3"),
     "loop bound": (kernel("rms_norm"), "(x.shape[0] + TILE - 1) // TILE", "x.shape[0] // TILE"),
     "factor": (kernel("rms_norm"), "block / root * weight", "block / root"),
     "offset": (kernel("rms_norm"), "scaled, [i * TILE, 0]", "scaled, [i, 0]"),
+    "stride that two names have": (SQUARE, "scaled, [i * TILE, 0]", "scaled, [0, 0]"),
+    "bound too many": (kernel("rms_norm"), ".min(TILE)", ".min(min(TILE, 9))"),
     "valid length": (kernel("rms_norm"), "(x.shape[0] - i * TILE).min(TILE)", "x.shape[0] % TILE"),
     "operator": (kernel("adam_step"), "- step * RATE", "+ step * RATE"),
     "second output": (kernel("adam_step"), "(first, at, m_out)", "(step, at, m_out)"),

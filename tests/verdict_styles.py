@@ -157,6 +157,17 @@ def masks_in_numpy(run):
 
 
 @style()
+def returns_from_numpy(run):
+    ours = torch.from_numpy(run().numpy()[1:].copy())
+    assert error(ours, torch.from_numpy(np.square(X.numpy()))[1:]) < BOUND
+
+
+@style()
+def copies_from_numpy(run):
+    assert error(torch.tensor(run().numpy(), dtype=torch.float64), golden()) < BOUND
+
+
+@style()
 def logs(run):
     if float(error(run(), golden())) > BOUND:
         logging.getLogger("style").error("too far")

@@ -95,7 +95,9 @@ class Exact:
         bench = self._bench
         steps = (s for s in bench.shared if s.op == INPUT or (s.op != KERNEL and s.state))
         results = [r for step in steps for r in step.results if "float" in r.ref.dtype]
-        if not 0 < sum(result.capacity for result in results) <= _MAX_OTHER_ELEMENTS:
+        size = sum(result.capacity for result in results)
+        # What the reference made from them unseen would not grow with them.
+        if self.has_unknown_inputs or not 0 < size <= _MAX_OTHER_ELEMENTS:
             return None
         refs = [Ref(r.ref.node, r.ref.dtype, (r.capacity,), (1,), 0) for r in results]
         try:

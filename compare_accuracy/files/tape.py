@@ -15,6 +15,8 @@ from ..tensors.boxes import Shape
 
 INPUT, UNSET, KERNEL = "input", "unset", "kernel"
 """The ops of our own: a value of unknown origin, memory that was only allocated, and a call."""
+OPAQUE = "opaque"
+"""How the op of a step starts that cannot be evaluated again. Its results are saved."""
 COPIES = frozenset(
     [
         "_to_copy",
@@ -164,6 +166,8 @@ def _plain(item: Any) -> Any:
         return {"$ref": [item.node, item.dtype, item.shape, item.strides, item.offset]}
     if isinstance(item, slice):
         return {"$slice": [item.start, item.stop, item.step]}
+    if isinstance(item, complex):
+        return {"$complex": [item.real, item.imag]}
     return {"$name": item.name}
 
 
@@ -173,6 +177,8 @@ def _typed(fields: dict[str, Any]) -> Any:
             return Ref(node, dtype, tuple(shape), tuple(strides), offset)
         case {"$slice": bounds}:
             return slice(*bounds)
+        case {"$complex": parts}:
+            return complex(*parts)
         case {"$name": name}:
             return Named(name)
     return fields

@@ -1,4 +1,4 @@
-"""Follows values out of torch: into numpy's arrays, and into Python's numbers and lists.
+"""Follows values out of torch: into numpy's arrays and back, and into Python's numbers and lists.
 
 Each is of a subclass that computes as its base does, and knows a tensor that holds its values.
 That tensor stands for it on the tape.
@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..files.tape import leaves, mapped
+from ..files.tape import OPAQUE, leaves, mapped
 from ..reference.functions import ARRAY_METHODS, NUMPY_FUNCTIONS
-from .recorder import OPAQUE, Recorder, can_record
+from .recorder import Recorder, can_record
 from .sightings import Sightings
 from .sites import is_users_file
 
@@ -51,6 +51,21 @@ class Arrays:
         Arrays.current = self
         for name in ("array", "asarray", "ascontiguousarray"):
             setattr(np, name, self._converter(getattr(np, name)))
+        from_numpy = torch.from_numpy  # No mode of torch's sees it.
+        torch.from_numpy = lambda array: self.imported(from_numpy(array), array)
+
+    def imported(self, result: Tensor, array: Any) -> Tensor:
+        """What torch made of an array."""
+        if not isinstance(array, FollowedArray) or self.recorder.is_paused:
+            return result
+        with self.recorder.aside():
+            view = array.as_tensor()
+            if view is None or view.dtype != self.tensor_of(array.dtype):
+                return result
+            if result.data_ptr() == view.data_ptr():  # The tape knows memory by its storage.
+                return torch.empty(0, dtype=view.dtype).set_(view)
+            self._add("aten._to_copy.default", [view], {"dtype": result.dtype}, [result])
+        return result
 
     def exported(self, result: Any, tensor: Tensor) -> Any:
         """What `numpy()` or `tolist()` gave."""

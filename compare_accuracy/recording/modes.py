@@ -9,15 +9,16 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ..files.tape import INPUT, UNSET, leaves
+from ..files.tape import INPUT, OPAQUE, UNSET, leaves
 from .arrays import Arrays
-from .recorder import OPAQUE, Recorder, can_record
+from .recorder import Recorder, can_record
 from .sightings import Sightings
 
 _ALIASES = ("_unsafe_view", "lift_fresh", "set_", "resize_", "resize_as_", "record_stream")
 _MIN_BYTES_TO_DRAW_AGAIN = 1 << 16
 _NUMBERS = ("item", "__bool__", "__float__", "__int__", "is_nonzero", "__repr__", "__format__")
 _EXPORTS = ("numpy", "__array__", "tolist")
+_IMPORTS = ("tensor", "as_tensor")
 
 
 class _Traits(NamedTuple):
@@ -177,4 +178,6 @@ class FunctionMode(TorchFunctionMode):
             seen = self._sightings.of_number(args[0], result)
             return self._arrays.number(seen, args[0]) if name == "item" else seen
         result = func(*args, **options)
+        if name in _IMPORTS and args:
+            return self._arrays.imported(result, args[0])
         return self._arrays.exported(result, args[0]) if name in _EXPORTS else result

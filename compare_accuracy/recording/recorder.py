@@ -22,8 +22,6 @@ from .flow import Flows
 from .journal import Journal
 from .sites import current_site
 
-OPAQUE = "opaque"
-"""A step that cannot be evaluated again. Its results are saved."""
 _RECENT_OPERANDS = 8
 _TORCH_CONSTANTS = (torch.dtype, torch.memory_format, torch.layout)
 
@@ -143,7 +141,7 @@ class Recorder(SavedInFile):
         return mapped(given, self._encoded)
 
     def _encoded(self, item: Any) -> Any:
-        if item is None or type(item) in (bool, int, float, str) or isinstance(item, slice):
+        if item is None or type(item) in (bool, int, float, complex, str, slice):
             return item
         if can_record(item):
             self._recent.append(item)

@@ -10,7 +10,20 @@ import torch
 from torch import Tensor
 
 from ..errors import CompareError
-from ..files.tape import INPUT, KERNEL, MOVES, UNSET, Named, Ref, Result, Step, Tape, leaves, mapped
+from ..files.tape import (
+    INPUT,
+    KERNEL,
+    MOVES,
+    OPAQUE,
+    UNSET,
+    Named,
+    Ref,
+    Result,
+    Step,
+    Tape,
+    leaves,
+    mapped,
+)
 from .functions import function_named
 
 _NARROW = (torch.float16, torch.bfloat16, torch.float32)
@@ -21,7 +34,8 @@ class ReplayError(CompareError):
     def __init__(self, step: Step, cause: object) -> None:
         place = f" in `{step.site.text}`" if step.site else ""
         reason = str(cause).strip().partition("\n")[0].rstrip(".")
-        super().__init__(f"{step.name}{place} cannot be evaluated again ({reason})")
+        name = "a step" if step.op == OPAQUE else step.name
+        super().__init__(f"{name}{place} cannot be evaluated again ({reason})")
 
 
 class Saved(Protocol):
@@ -53,7 +67,12 @@ class Variant:
     fixed: Collection[Step] = ()
     """Steps that give what they gave, even where all else is in float64."""
     on_result: Callable[[Step, Any, Any, list[Tensor]], None] | None = None
-    """It gets each step's arguments, options and results. No saved value stands in for one."""
+    """It gets each step's arguments, options and results. No saved value stands in for one,
+    unless it cannot be evaluated again."""
+
+    @property
+    def changes_values(self) -> bool:
+        return self.rounding is not None or bool(self.replaced or self.memories or self.kernels)
 
 
 def replay(
@@ -86,6 +105,8 @@ class _Replay:
     def run(self, refs: Sequence[Ref]) -> list[Tensor]:
         stale = self._stale_steps(refs)
         steps = self._tape.behind(refs, lambda step: self._is_saved(step, stale))
+        if not self._variant.changes_values:
+            stale -= {step for step in steps if step.op.startswith(OPAQUE)}
         computed = [step for step in steps if not self._is_saved(step, stale)]
         self._uses.update(ref.node for step in computed for ref in step.operands)
         self._uses.update(ref.node for ref in refs)
@@ -103,7 +124,7 @@ class _Replay:
         """Those whose saved results no longer hold."""
         variant, stale = self._variant, set[Step]()
         is_all = variant.rounding is not None or variant.on_result is not None
-        if not (is_all or variant.replaced or variant.memories or variant.kernels):
+        if not (is_all or variant.changes_values):
             return stale
         for step in self._tape.behind(refs):
             if step.op == KERNEL and step.state not in variant.kernels:
@@ -198,6 +219,8 @@ class _Replay:
         """The new tensors that it makes. It writes the others in place."""
         if step.op == INPUT:
             raise ValueError("its value was not saved")
+        if step.op.startswith(OPAQUE):
+            raise ValueError("we saved only its result")
         if step.op == UNSET:
             return [torch.zeros(r.ref.shape, dtype=dtype_named(r.ref.dtype)) for r in step.results]
         if step.op == KERNEL:
@@ -246,6 +269,8 @@ def _as_memory(tensor: Tensor, result: Result, is_wide: bool) -> Tensor:
     ref, dtype = result.ref, dtype_named(result.ref.dtype)
     if tuple(tensor.shape) != ref.shape:
         raise ValueError(f"its result has the shape {list(tensor.shape)}, not {list(ref.shape)}")
+    if tensor.is_complex() and not dtype.is_complex:
+        raise ValueError("its result is complex")
     dtype = torch.float64 if is_wide and dtype in _NARROW else dtype
     is_laid_out = tensor.stride() == ref.strides and tensor.dtype == dtype and not ref.offset
     if is_laid_out and tensor.numel() == result.capacity and tensor._base is None:
