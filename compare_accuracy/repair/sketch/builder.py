@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from ...dumps.listing import Line
-from ...dumps.opcodes import STORE
+from ...dumps.opcodes import RESHAPE, STORE
 from ...kernel.graph import ALLOCATE, ASSIGN, Op, Statement, Variable
 from ...kernel.ops import opcode_of
 from ...kernel.scalars import Length, Scalar
-from ...tensors.dtypes import DType
+from ...tensors.dtypes import DTYPES, DType
 from .values import SketchError, Symbolic, Tensor, Unknown, scalar_of
 
 
@@ -53,11 +53,23 @@ class Builder:
         self.body.append(Op(opcode, given, made, constants, tuple(offset), scalars, self.line))
         return outputs[0]
 
+    def of_one_rank(self, *operands: Any) -> list[Any]:
+        """Each tensor among them gets as many axes as the one with the most."""
+        rank = max((len(x.shape) for x in operands if isinstance(x, Tensor)), default=0)
+
+        def raised(x: Any) -> Any:
+            if not isinstance(x, Tensor) or not (ones := (1,) * (rank - len(x.shape))):
+                return x
+            given = x.variable
+            return self.add(
+                RESHAPE, [x], self.tensor(given.dtype, ones + given.tile, ones + given.valid)
+            )
+
+        return list(map(raised, operands))
+
     def broadcast(self, operands: Sequence[Tensor], dtype: DType) -> Tensor:
         """As in PyPTO, the first operand that is long on an axis gives its valid length."""
         variables = [operand.variable for operand in operands]
-        if len({len(variable.tile) for variable in variables}) > 1:
-            raise SketchError("operands of different ranks")
         tile, valid = [], []
         for axis in range(len(variables[0].tile)):
             long = [variable for variable in variables if variable.tile[axis] > 1] or variables[:1]
@@ -71,9 +83,9 @@ class Builder:
         if isinstance(left, Tensor) and isinstance(right, Tensor):
             if (dtype := left.variable.dtype) is not right.variable.dtype:
                 raise SketchError("operands of different dtypes")
-            return self.add(
-                opcode_of(name) or "", (left, right), self.broadcast((left, right), dtype)
-            )
+            operands = self.of_one_rank(left, right)
+            result = self.broadcast(operands, DTYPES["bool"] if name == "logical_and" else dtype)
+            return self.add(opcode_of(name) or "", operands, result)
         tensor, number = (left, right) if isinstance(left, Tensor) else (right, left)
         opcode = opcode_of(name, with_scalar=True)
         if not (

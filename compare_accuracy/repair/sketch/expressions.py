@@ -1,7 +1,6 @@
 """Reads the expressions of a kernel."""
 
 import ast
-import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -9,10 +8,12 @@ from typing import Any, NamedTuple
 from ...kernel.scalars import apply
 from ..edits import Kept
 from ..sources import Sources
+from . import builtins
 from .builder import Builder
 from .library import Library
 from .values import (
     Builtin,
+    Class,
     Fields,
     Function,
     Scope,
@@ -30,7 +31,7 @@ OPERATORS: dict[type, tuple[str, Callable[[Any, Any], Any], str]] = {
     ast.Div: ("/", operator.truediv, "div"),
     ast.FloorDiv: ("//", operator.floordiv, "floor_div"),
     ast.Mod: ("%", operator.mod, "fmod"),
-    ast.Pow: ("**", math.pow, "pow"),
+    ast.Pow: ("**", builtins.power, "pow"),
     ast.Eq: ("==", operator.eq, "eq"),
     ast.NotEq: ("!=", operator.ne, "ne"),
     ast.Lt: ("<", operator.lt, "lt"),
@@ -39,19 +40,12 @@ OPERATORS: dict[type, tuple[str, Callable[[Any, Any], Any], str]] = {
     ast.GtE: (">=", operator.ge, "ge"),
     ast.Is: ("is", operator.is_, ""),
     ast.IsNot: ("is not", operator.is_not, ""),
-    ast.In: ("in", lambda item, items: item in items, ""),
+    ast.In: ("in", builtins.contains, ""),
+    ast.NotIn: ("not in", lambda item, items: not builtins.contains(item, items), ""),
+    ast.LShift: ("<<", builtins.shifted, ""),
+    ast.RShift: (">>", operator.rshift, ""),
 }
 """Each with its text, its function for numbers, and PyPTO's for tensors."""
-_PLAIN_FUNCTIONS: dict[str, Any] = {
-    **{f.__name__: f for f in (int, float, bool, abs, min, max, len, round, list, tuple)},
-    "range": lambda *bounds: list(range(*bounds)[:4096]),
-    "enumerate": lambda items: list(enumerate(items)),
-    "zip": lambda *items: list(zip(*items, strict=False)),
-    **{
-        n: getattr(math, n)
-        for n in ["sqrt", "log", "log2", "exp", "ceil", "floor", "pow", "prod", "pi", "e", "inf"]
-    },
-}
 _SETTINGS = ("set_", "get_vec_", "get_cube_", "pass_verify_", "options", "print")
 """These functions change no value."""
 MISREADINGS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -103,9 +97,14 @@ class Expressions:
             case ast.Call():
                 return self._called(node, scope)
             case ast.Attribute(owner, name):
-                return _attribute(self.value(owner, scope), name)
+                return self._attribute(self.value(owner, scope), name)
             case ast.List(items) | ast.Tuple(items):
                 return list(self._items(items, scope))
+            case ast.Set(items):
+                return set(self._items(items, scope))
+            case ast.Dict(keys, values) if None not in keys:
+                pairs = zip(filter(None, keys), values, strict=True)
+                return Fields({self.value(k, scope): self.value(v, scope) for k, v in pairs})
             case Kept():
                 return self._plain_value(node.node, scope)
             case ast.Subscript(owner, key):
@@ -118,13 +117,22 @@ class Expressions:
                 return self._joined(op, operands, scope)
             case ast.IfExp(test, first, second):
                 return self.value(first if truth(self.value(test, scope)) else second, scope)
-            case ast.ListComp(item, [ast.comprehension(target, items, [])]):
-                inner = Scope(scope.file, outer=scope)
-                given = self.value(items, scope)
-                return [self.assign(target, x, inner) or self.value(item, inner) for x in given]  # type: ignore[func-returns-value]
+            case ast.ListComp(item, clauses) | ast.GeneratorExp(item, clauses):
+                return list(self._comprehended(item, clauses, Scope(scope.file, outer=scope)))
             case ast.JoinedStr():
                 return ""
         raise SketchError(f"`{ast.unparse(node)}`")
+
+    def _comprehended(
+        self, item: ast.expr, clauses: list[ast.comprehension], scope: Scope
+    ) -> Iterator[Any]:
+        if not clauses:
+            yield self.value(item, scope)
+            return
+        for given in self.value(clauses[0].iter, scope):
+            self.assign(clauses[0].target, given, scope)
+            if all(truth(self.value(test, scope)) for test in clauses[0].ifs):
+                yield from self._comprehended(item, clauses[1:], scope)
 
     def lookup(self, name: str, scope: Scope) -> Any:
         while scope.outer:
@@ -206,7 +214,7 @@ class Expressions:
 
     def _called(self, node: ast.Call, scope: Scope) -> Any:
         function = self.value(node.func, scope)
-        name = function.name.rpartition(".")[2] if isinstance(function, Builtin) else ""
+        name = function.last_name if isinstance(function, Builtin) else ""
         if name.startswith(_SETTINGS) or (name and function.name.startswith("logging")):
             return Unknown(name)
         arguments = list(self._items(node.args, scope))
@@ -215,20 +223,62 @@ class Expressions:
             given = self.value(keyword.value, scope)
             options |= {keyword.arg: given} if keyword.arg else given.values
         if isinstance(function, Function):
-            return self.call(function, arguments, options)
+            return self.call(function, [*function.bound, *arguments], options)
+        if isinstance(function, Class):
+            return self._instance(function, arguments, options)
         if not isinstance(function, Builtin):
-            raise SketchError(f"`{ast.unparse(node.func)}`")
-        if isinstance(function.receiver, list) and name in ("append", "extend", "insert"):
-            return getattr(function.receiver, name)(*arguments)
+            raise SketchError(getattr(function, "reason", f"`{ast.unparse(node.func)}`"))
+        if isinstance(function.receiver, list | set | Fields):
+            return builtins.method(function.receiver, name)(*arguments)
         if function.receiver is not None:
             return self.library.function(name)(function.receiver, *arguments, **options)
         if function.name.startswith("pypto."):
             return self.library.function(name)(*arguments, **options)
-        if name not in _PLAIN_FUNCTIONS:
+        if name == "divmod":
+            return [self.operate(op, *arguments) for op in (ast.FloorDiv(), ast.Mod())]
+        if name not in builtins.FUNCTIONS:
             raise SketchError(function.name)
         if name in ("min", "max") and any(isinstance(given, Symbolic) for given in arguments):
             return self.library.function(name)(*arguments)
-        return _PLAIN_FUNCTIONS[name](*arguments)
+        return builtins.FUNCTIONS[name](*arguments, **options)
+
+    def _instance(self, given: Class, arguments: list[Any], options: dict[str, Any]) -> Fields:
+        instance = Fields(dict(given.attributes))
+        if isinstance(start := instance.values.get("__init__"), Function):
+            self.call(start, [instance, *arguments], options)
+            return instance
+        instance.values.update(zip(given.parameters, arguments, strict=False), **options)
+        if isinstance(finish := instance.values.get("__post_init__"), Function):
+            self.call(finish, [instance], {})
+        return instance
+
+    def _attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, Builtin):
+            return builtins.CONSTANTS.get(path := f"{owner.name}.{name}", Builtin(path))
+        if isinstance(owner, Class):
+            return owner.attributes.get(name, Unknown(name))
+        if isinstance(owner, Fields):
+            is_dicts = name in ("get", "keys", "values", "items")
+            value = owner.values.get(name, Builtin(name, owner) if is_dicts else Unknown(name))
+            return value._replace(bound=(owner,)) if self._is_method(value) else value
+        if isinstance(owner, Tensor) and name in ("shape", "dim", "dtype"):
+            if name == "dtype":
+                return Builtin(f"DT_{owner.variable.dtype.name.upper().replace('_', '')}")
+            return owner.shape if name == "shape" else len(owner.shape)
+        if isinstance(owner, Tensor) and name == "valid_shape":
+            return list(map(Symbolic, owner.variable.valid))
+        if isinstance(owner, Symbolic) and name == "as_variable":
+            return Builtin("set_nothing")
+        if isinstance(owner, Tensor | Symbolic | list | set):
+            return Builtin(name, owner)
+        raise SketchError(getattr(owner, "reason", f"{name} of {owner!r}"))
+
+    def _is_method(self, value: Any) -> bool:
+        return (
+            isinstance(value, Function)
+            and isinstance(self.sources.parents[value.node], ast.ClassDef)
+            and not value.node.decorator_list
+        )
 
 
 def truth(value: Any) -> bool:
@@ -247,20 +297,3 @@ def full_key(tensor: Tensor, key: Any) -> list[Any]:
     if len(given) > rank:
         raise SketchError("more indices than axes")
     return [*given[:at], *[slice(None)] * (rank - len(given)), *given[at:]]
-
-
-def _attribute(owner: Any, name: str) -> Any:
-    if isinstance(owner, Builtin):
-        constant = _PLAIN_FUNCTIONS.get(name) if owner.name in ("math", "numpy") else None
-        return constant if isinstance(constant, float) else Builtin(f"{owner.name}.{name}")
-    if isinstance(owner, Fields):
-        return owner.values.get(name, Unknown(name))
-    if isinstance(owner, Tensor) and name in ("shape", "dim", "dtype"):
-        if name == "dtype":
-            return Builtin(f"DT_{owner.variable.dtype.name.upper().replace('_', '')}")
-        return owner.shape if name == "shape" else len(owner.shape)
-    if isinstance(owner, Symbolic) and name == "as_variable":
-        return Builtin("set_nothing")
-    if isinstance(owner, Tensor | Symbolic | list):
-        return Builtin(name, owner)
-    raise SketchError(getattr(owner, "reason", f"{name} of {owner!r}"))

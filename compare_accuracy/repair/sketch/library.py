@@ -2,8 +2,10 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from ...dumps import codes
 from ...dumps.opcodes import CAST, MATMUL, RESHAPE, TRANSPOSES, VIEW
@@ -30,10 +32,11 @@ _BINARY = [
     "floor_div",
     "logical_and",
 ]
+_PREDICATES = ("logical_not", "isnan", "isfinite", "signbit")
 
 
 def dtype_of(value: Any) -> DType:
-    dtype = codes.by_name(value.name.rpartition(".")[2]) if isinstance(value, Builtin) else value
+    dtype = codes.by_name(value.last_name) if isinstance(value, Builtin) else value
     if not isinstance(dtype, DType):
         raise SketchError(f"{value!r} as a dtype")
     return dtype
@@ -49,20 +52,28 @@ class Library:
             function: Callable[..., Any] = getattr(self, name)
             return function
         if name in _BINARY:
-            return lambda input, other, **_: self._builder.binary(name, input, other)
+            return functools.partial(self._binary, name)
         if name in COMPARISONS:
             return functools.partial(self._compare, name)
         opcode = opcode_of(name)
         if opcode and KINDS[opcode].group is Group.REDUCTION:
             return functools.partial(self._reduce, opcode)
         if opcode and KINDS[opcode].group is Group.ELEMENTWISE:
+            dtype = DTYPES["bool"] if name in _PREDICATES else None
             return lambda input, *_, **__: self._builder.add(
-                opcode, [input], self._builder.like(input)
+                opcode, [input], self._builder.like(input, dtype)
             )
         raise SketchError(f"pypto.{name}")
 
+    def _binary(self, name: str, input: Any, other: Any, *, alpha: float = 1, **_: Any) -> Tensor:
+        if alpha != 1:
+            other = (
+                self._binary("mul", other, alpha) if isinstance(other, Tensor) else other * alpha
+            )
+        return self._builder.binary(name, input, other)
+
     def _compare(self, name: str, input: Tensor, other: Any) -> Tensor:
-        tensors = [x for x in (input, other) if isinstance(x, Tensor)]
+        tensors = [x for x in self._builder.of_one_rank(input, other) if isinstance(x, Tensor)]
         result = self._builder.broadcast(tensors, DTYPES["bool"])
         scalar = {} if len(tensors) == 2 else {"scalar": other}
         code = list(COMPARISONS).index(name)
@@ -109,11 +120,25 @@ class Library:
         result = self._shaped(dtype, [math.ceil((stop - start) / step)], None)
         return self._builder.add("RANGE", (), result, start=start, step=step)
 
-    def view(self, input: Any, shape: Any, offsets: Any, *, valid_shape: Any = None) -> Any:
+    def view(
+        self,
+        input: Any,
+        shape: Any = None,
+        offsets: Any = None,
+        *,
+        valid_shape: Any = None,
+        dtype: Any = None,
+    ) -> Any:
+        if dtype or isinstance(shape, Builtin):
+            return self._reinterpreted(input, dtype_of(dtype or shape))
         given, offset = input.variable, list(map(scalar_of, offsets))
         axes = zip(given.valid, offset, map(constant_of, shape), strict=True)
         result = self._shaped(given.dtype, shape, valid_shape or [_visible(*axis) for axis in axes])
         return self._builder.add(VIEW, [input], result, offset=offset)
+
+    def _reinterpreted(self, input: Tensor, dtype: DType) -> Tensor:
+        length = input.variable.tile[-1] * input.variable.dtype.bits // dtype.bits
+        return self._builder.add("VIEW_TYPE", [input], self._resized(input, -1, length, dtype))
 
     def assemble(self, input: Any, offsets: Any, out: Any, **_: Any) -> None:
         self._builder.store(input, offsets, out)
@@ -170,7 +195,7 @@ class Library:
         return result
 
     def cast(self, input: Any, dtype: Any, mode: Any = None, satmode: Any = None) -> Any:
-        code = CastMode[mode.name.rpartition(".")[2]] if mode else 0
+        code = CastMode[mode.last_name] if mode else 0
         saturates = bool(satmode) and satmode.name.endswith("ON")
         result = self._builder.like(input, dtype_of(dtype))
         return self._builder.add(CAST, [input], result, mode=code, satmode=int(not saturates))
@@ -184,6 +209,7 @@ class Library:
         a_trans: bool = False,
         b_trans: bool = False,
         c_matrix_nz: bool = False,
+        extend_params: Any = None,
     ) -> Any:
         a, b = input.variable, mat2.variable
         row, column = -1 if a_trans else -2, -2 if b_trans else -1
@@ -196,9 +222,19 @@ class Library:
             b.valid[column],
         ]
         result = self._builder.tensor(dtype_of(out_dtype), tile, valid)
-        return self._builder.add(MATMUL, [input, mat2], result, trans_a=a_trans, trans_b=b_trans)
+        others, options = _matmul_extras(extend_params.values if extend_params else {})
+        operands = [input, mat2, *others]
+        return self._builder.add(
+            MATMUL, operands, result, trans_a=a_trans, trans_b=b_trans, **options
+        )
+
+    def transposed_batchmatmul(self, tensor_a: Any, tensor_b: Any, out_dtype: Any) -> Any:
+        return self.transpose(
+            self.matmul(self.transpose(tensor_a, 0, 1), tensor_b, out_dtype), 0, 1
+        )
 
     def where(self, condition: Any, input: Any, other: Any) -> Any:
+        condition, input, other = self._builder.of_one_rank(condition, input, other)
         tensors = [x for x in (input, other) if isinstance(x, Tensor)]
         numbers = [x for x in (input, other) if not isinstance(x, Tensor)]
         dtypes = {tensor.variable.dtype for tensor in tensors} or {_FP32}
@@ -242,13 +278,44 @@ class Library:
         result = self._builder.like(input)
         return self._builder.add("INDEX_OUTCAST", [src, index, input], result, inplace_idx=2)
 
-    def scatter_(self, input: Any, dim: int, index: Any, src: Any) -> Any:
+    def scatter(self, input: Any, dim: int, index: Any, src: Any, *, reduce: Any = None) -> Any:
         tensors = [x for x in (input, index, src) if isinstance(x, Tensor)]
         scalar = {} if isinstance(src, Tensor) else {"scalar": src}
-        result = self._builder.like(input)
-        self._builder.add("SCATTER", tensors, result, axis=dim, scatter_mode=0, **scalar)
-        self._builder.move(input, result)
+        result, mode = self._builder.like(input), (None, "add", "multiply").index(reduce)
+        return self._builder.add("SCATTER", tensors, result, axis=dim, scatter_mode=mode, **scalar)
+
+    def scatter_(self, input: Any, *others: Any, **options: Any) -> Any:
+        self._builder.move(input, self.scatter(input, *others, **options))
         return input
+
+    def index_select(self, input: Any, dim: int, index: Any) -> Any:
+        given, chosen = input.variable, index.variable
+        tile, valid, axis = list(given.tile), list(given.valid), dim % len(given.tile)
+        tile[axis : axis + 1], valid[axis : axis + 1] = chosen.tile, chosen.valid
+        result = self._builder.tensor(given.dtype, tile, valid)
+        return self._builder.add("GATHER", [input, index], result, axis=dim)
+
+    def _paged(self, operands: list[Tensor], block_size: int, width: int) -> Tensor:
+        cache, rows = operands[0].variable, operands[1].variable
+        result = self._builder.tensor(cache.dtype, [rows.tile[1], width], [rows.valid[1], width])
+        return self._builder.add("GATHER_IN_UB", operands, result, block_size=block_size)
+
+    def gather_in_ub(
+        self, param: Any, indices: Any, block_table: Any, block_size: int, axis: int
+    ) -> Any:
+        return self._paged([param, indices, block_table], block_size, param.variable.tile[-1])
+
+    def gather_in_l1(
+        self,
+        src: Any,
+        indices: Any,
+        block_table: Any,
+        block_size: int,
+        size: int,
+        *_: Any,
+        **__: Any,
+    ) -> Any:
+        return self._paged([src, indices, block_table], block_size, size)
 
     def _in_fp32(self, input: Any, compute: Callable[[Any], Any]) -> Any:
         dtype = input.variable.dtype
@@ -321,6 +388,21 @@ class Library:
         part = self.view(input, shape, starts_of(input, key))
         dropped = {axis for axis, span in enumerate(spans) if span is None}
         return self._without_axes(part, dropped) if dropped else part
+
+
+def _matmul_extras(given: Mapping[str, Any]) -> tuple[list[Tensor], dict[str, Any]]:
+    """The further operands, and the attributes, for `extend_params`."""
+    # PyPTO fills the user's dict with empty tensors of its own.
+    tensors = {key: value for key, value in given.items() if isinstance(value, Tensor)}
+    bias, scales = tensors.get("bias_tensor"), tensors.get("scale_tensor")
+    options: dict[str, Any] = {
+        "has_bias": bool(bias),
+        "vector_quant_flag": bool(scales),
+        "relu_type": given.get("relu_type") == Builtin("RELU"),
+    }
+    if given.get("scale"):
+        options["scale_value"] = int(np.float32(given["scale"]).view("u4"))
+    return list(filter(None, (bias, scales))), options
 
 
 def starts_of(tensor: Tensor, key: Sequence[Any]) -> list[Any]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..sources import Sources
-from .values import Builtin, Fields, Function, Scope, SketchError, Unknown
+from .values import Builtin, Class, Fields, Function, Scope, SketchError, Unknown
 
 
 class Names:
@@ -42,7 +42,8 @@ class Names:
             case {"function": place}:
                 return self._function(place)
             case {"fields": fields}:
-                return Fields({key: self._value(value) for key, value in fields.items()})
+                values = {key: self._value(value) for key, value in fields.items()}
+                return Class(described["class"], values) if "class" in described else Fields(values)
         return described
 
     def _function(self, place: int) -> Function | Unknown:

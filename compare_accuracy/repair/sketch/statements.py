@@ -45,6 +45,13 @@ class _Return(Exception):
         self.value = value
 
 
+class _Jump(Exception):
+    """A `break` or a `continue`."""
+
+    def __init__(self, statement: ast.stmt) -> None:
+        self.statement = statement
+
+
 class Sketcher:
     def __init__(self, sources: Sources, names: Names, parameters: Sequence[Parameter]) -> None:
         self._sources, self._names, self._parameters = sources, names, parameters
@@ -147,6 +154,13 @@ class _Reader(Expressions):
                 self.value(value, scope)
             case ast.For():
                 self._for(statement, scope)
+            case ast.While(test):
+                while truth(self.value(test, scope)) and self._goes_on(statement.body, scope):
+                    pass
+            case ast.Break() | ast.Continue():
+                raise _Jump(statement)
+            case ast.If(_, [ast.Raise()], []):
+                pass  # PyPTO got past it.
             case ast.If():
                 self._if(statement, scope)
             case ast.With(_, body):
@@ -181,6 +195,8 @@ class _Reader(Expressions):
                 values = [value] * len(targets) if isinstance(value, Unknown) else value
                 for part, item in zip(targets, values, strict=True):
                     self.assign(part, item, scope)
+            case ast.Attribute(owner, name):
+                self.value(owner, scope).values[name] = value
             case ast.Subscript(owner, key):
                 self._put(self.value(owner, scope), self.value(key, scope), value)
             case _:
@@ -188,7 +204,7 @@ class _Reader(Expressions):
 
     def _put(self, owner: Any, key: Any, value: Any) -> None:
         if not isinstance(owner, Tensor):
-            owner[key] = value
+            (owner.values if isinstance(owner, Fields) else owner)[key] = value
         elif key == slice(None):
             self.builder.move(owner, value)
         else:
@@ -205,7 +221,8 @@ class _Reader(Expressions):
         if not isinstance(call, ast.Call) or name not in ("pypto.loop", "pypto.loop_unroll"):
             for item in self.value(call, scope):
                 self.assign(loop.target, item, scope)
-                self._block(loop.body, scope)
+                if not self._goes_on(loop.body, scope):
+                    break
             return
         given = [scalar_of(self.value(bound, scope)) for bound in call.args]
         start, stop, step = (*((0,) if len(given) == 1 else ()), *given, 1)[:3]
@@ -221,13 +238,22 @@ class _Reader(Expressions):
             self._loop(loop, (first, last, stride), factor, scope)
             first = last
 
+    def _goes_on(self, body: Sequence[ast.stmt], scope: Scope) -> bool:
+        """Reads one round of a loop of Python's."""
+        try:
+            self._block(body, scope)
+        except _Jump as jump:
+            return isinstance(jump.statement, ast.Continue)
+        return True
+
     def _loop(
         self, loop: ast.For, bounds: tuple[Scalar, Scalar, Scalar], factor: int | None, scope: Scope
     ) -> None:
         index = Symbolic(name := f"loop {next(self._loop_numbers)}", bounds)
         self.assign(loop.target, index if factor is None else (index, factor), scope)
         with self.builder.block() as body:
-            self._block(loop.body, scope)
+            if not self._goes_on(loop.body, scope):
+                raise SketchError("a break from a pypto.loop")
         self.builder.body.append(Loop(name, *bounds, tuple(body), Line(scope.file, loop.lineno)))
 
     def _if(self, statement: ast.If, scope: Scope) -> None:
@@ -241,8 +267,8 @@ class _Reader(Expressions):
             with self.builder.block() as body:
                 try:
                     self._block(statements, scope)
-                except _Return:
-                    raise SketchError("a return in a branch") from None
+                except (_Return, _Jump):
+                    raise SketchError("a jump out of a branch") from None
             bodies.append(body)
             afters.append(scope.names)
         scope.names = afters[0] | afters[1]

@@ -35,13 +35,24 @@ class Tensor:
         return [Symbolic(n) if axis in self.dynamic_axes else n for axis, n in tile]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Builtin:
     """A module, function or constant that is not the user's, such as pypto.sum or DT_FP32."""
 
     name: str
     receiver: Any = None
     """For a method."""
+
+    def __eq__(self, other: object) -> bool:
+        """A constant has several paths, such as pypto.DT_FP32 and pypto.DataType.DT_FP32."""
+        return isinstance(other, Builtin) and self.last_name == other.last_name
+
+    def __hash__(self) -> int:
+        return hash(self.last_name)
+
+    @property
+    def last_name(self) -> str:
+        return self.name.rpartition(".")[2]
 
 
 @dataclass(eq=False)
@@ -55,12 +66,22 @@ class Scope:
 class Function(NamedTuple):
     node: ast.FunctionDef
     scope: Scope
+    bound: tuple[Any, ...] = ()
+    """A method's `self`."""
 
 
-class Fields(NamedTuple):
+@dataclass(frozen=True)
+class Class:
+    parameters: list[str]
+    """The fields of a dataclass or a named tuple."""
+    attributes: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Fields:
     """An object, a dict or a module of the user's."""
 
-    values: dict[str, Any]
+    values: dict[Any, Any]
 
 
 @dataclass(frozen=True)
