@@ -141,6 +141,7 @@ def test_values_that_differ_from_the_cpus_are_noted():
     x = torch.randn(64)
     assert x.npu().topk(9, sorted=False)[1].tolist() == x.topk(9)[1].tolist()
     assert x.topk(9, sorted=False)[1].tolist() != x.topk(9)[1].tolist()
+    assert torch.ones(64).npu().topk(9).indices.tolist() == list(range(9))
     assert all(any(name in note for note in device.notes()) for name in ("torch.rand", "topk"))
 
 

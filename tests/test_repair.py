@@ -48,6 +48,60 @@ WRAPPED = kernel(
     ("@pypto", "def part(*given, **named):\n    return pypto.view(*given, **named)\n\n\n@pypto"),
     ("block = pypto.view", "block = part"),
 )
+SETTINGS = """
+@dataclasses.dataclass
+class Settings:
+    rows: int
+    shifts: list = dataclasses.field(default_factory=lambda: [1, 4])
+
+
+class Guard:
+    def __init__(self, **given):
+        self.size = given.get("size", 0.5)
+
+    def of(self, x):
+        return x + self.size
+
+
+def tile_rows(settings):
+    if settings.rows < 0:
+        raise ValueError(settings)
+    rows = 1
+    while True:
+        rows = rows << 1
+        if rows >= max(1 << n for n in settings.shifts if n not in {1}):
+            break
+    settings.rows = rows
+    return {"rows": settings.rows}["rows"]
+
+
+@pypto"""
+CONFIGURED = kernel(
+    "rms_norm",
+    ("import pypto\n", "import dataclasses\nimport pypto\n"),
+    ("@pypto", SETTINGS),
+    ("view(x, [TILE,", "view(x, [tile_rows(Settings(0)),"),
+    ("mean + 1e-6", "Guard(size=1e-6).of(mean)"),
+)
+BROADCAST = kernel(
+    "rms_norm", ("Tensor([1, WIDTH]", "Tensor([WIDTH]"), ("rand(1, WIDTH)", "rand(WIDTH)")
+)
+TIES = """
+import pypto
+import torch
+
+
+@pypto.frontend.jit
+def best(x: pypto.Tensor(), places: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(16, 64)
+    places[:] = pypto.topk(x, 8, -1, True)[1]
+
+
+torch.manual_seed(0)
+x, places = torch.randn(16, 64).round(), torch.zeros(16, 8, dtype=torch.int32)
+best(x, places)
+assert torch.equal(places, x.topk(8).indices.int())
+"""
 MASKED = kernel(
     "online_softmax",
     ("-30.0", 'float("-inf")'),
@@ -62,6 +116,8 @@ SLIPS = {
     "foreign step in the reference": (FOREIGN, "True) / WIDTH", "True) / TILE"),
     "helper that passes its arguments on": (WRAPPED, "True) / WIDTH", "True) / TILE"),
     "reference that we cannot follow": (UNSEEN, "True) / WIDTH", "True) / TILE"),
+    "settings in objects": (CONFIGURED, "True) / WIDTH", "True) / TILE"),
+    "operands of two ranks": (BROADCAST, "True) / WIDTH", "True) / TILE"),
     "constant": (kernel("rms_norm"), "True) / WIDTH", "True) / TILE"),
     "epsilon": (kernel("rms_norm"), "mean + 1e-6", "mean + 1e-3"),
     "loop bound": (kernel("rms_norm"), "(x.shape[0] + TILE - 1) // TILE", "x.shape[0] // TILE"),
@@ -89,6 +145,8 @@ SLIPS = {
 }
 FAULTY = {name: edited(text, edit) for name, (text, *edit) in SLIPS.items()}
 OTHERS = {
+    "ties": TIES,
+    "ties and a fault": edited(TIES, ("-1, True", "-1, False")),
     "no edit": kernel("rms_norm", ("block * block", "pypto.exp(pypto.abs(block) * 0.37) + 0.11")),
     "constant inputs": edited(
         FAULTY["constant"],
@@ -100,16 +158,16 @@ OTHERS = {
     "gap": kernel(
         "rms_norm",
         ("(x.shape[0] + TILE - 1) // TILE", "x.shape[0].min(x.shape[0] // 39)"),
-        ("square = block", "square = {0: block}[0]"),
+        ("square = block", "square = next(iter([block]))"),
     ),
     "nan": kernel(
         "rms_norm",
-        ("square = block * block", "square = {0: block}[0] * block"),
+        ("square = block * block", "square = next(iter([block])) * block"),
         ("sqrt(mean + 1e-6)", "sqrt(pypto.log(mean))"),
     ),
     "ignored argument": kernel(
         "rms_norm",
-        ("square = block", "square = {0: block}[0]"),
+        ("square = block", "square = next(iter([block]))"),
         (" * weight\n        pypto", "\n        pypto"),
     ),
 }
@@ -157,6 +215,13 @@ def test_no_constant_is_fitted(explain):
     report = explain("no edit", lambda *_: pytest.fail("nothing should be tried"))
     assert (report.certainty, report.blame) == ("possible", None)
     assert report.suspect_ops[0].source.startswith("square = ")
+
+
+def test_order_of_equal_elements_is_nobodys_fault(explain):
+    report = explain("ties")
+    assert (report.verdict, report.blame, report.suspect_ops) == ("fail", None, ())
+    assert "Neither is wrong: torch's topk at op.py:15" in report.conclusion
+    assert explain("ties and a fault").suspect_ops[0].source.startswith("places[:] =")
 
 
 def test_constant_inputs_prove_nothing(explain):

@@ -14,6 +14,7 @@ from ..kernel.execute import is_quantizing
 from ..kernel.numbers import nearest
 from ..matching.closeness import FLOOR, QUANTIZED, is_distinctive
 from ..measuring.exactness import precision_of
+from ..reference.functions import stable_topk
 from ..reference.replay import Variant, as_array
 from ..reference.values import Known
 from ..repair.bench import Setup
@@ -154,6 +155,17 @@ def _placed(bench: TapedBench, target: Target, parts: Sequence[Array]) -> Array:
     return whole.reshape(target.golden.shape)
 
 
+def tie_breaking_step(case: Case, bench: TapedBench) -> Step | None:
+    """A top-k of the reference's that gives the kernel's output if it picks as PyPTO's does."""
+    steps = [
+        s for s in bench.tape.behind(bench.goldens) if s.name == "topk" and s not in bench.shared
+    ]
+    if not steps:
+        return None
+    stable = dict.fromkeys(steps, lambda _, arguments, options: stable_topk(*arguments, **options))
+    return steps[0] if _gives_the_output(case, bench, Variant(stable)) else None
+
+
 def left_out_steps(case: Case, bench: TapedBench) -> Iterator[Known]:
     """Those without which the reference gives the kernel's output."""
     known = case.reference.values
@@ -169,13 +181,18 @@ def left_out_steps(case: Case, bench: TapedBench) -> Iterator[Known]:
         )
     )
     for group, replacement in ways[: _MAX_OMISSION_ELEMENTS // max(1, work)]:
-        try:
-            goldens = goldens_with(case, bench, Variant(dict.fromkeys(group, replacement)))
-        except CompareError:
-            continue
-        if all(
-            target.between(target.actual, golden) <= min(target.noise, target.base_error / 10)
-            for target, golden in zip(case.targets, goldens, strict=True)
-            if target.is_failing
-        ):
+        if _gives_the_output(case, bench, Variant(dict.fromkeys(group, replacement))):
             yield known[group[0].results[0].ref.node]
+
+
+def _gives_the_output(case: Case, bench: TapedBench, variant: Variant) -> bool:
+    """Whether the reference, run so, gives what the kernel gave."""
+    try:
+        goldens = goldens_with(case, bench, variant)
+    except CompareError:
+        return False
+    return all(
+        target.between(target.actual, golden) <= min(target.noise, target.base_error / 10)
+        for target, golden in zip(case.targets, goldens, strict=True)
+        if target.is_failing
+    )

@@ -58,6 +58,10 @@ def explain_failure(case: Case, trial: Trial | None, *, may_edit: bool = True) -
         answer.conclusion = f"The test rejects {joined(case.names)}, with no golden to go by."
         shown = [lead for lead in leads_of(case, ()) if lead.rank.strength == Strength.SHOWN]
         return _with_leads(case, answer, shown)
+    if tie := _tie(case):
+        answer.conclusion = f"{answer.conclusion} {tie}"
+        answer.steps.append("Compare the values that are picked, or use inputs without ties.")
+        return answer
     exact, math_error = _exact(case, answer), float("inf")
     is_slight = all(target.is_within_rounding for target in case.failing)
     if exact:
@@ -104,6 +108,17 @@ def _exact(case: Case, answer: Answer) -> "Exact | None":
     except CompareError as error:
         answer.notes.append(_no_exact(error))
         return None
+
+
+def _tie(case: Case) -> str | None:
+    if case.taped is None:
+        return None
+    from .exact import tie_breaking_step
+
+    if (step := tie_breaking_step(case, case.taped)) is None:
+        return None
+    place = f" at {location(SourceLine(*step.site[:3]))}" if step.site else ""
+    return f"Neither is wrong: torch's topk{place} does not say which element comes first."
 
 
 def _left_out(case: Case) -> list[Known]:
@@ -224,7 +239,8 @@ def _with_leads(case: Case, answer: Answer, leads: Sequence[Lead]) -> Answer:
     elif not leads and case.failing and answer.blame is None:
         stored = {store.place for store in case.stores or ()}
         answer.steps += [
-            f"No op stores to {name}: use {name}[:] = ... or assemble."
+            f"The graph that PyPTO made has no store to {name}. If the kernel has `{name} = ...`, "
+            f"write `{name}[:] = ...`."
             for place, name in zip(case.failing_places, case.names, strict=True)
             if place not in stored and not any(op.writes == name for op in case.ops)
         ]

@@ -52,7 +52,7 @@ class Arrays:
         for name in ("array", "asarray", "ascontiguousarray"):
             setattr(np, name, self._converter(getattr(np, name)))
         from_numpy = torch.from_numpy  # No mode of torch's sees it.
-        torch.from_numpy = lambda array: self.imported(from_numpy(array), array)
+        torch.from_numpy = lambda ndarray: self.imported(from_numpy(ndarray), ndarray)
 
     def imported(self, result: Tensor, array: Any) -> Tensor:
         """What torch made of an array."""
@@ -63,7 +63,8 @@ class Arrays:
             if view is None or view.dtype != self.tensor_of(array.dtype):
                 return result
             if result.data_ptr() == view.data_ptr():  # The tape knows memory by its storage.
-                return torch.empty(0, dtype=view.dtype).set_(view)
+                place = view.storage_offset(), view.shape, view.stride()
+                return torch.empty(0, dtype=view.dtype).set_(view.untyped_storage(), *place)
             self._add("aten._to_copy.default", [view], {"dtype": result.dtype}, [result])
         return result
 

@@ -87,6 +87,15 @@ def function_named(op: str) -> Callable[..., Any]:
     raise ValueError(f"{op} is no function of torch's or numpy's own")
 
 
+def stable_topk(
+    input: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> Any:
+    """torch leaves the order of equal elements open. PyPTO takes the first."""
+    ordered = torch.sort(input, stable=True, dim=dim, descending=largest)
+    values, indices = (part.narrow(dim, 0, k).contiguous() for part in ordered)
+    return torch.return_types.topk((values, indices))
+
+
 def _on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
     def to_numpy(item: Any) -> Any:
         if isinstance(item, torch.dtype):

@@ -8,6 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ...reference.functions import stable_topk
 from . import marks, randomness
 from .departures import note
 
@@ -56,10 +57,10 @@ def call(func: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
     if options.get("device") is not None and func not in _PARSERS:
         return _create(func, name, args, options)
     given = [*args, *options.values()] if options else args
-    if name == "topk" and options.get("sorted") is False and marks.first_device(given) is not None:
-        note("topk is sorted even with sorted=False, as an NPU has only the sorted form.")
-        options = {**options, "sorted": True}
-    if name in randomness.DRAWS and marks.first_device(given) is not None:
+    if name == "topk" and "out" not in options and marks.first_device(given) is not None:
+        note("topk is always sorted, and of equal elements the first comes first, as in PyPTO.")
+        result = stable_topk(*args, **options)
+    elif name in randomness.DRAWS and marks.first_device(given) is not None:
         result = randomness.draw(func, args, options)
     else:
         result = func(*args, **options)
