@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..files.tape import INPUT, OPAQUE, UNSET, leaves
 from .arrays import Arrays
+from .device import marks
 from .recorder import Recorder, can_record
 from .sightings import Sightings
 
@@ -149,6 +150,12 @@ def _add_draw(
 _IS_CLOSE = _Traits("aten.isclose.default", False, False, False, ())
 
 
+def _is_host_operator(name: str, types: Any, storages: list[Any]) -> bool:
+    """Indexing or arithmetic, in which neither the stand-in nor a subclass has a part."""
+    is_plain = not types or types == (Tensor,)
+    return name.startswith("__") and is_plain and marks.first_index(storages) is None
+
+
 class FunctionMode(TorchFunctionMode):
     """Sees where values leave torch, and the tolerances that its ops no longer show."""
 
@@ -162,11 +169,15 @@ class FunctionMode(TorchFunctionMode):
         recorder, options, name = self._recorder, kwargs or {}, getattr(func, "__name__", "")
         if recorder.is_paused:
             return func(*args, **options)
-        is_idle = recorder.is_full and name not in _EXPORTS
-        if is_idle and not recorder.has_any_from_kernel((args, options)):
-            # Seeing an op takes far longer than running a small one.
-            with torch._C._DisableTorchDispatch():
-                return func(*args, **options)
+        if recorder.is_full and name not in _EXPORTS:
+            storages = marks.storages_in((*args, *options.values()))
+            if not recorder.follows_any(storages):
+                # Seeing an op takes far longer than running a small one.
+                with torch._C._DisableTorchDispatch():
+                    if not _is_host_operator(name, types, storages):
+                        return func(*args, **options)
+                    with torch._C.DisableTorchFunction():
+                        return func(*args, **options)
         if name == "isclose" and len(args) >= 2:
             return record(recorder, _IS_CLOSE, recorder.unrecorded(func), args, options)
         if name in ("allclose", "equal"):

@@ -130,11 +130,13 @@ class Recorder(SavedInFile):
                 if node not in self.flows:  # From now on, it may change unseen.
                     del self._at[storage]
                     self._live.pop(node, None)
-        return not self.is_full or self.has_any_from_kernel(given)
+        return not self.is_full or any(map(self.is_from_kernel, leaves(given)))
 
-    def has_any_from_kernel(self, given: Sequence[Any]) -> bool:
-        with torch._C.DisableTorchFunction():
-            return bool(self.flows) and any(map(self.is_from_kernel, leaves(given)))
+    def follows_any(self, storages: Sequence[Any]) -> bool:
+        """Whether a kernel's output has reached one of them."""
+        return any(
+            storage in self._at and self._at[storage][0] in self.flows for storage in storages
+        )
 
     def encoded(self, given: Any) -> Any:
         """As data. Raises TypeError for what a recording cannot hold."""

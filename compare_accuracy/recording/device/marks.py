@@ -46,7 +46,7 @@ def device_of(tensor: torch.Tensor) -> int | None:
 
 
 def first_device(values: Iterable[Any]) -> int | None:
-    return _first_index(storages_in(values))
+    return first_index(storages_in(values))
 
 
 def is_npu(device: Any) -> bool:
@@ -72,7 +72,7 @@ def inherit(result: Any, given: Iterable[Any]) -> None:
     """Puts new results on the device of the first argument that is on one."""
     if isinstance(result, (torch.Tensor, tuple, list)):
         storages = storages_in(given)
-        if (index := _first_index(storages)) is not None:
+        if (index := first_index(storages)) is not None:
             _mark(result, storages, index)
 
 
@@ -85,7 +85,7 @@ def targeting(index: int | None) -> Iterator[None]:
         state.target = previous
 
 
-def _first_index(storages: list[Any]) -> int | None:
+def first_index(storages: list[Any]) -> int | None:
     for storage in storages:
         index: int | None = getattr(storage, "npu_index", None)
         if index is not None:
