@@ -219,6 +219,23 @@ def scratch_becomes_the_output_under_another_shape():
 
 
 @case(interpreter_agrees=False)
+def argument_is_rebound_to_its_own_reshape():
+    def flipped(x):
+        x = p.reshape(x, [16, 8], inplace=True)
+        return x
+
+    @jit
+    def kernel(x: p.Tensor([8, 16], p.DT_FP32), out: p.Tensor([16, 8], p.DT_FP32)):
+        p.set_vec_tile_shapes(8, 8)
+        x = flipped(x)
+        for i in p.loop(4):
+            p.assemble(p.view(x, [4, 8], [i * 4, 0]) * 3.0, [i * 4, 0], out)
+
+    x = normal(8, 16)
+    return kernel, [x, torch.zeros(16, 8)], {1: x.reshape(16, 8) * 3}
+
+
+@case(interpreter_agrees=False)
 def tail_is_reshaped_and_joined():
     @jit
     def kernel(x: p.Tensor([p.DYN, 16], p.DT_FP32), out: p.Tensor([p.DYN, 4, 8], p.DT_FP32)):

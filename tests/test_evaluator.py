@@ -13,7 +13,7 @@ from compare_accuracy.kernel.execute import Evaluator, KernelError, Options
 from compare_accuracy.kernel.program import EXTRAS, UnsupportedError, load_program
 
 PROGRAMS = Path(__file__).parent.parent / "fixtures/programs"
-NAMES = sorted({path.stem for path in PROGRAMS.glob("*/*.npz")})
+FILES = sorted(str(path.relative_to(PROGRAMS)) for path in PROGRAMS.glob("*/*.npz"))
 NESTED = "nested_loops_with_tails"
 """It has 3 x 3 tiles of 4 x 8, and stores exp(x) plus a whole number."""
 
@@ -40,9 +40,9 @@ def call_of(request):
     return lambda name: Call(PROGRAMS / request.param / f"{name}.npz")
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_program_gives_what_torch_gave(call_of, name):
-    call = call_of(name)
+@pytest.mark.parametrize("file", FILES)
+def test_program_gives_what_torch_gave(file):
+    call = Call(PROGRAMS / file)
     assert call.expected
     for place, values in enumerate(call.run()):
         expected = call.expected.get(place, call.arguments[place])

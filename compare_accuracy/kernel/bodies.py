@@ -154,9 +154,23 @@ class Body:
 
     def _copy_out(self, operation: Json, source: Variable) -> Iterator[Op]:
         given, result = operation["ioperands"][0], operation["ooperands"][0]
+        slot = self._slot_reshaped(given)
+        if slot is not None and slot in self._outcasts.get(result, ()):
+            self._scope.release(slot)  # As in x = reshape(x, inplace=True).
         targets = self._slots(result) + [self._variable(result)] * (result in self._read)
         for target in targets:
             yield Op(ASSIGN, (source,), (target,), {"is_alias": given in self._aliases})
+
+    def _slot_reshaped(self, magic: int) -> int | None:
+        """The slot whose memory this tensor has under another shape."""
+        origin = magic
+        while origin in self._aliases and self._writers.get(origin, {}).get("opcode") == RESHAPE:
+            origin = self._writers[origin]["ioperands"][0]
+        if origin == magic:
+            return None
+        if self._writers.get(origin, {}).get("opcode") == VIEW:
+            origin = self._writers[origin]["ioperands"][0]
+        return int(self._incasts[origin][0]) if origin in self._incasts else None
 
     def _start(self, magic: int) -> Iterator[Op]:
         """Makes sure that there is a tensor to store into."""

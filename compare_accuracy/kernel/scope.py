@@ -73,6 +73,12 @@ class Scope:
         known = self._slots[number]
         return known if number in self.argument_slots else replace(like, id=known.id)
 
+    def release(self, number: int) -> None:
+        """From now on, an argument's slot holds another tensor than the argument."""
+        if number in self.argument_slots:
+            self.argument_slots.remove(number)
+            del self._slots[number]
+
     def extract(self, number: int, rank: int) -> Variable:
         """The one element of a computed tensor that a scalar reads."""
         if number not in self.extracts:
