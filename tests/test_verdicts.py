@@ -12,6 +12,9 @@ from xml.etree import ElementTree
 import pytest
 from support import CAN_RUN_PYPTO
 
+from compare_accuracy.errors import CompareError
+from compare_accuracy.recording.endings import ended_by
+
 pytestmark = pytest.mark.skipif(
     not CAN_RUN_PYPTO,
     reason="needs pypto, which is built only for Linux, and cmake and g++",
@@ -117,6 +120,12 @@ def test_check_after_the_first_failure_is_seen_and_nothing_else_is_done(rows, fo
 def test_words(text, expected):
     saying = saying_in(text)
     assert (saying and (saying.is_pass, saying.is_plain)) == expected
+
+
+def test_our_error_is_shown_though_pypto_raises_another_for_it():
+    wrapper = TypeError("missing 1 required positional argument")
+    wrapper.__context__ = CompareError("GATHER cannot be computed.")
+    assert ended_by(wrapper).ending[:2] == ("error", "GATHER cannot be computed.")
 
 
 def test_printed_failure_that_cannot_be_tied_to_an_output_blames_no_line():

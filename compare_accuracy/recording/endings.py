@@ -6,11 +6,12 @@ import unittest
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
+from ..errors import CompareError
 from ..files.recording import Ending, Outcome
 from .guards import Lines
 
 PYTEST_PLUGIN = "compare-accuracy-endings"
-_MAX_MESSAGE = 300
+_MAX_MESSAGE = 400
 
 
 class Ended(NamedTuple):
@@ -22,13 +23,16 @@ class Ended(NamedTuple):
 def ended_by(error: BaseException, test: str = "") -> Ended:
     """A script may catch its assertion, and exit or raise something else for it."""
     causes = [cause for cause in (error, error.__cause__, error.__context__) if cause]
-    shown = next((cause for cause in causes if isinstance(cause, AssertionError)), error)
+    # PyPTO raises an error of its own for one that we meet in a kernel's call.
+    telling = (AssertionError, CompareError, MemoryError)
+    shown = next((cause for cause in causes if isinstance(cause, telling)), error)
     lines = [line.strip() for line in str(shown).splitlines() if line.strip()]
     if len(lines) > 1 and lines[0].startswith("Errcode"):  # PyPTO's words follow its code.
         del lines[0]
     if _is_unknown_option(shown):
         lines = ["invalid option for PyPTO"]
-    message = ": ".join([*filter(None, [test]), type(shown).__name__, *lines[:1]])[:_MAX_MESSAGE]
+    kind = "" if isinstance(shown, CompareError) else type(shown).__name__
+    message = ": ".join(filter(None, [test, kind, *lines[:1]]))[:_MAX_MESSAGE]
     outcome: Outcome = "assertion" if isinstance(shown, AssertionError) else "error"
     frames = (step for cause in causes for step in traceback.walk_tb(cause.__traceback__))
     failed_at = frozenset((frame.f_code.co_filename, line) for frame, line in frames)
