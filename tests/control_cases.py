@@ -220,19 +220,29 @@ def scratch_becomes_the_output_under_another_shape():
 
 @case(interpreter_agrees=False)
 def argument_is_rebound_to_its_own_reshape():
-    def flipped(x):
-        x = p.reshape(x, [16, 8], inplace=True)
-        return x
-
     @jit
     def kernel(x: p.Tensor([8, 16], p.DT_FP32), out: p.Tensor([16, 8], p.DT_FP32)):
         p.set_vec_tile_shapes(8, 8)
-        x = flipped(x)
+        x = p.reshape(x, [16, 8], inplace=True)
         for i in p.loop(4):
             p.assemble(p.view(x, [4, 8], [i * 4, 0]) * 3.0, [i * 4, 0], out)
 
     x = normal(8, 16)
     return kernel, [x, torch.zeros(16, 8)], {1: x.reshape(16, 8) * 3}
+
+
+@case(interpreter_agrees=False)
+def paged_gather_reads_past_its_view():
+    @jit
+    def kernel(cache: p.Tensor(), tokens: p.Tensor(), table: p.Tensor(), out: p.Tensor()):
+        p.set_vec_tile_shapes(8, 16)
+        for _ in p.loop(1):
+            start = p.view(cache, [4, 16], [0, 0])
+            out[:] = p.experimental.gather_in_ub(start, tokens, table, 8, -2)
+
+    cache = normal(32, 16)
+    tokens, table = torch.tensor([[1, 9, 2, 15]]).int(), torch.tensor([[3, 1]]).int()
+    return kernel, [cache, tokens, table, torch.zeros(4, 16)], {3: cache[[25, 9, 26, 15]]}
 
 
 @case(interpreter_agrees=False)

@@ -12,6 +12,7 @@ from .graph import ALLOCATE, ASSIGN, LOAD, Kernel, Op, Variable
 from .scalars import Action, Scalar, State, apply, compiled_all
 
 _ATOMIC = {"add": np.add, "max": np.maximum, "min": np.minimum}
+_PAGED_GATHERS = ("GATHER_IN_L1", "GATHER_IN_UB")
 
 
 class Memory:
@@ -102,7 +103,14 @@ class Memory:
             if written in state and not is_shared and not state[written][place].all():
                 self.unwritten_reads.setdefault(op, source)
 
-        return view
+        def rows_from(state: State) -> None:
+            """A paged gather takes only an address from its view, and reads past its end."""
+            row, column = offset(state)
+            state[target] = state[source.id][row:, column : column + op.output.tile[-1]]
+
+        readers = self._kernel.readers.get(target, ())
+        is_paged = (r.opcode in _PAGED_GATHERS and r.inputs[0].id == target for r in readers)
+        return rows_from if readers and all(is_paged) else view
 
     def _store(self, given: Given) -> Action:
         op = given.op
