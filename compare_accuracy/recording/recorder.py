@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..files.recording import MAX_SOURCE_BYTES, MAX_STEPS, VALUES, Value
-from ..files.tape import INPUT, Named, Ref, Result, Step, Tape, leaves, mapped
+from ..files.tape import COPIES, INPUT, MOVES, Named, Ref, Result, Step, Tape, leaves, mapped
 from ..reference.replay import Variant, replay
 from ..reference.saved import SavedInFile
 from ..tensors.boxes import MAX_RANK
@@ -186,9 +186,18 @@ class Recorder(SavedInFile):
         self.flows.follow(step)
         if not any(result.ref.node in self.flows for result in results):
             self._recent.clear()
+        elif step.name in MOVES and step.name not in COPIES:
+            self._save_indices(step)
         for tensor, result in zip(tensors, results, strict=True) if is_saved else ():
             self.journal.add_node(result.ref.node, self.save(_bytes_of(tensor.untyped_storage())))
         return step
+
+    def _save_indices(self, step: Step) -> None:
+        """A mask often comes from the golden, and computing it again runs the whole reference."""
+        for ref in step.operands[1:]:
+            is_index = ref.dtype in ("bool", "int32", "int64") and ref.node not in self.flows
+            if is_index and ref.node in self._live and ref.node not in self.journal.nodes:
+                self.journal.add_node(ref.node, self.save(self.memory(ref.node)))
 
     def forget(self, tensor: Tensor) -> None:
         """Its memory has changed in a way that the tape does not show."""
