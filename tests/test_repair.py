@@ -148,6 +148,21 @@ OTHERS = {
     "ties": TIES,
     "ties and a fault": edited(TIES, ("-1, True", "-1, False")),
     "no edit": kernel("rms_norm", ("block * block", "pypto.exp(pypto.abs(block) * 0.37) + 0.11")),
+    "other tiles": edited(
+        UNSEEN,
+        ("= 40, 32, 16", "= 8005, 32, 16"),
+        ("True) / WIDTH", "True) / TILE"),
+        ("    out = torch", "    expected[20] *= 1.37\n    out = torch"),
+    ),
+    "two failing calls": edited(
+        FAULTY["constant"],
+        (
+            "    torch.testing.assert_close(out.cpu(), expected)",
+            "    rms_norm(x.npu(), weight.npu(), again := torch.zeros_like(out))\n"
+            "    for result in (again, out):\n"
+            "        print('PASS' if torch.allclose(result.cpu(), expected) else 'FAIL')",
+        ),
+    ),
     "constant inputs": edited(
         FAULTY["constant"],
         (
@@ -215,6 +230,17 @@ def test_no_constant_is_fitted(explain):
     report = explain("no edit", lambda *_: pytest.fail("nothing should be tried"))
     assert (report.certainty, report.blame) == ("possible", None)
     assert report.suspect_ops[0].source.startswith("square = ")
+
+
+def test_edit_that_mends_one_tile_is_held_against_the_others(explain):
+    report = explain("other tiles", lambda *_: pytest.fail("nothing should be tried"))
+    assert (report.verdict, report.certainty) == ("fail", "possible")
+
+
+def test_first_failing_call_is_explained_though_it_is_checked_last(explain):
+    report = explain("two failing calls")
+    assert [row.status for row in report.outputs] == ["fail", "fail"]
+    assert report.first_failure == "out#1"
 
 
 def test_order_of_equal_elements_is_nobodys_fault(explain):
