@@ -35,11 +35,11 @@ square(x, out)
 """
 
 if CAN_RUN_PYPTO:
-    from verdict_styles import STYLES
+    from verdict_styles import PAIRS, STYLES
 
     from compare_accuracy.recording.words import saying_in
 else:
-    STYLES = {}
+    PAIRS = STYLES = {}
 
 
 def trace(script):
@@ -75,6 +75,19 @@ def test_style_gets_its_own_verdict(rows, style, kernel):
     statuses = {status for _, status in rows[f"test_style[{style}-{kernel}]"]}
     worst = next(status for status in ("fail", "missing", "pass") if status in statuses)
     assert worst == STYLES[style][1 if kernel == "right" else 2]
+
+
+@pytest.mark.parametrize("style", PAIRS)
+def test_only_the_wrong_one_of_several_calls_fails(folder, style):
+    outputs = json.loads((folder / "r.json").read_text())["outputs"]
+    calls = json.loads((folder / "calls.json").read_text())
+    (failed,) = [
+        row
+        for row in outputs
+        if row["status"] == "fail"
+        and calls[int(row["name"].split("#")[1]) - 1] == f"test_pair[{style}]"
+    ]
+    assert 1e-4 < failed["max_abs_diff"] < 1e-3  # As far off as the wrong kernel is.
 
 
 def test_tests_end_as_they_do_without_us(folder):

@@ -362,6 +362,59 @@ def test_style(request, name, kernel):
     STYLES[name][0](runner(request, kernel))
 
 
+PAIRS = {}
+
+
+def pair(function):
+    """Gets a way to run each kernel. Only the call of the wrong one may fail."""
+    PAIRS[function.__name__] = function
+    return function
+
+
+@pair
+def takes_the_larger(good, bad):
+    assert max(error(bad(), golden()).item(), error(good(), golden()).item()) < BOUND
+
+
+@pair
+def gathers_in_a_comprehension(good, bad):
+    errors = [float(error(run(), golden())) for run in (good, bad, good)]
+    assert all(worst < BOUND for worst in errors)
+
+
+@pair
+def gathers_in_a_loop(good, bad):
+    errors = []
+    for run in (bad, good):
+        worst = math.sqrt((run() - golden()).square().max())
+        errors.append(worst)
+    assert max(errors) < BOUND
+
+
+@pair
+def has_a_bound_for_each_case(good, bad):
+    for run, theirs, bound in ((good, rough(), 1), (bad, golden(), BOUND)):
+        worst = float(error(run(), theirs))
+        assert worst < bound
+
+
+@pair
+def hands_each_bound_to_a_helper(good, bad):
+    within(float(error(good(), rough())), 1)
+    within(float(error(bad(), golden())), BOUND)
+
+
+@pair
+def checks_one_because_of_the_other(good, bad):
+    if error(good(), golden() + 1e-6) > 1e-9:
+        assert error(bad(), golden()) < BOUND
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_pair(request, name):
+    PAIRS[name](runner(request, right), runner(request, wrong))
+
+
 @pytest.mark.xfail(strict=True)
 def test_expected_failure(request):
     assert error(runner(request, wrong)(), golden()) < BOUND

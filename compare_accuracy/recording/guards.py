@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from types import FrameType
+from types import CodeType, FrameType
 from typing import NamedTuple, TypeAlias
 
 from .sites import is_users_file, users_frames
@@ -40,12 +40,23 @@ class Guards(NamedTuple):
         return bool(self.ending) and not self.is_caught
 
 
+class Wait(NamedTuple):
+    """Of a number, from where it is computed to the statements that judge it."""
+
+    judges: Lines
+    origin: tuple[CodeType, int] | None
+    """The instruction. When it runs again, the number has been judged. None if a loop gathers
+    many numbers first."""
+
+
 @dataclass
 class _Uses:
     """Of a value, within one function."""
 
     ending: set[int] = field(default_factory=set)
     steered: set[int] = field(default_factory=set)
+    judges: set[int] = field(default_factory=set)
+    """The function's own lines that can end the test, be that in a function that they call."""
     is_compared: bool = False
     is_returned: bool = False
     steers_the_result: bool = False
@@ -82,6 +93,31 @@ def guards_at(frame: FrameType | None, *, is_asserted: bool = False) -> Guards:
     steered.update((file, number) for file, lines in handlers for number in lines)
     is_caught |= bool(handlers) and all(lines for _, lines in handlers)
     return Guards(frozenset(ending), frozenset(steered), is_compared, is_caught, is_dropped)
+
+
+def wait_at(frame: FrameType | None) -> Wait | None:
+    """For the number that is being computed in this frame."""
+    is_gathered = False
+    for caller in users_frames(frame):
+        file, line = caller.f_code.co_filename, caller.f_lineno
+        uses = _uses(file, line, False)
+        is_gathered |= _is_gathered(file, line)
+        if uses.judges:
+            origin = None if is_gathered else (caller.f_code, caller.f_lasti)
+            return Wait(frozenset((file, number) for number in uses.judges), origin)
+        if not uses.is_returned:
+            break
+    return None
+
+
+@cache
+def _is_gathered(file: str, line: int) -> bool:
+    """Whether the line can run again before its value is judged."""
+    *outer, own = _path_in_function(file, line)
+    loops = [node for node in outer if isinstance(node, ast.For | ast.While)]
+    return bool(loops and _uses(file, line, False).judges.isdisjoint(_lines_of(loops[-1]))) or (
+        isinstance(own, ast.stmt) and any(isinstance(n, ast.comprehension) for n in _heads(own))
+    )
 
 
 def running_lines(frame: FrameType | None) -> Lines:
@@ -173,6 +209,8 @@ class _Walk:
             uses.is_compared |= any(isinstance(node, ast.Compare) for node in heads)
             for callee in inner:
                 uses.add(callee)
+            if _can_end_the_test(statement, heads) or any(callee.ending for callee in inner):
+                uses.judges.update(_own_lines(statement, heads))
             if isinstance(statement, ast.If):
                 controlled.update(_controlled_by(statement, function))
             elif _can_end_the_test(statement, heads):

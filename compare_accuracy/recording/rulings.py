@@ -50,11 +50,28 @@ def _fatal(sightings: Sequence[Sighting], failed_at: Lines) -> list[Sighting]:
     if unsatisfied := [s for s in there if s.is_satisfied is False]:
         return [s for s in unsatisfied if s.guards == unsatisfied[-1].guards]
     undecided = [s for s in latest if s.is_satisfied is None]
+    if together := _judged_together(undecided, failed_at):
+        return [max(together, key=_distance)]
     apart = [s for s in undecided if s.compared and not s.compared.is_close]
     if undecided:
         return (apart or undecided)[-1:]
     # The test wanted the output not to be what it is, or something else on that line failed.
     return [s for s in there[-1:] if s.compared is None or s.compared.is_constant]
+
+
+def _judged_together(undecided: Sequence[Sighting], failed_at: Lines) -> list[Sighting]:
+    """The errors that the failing statement had before it, as `max(errors) < bound` has several."""
+    latest = {
+        s.wait.origin or id(s): s
+        for s in undecided
+        if s.wait and not s.wait.judges.isdisjoint(failed_at)
+    }
+    return list(latest.values())[::-1]
+
+
+def _distance(sighting: Sighting) -> tuple[bool, float]:
+    compared = sighting.compared
+    return (not compared.is_close, compared.error) if compared else (False, 0)
 
 
 def _is_a_check(compared: Compared) -> bool:

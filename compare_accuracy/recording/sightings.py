@@ -17,7 +17,7 @@ from ..files.tape import COPIES, Ref, Site
 from ..reference.replay import ReplayError, Variant
 from ..tensors.dtypes import BY_LIBRARY_NAME
 from .flow import ORDERINGS, Certainty, Meeting, is_exact, tolerance_of
-from .guards import Guards, Lines, guards_at, picks_an_extreme, running_lines
+from .guards import Guards, Lines, Wait, guards_at, picks_an_extreme, running_lines, wait_at
 from .recorder import Recorder, can_record
 from .sites import current_site
 from .words import Saying
@@ -68,6 +68,7 @@ class Sighting:
     """Whether the test went on to print PASS."""
     is_called_a_failure: bool = False
     """Whether the test went on to print FAIL, and that can be about it."""
+    wait: Wait | None = None
 
 
 class _Reading(NamedTuple):
@@ -132,6 +133,7 @@ class Sightings:
             sighted = self._add([ref], meetings, verdicts)
             for sighting in sighted:
                 sighting.is_weighed = is_weighed
+                sighting.wait = wait_at(sys._getframe())
                 sighting.is_exact |= is_exact(recorder.tape.makers[ref.node])
             if type(result) in (int, float) and any(map(_may_end_the_test, sighted)):
                 ideal = self._ideal(ref, meetings)
