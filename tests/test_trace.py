@@ -92,6 +92,15 @@ def test_edit_that_breaks_another_test_is_not_proven():
     assert (done.returncode, report["certainty"], report["patch"]) == (1, "possible", None)
 
 
+def test_edit_with_which_the_test_is_skipped_is_not_proven():
+    kernel = "inspect.getsource(sys.modules[__name__]).split('def test_')[0]"
+    skip = f"if 'True) / WIDTH' in {kernel}: pytest.skip()"
+    imports = ("import torch", "import inspect, pytest, sys, torch")
+    write_test(WRONG_DIVISOR, imports, (CALL, f"{skip}\n    {CALL}"))
+    done, report = trace("-m", "pytest", "test_op.py")
+    assert (done.returncode, report["certainty"], report["patch"]) == (1, "possible", None)
+
+
 def test_without_a_trial_the_test_runs_once():
     write_test(WRONG_DIVISOR, (CALL, f"print(file=open('runs', 'a')); {CALL}"))
     _, report = trace("--no-trial", "test_op.py")
