@@ -35,6 +35,7 @@ TWICE = kernel(
     ("    torch.testing", "    rms_norm(out.clone(), weight.npu(), out)\n    torch.testing"),
 )
 SQUARE = kernel("rms_norm", ("= 40, 32, 16", "= 48, 16, 16"))
+WHOLE_TILES = edited(SQUARE, ("(x.shape[0] + TILE - 1) // TILE", "x.shape[0] // TILE"))
 LONG = kernel("rms_norm", ("= 40, 32, 16", "= 8005, 32, 16"))
 COMPLEX = kernel("rms_norm", ("x.pow(2)", "(1j * x).abs().pow(2)"))
 FOREIGN = kernel(
@@ -102,6 +103,25 @@ x, places = torch.randn(16, 64).round(), torch.zeros(16, 8, dtype=torch.int32)
 best(x, places)
 assert torch.equal(places, x.topk(8).indices.int())
 """
+SHARED = """
+import pypto
+import torch
+
+
+@pypto.frontend.jit
+def both(x: pypto.Tensor(), first: pypto.Tensor(), second: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(16, 64)
+    scaled = x * 2.0
+    first[:] = scaled + 1.0
+    second[:] = scaled - 1.0
+
+
+torch.manual_seed(0)
+x, first, second = torch.randn(16, 64), torch.zeros(16, 64), torch.zeros(16, 64)
+both(x, first, second)
+torch.testing.assert_close(first, x * 2.0 + 1.0)
+torch.testing.assert_close(second, x * 3.0 - 1.0)
+"""
 MASKED = kernel(
     "online_softmax",
     ("-30.0", 'float("-inf")'),
@@ -121,6 +141,7 @@ SLIPS = {
     "constant": (kernel("rms_norm"), "True) / WIDTH", "True) / TILE"),
     "epsilon": (kernel("rms_norm"), "mean + 1e-6", "mean + 1e-3"),
     "loop bound": (kernel("rms_norm"), "(x.shape[0] + TILE - 1) // TILE", "x.shape[0] // TILE"),
+    "loop bound that any larger one mends": (WHOLE_TILES, "// TILE)", "// TILE - 1)"),
     "factor": (kernel("rms_norm"), "block / root * weight", "block / root"),
     "offset": (kernel("rms_norm"), "scaled, [i * TILE, 0]", "scaled, [i, 0]"),
     "stride that two names have": (SQUARE, "scaled, [i * TILE, 0]", "scaled, [0, 0]"),
@@ -153,6 +174,13 @@ OTHERS = {
         ("= 40, 32, 16", "= 8005, 32, 16"),
         ("True) / WIDTH", "True) / TILE"),
         ("    out = torch", "    expected[20] *= 1.37\n    out = torch"),
+    ),
+    "shared step": SHARED,
+    "fault on the check's line": edited(
+        FAULTY["calling code"],
+        ("    torch.testing.assert_close(out.cpu(), expected)\n", ""),
+        ("rms_norm(x.npu()", "torch.testing.assert_close((rms_norm(x.npu()"),
+        (".npu(), out)", ".npu(), out), out)[1].cpu(), expected)"),
     ),
     "two failing calls": edited(
         FAULTY["constant"],
@@ -220,8 +248,7 @@ def test_edit_with_which_the_test_still_fails_is_no_patch(explain):
 
 
 def test_no_edit_hides_a_missing_rescale_by_freezing_the_maximum(explain):
-    offered = []
-    explain("rescale", lambda _, texts: offered.extend(texts.values()))
+    offered = offered_for(explain, "rescale")
     assert offered
     assert all("1], -30.0, " in text and "maximum(peak, pypto.amax(s" in text for text in offered)
 
@@ -235,6 +262,22 @@ def test_no_constant_is_fitted(explain):
 def test_edit_that_mends_one_tile_is_held_against_the_others(explain):
     report = explain("other tiles", lambda *_: pytest.fail("nothing should be tried"))
     assert (report.verdict, report.certainty) == ("fail", "possible")
+
+
+def offered_for(explain, name):
+    offered = []
+    assert explain(name, lambda _, texts: offered.extend(texts.values())).verdict == "fail"
+    return offered
+
+
+def test_no_edit_mends_one_output_by_breaking_another(explain):
+    offered = offered_for(explain, "shared step")
+    assert offered
+    assert edited(SHARED, ("scaled = x * 2.0", "scaled = x * 3.0")) not in offered
+
+
+def test_no_edit_touches_the_line_of_a_check(explain):
+    assert offered_for(explain, "fault on the check's line") == []
 
 
 def test_first_failing_call_is_explained_though_it_is_checked_last(explain):

@@ -40,6 +40,10 @@ class Profile:
         self._offsets = {op: compiled_all(op.offset) for op in kernel.ops}
         self.outputs = runner.run(kernel, None, Options(iterations or {}, self._watch))
 
+    @property
+    def empty_stores(self) -> int:
+        return sum(any(span.start >= span.stop for span in store.box) for store in self.stores)
+
     def _watch(self, op: Op, state: State) -> None:
         if op in self.stores.offsets:
             self.stores(op, state)

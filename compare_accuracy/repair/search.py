@@ -25,6 +25,8 @@ _LONGER_LOOPS = 4
 _RIVALS_PRICE, _RIVALS_SECONDS = 1.5, 1.5
 _OVERFLOWING = 2
 """Added to the price of an edit that leaves an overflow on large inputs."""
+_IDLING = 2
+"""Added to that of one that adds iterations which store nothing, as too high a bound does."""
 _FIRST_HALVES, _PARTIAL_GAIN = 3, 0.9
 """So many edits that each shrink the error to this share at least are tried with a second."""
 
@@ -115,6 +117,8 @@ class Search:
             if is_new or profile.overhang > unedited.overhang:
                 return []
             extra += _OVERFLOWING * bool(before)
+            is_longer = len(profile.stores) > len(unedited.stores)
+            extra += _IDLING * (is_longer and profile.empty_stores > unedited.empty_stores)
             traffic += profile.traffic
         try:
             more = surcharge(found)
