@@ -38,7 +38,7 @@ def _built(manager: Any) -> bytes:
         manager().build_and_load_calculator()
     except Exception as error:
         raise CompareError(
-            f"PyPTO cannot compile its calculator: {error} It needs cmake and g++."
+            f"PyPTO cannot compile its calculator, which needs cmake and g++: {error}"
         ) from error
     finally:
         context.compile, os.environ = original, environment  # 0.2.0 replaces os.environ.
