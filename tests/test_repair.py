@@ -165,6 +165,8 @@ SLIPS = {
     ),
 }
 FAULTY = {name: edited(text, edit) for name, (text, *edit) in SLIPS.items()}
+FIRST_ROW = "pypto.view(weight, [1, WIDTH], [0, 0])"
+VALID_ROW = "pypto.view(weight, [1, WIDTH], [0, 0], valid_shape=[1, WIDTH])"
 OTHERS = {
     "ties": TIES,
     "ties and a fault": edited(TIES, ("-1, True", "-1, False")),
@@ -176,6 +178,8 @@ OTHERS = {
         ("    out = torch", "    expected[20] *= 1.37\n    out = torch"),
     ),
     "shared step": SHARED,
+    "term too many": edited(SQUARE, ("root * weight", f"root * weight + {FIRST_ROW}")),
+    "valid term too many": edited(SQUARE, ("root * weight", f"root * weight + {VALID_ROW}")),
     "fault on the check's line": edited(
         FAULTY["calling code"],
         ("    torch.testing.assert_close(out.cpu(), expected)\n", ""),
@@ -274,6 +278,13 @@ def test_no_edit_mends_one_output_by_breaking_another(explain):
     offered = offered_for(explain, "shared step")
     assert offered
     assert edited(SHARED, ("scaled = x * 2.0", "scaled = x * 3.0")) not in offered
+
+
+@pytest.mark.parametrize("name", ["term too many", "valid term too many"])
+def test_no_edit_silences_a_term_by_reading_what_is_not_there(explain, name):
+    offered = offered_for(explain, name)
+    assert offered[0] == SQUARE
+    assert all(text == SQUARE or FIRST_ROW in text or VALID_ROW in text for text in offered)
 
 
 def test_no_edit_touches_the_line_of_a_check(explain):

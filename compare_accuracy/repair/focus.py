@@ -10,6 +10,7 @@ from ..kernel.arguments import written_places
 from ..kernel.execute import Options
 from ..kernel.graph import LOAD, Kernel, Op
 from ..kernel.memory import overlap
+from ..kernel.ops import Group, kind_of
 from ..kernel.scalars import State, compiled_all, parts_of
 from ..kernel.stores import Store, Stores
 from ..tensors.dtypes import Array
@@ -37,6 +38,8 @@ class Profile:
         """Of the stores."""
         self.traffic = self.overhang = 0
         """The elements that it views and stores, and those of them that lie outside a tensor."""
+        self.empty_reads = 0
+        """The results made from an operand with no valid element. A device reads garbage there."""
         self._offsets = {op: compiled_all(op.offset) for op in kernel.ops}
         self.outputs = runner.run(kernel, None, Options(iterations or {}, self._watch))
 
@@ -52,6 +55,8 @@ class Profile:
         size = 0 if is_whole else state[op.output.id].size
         self.seconds += _SECONDS_FOR_AN_OP + size * _SECONDS_FOR_AN_ELEMENT
         self.op_count += 1
+        if size and kind_of(op).group is Group.ELEMENTWISE:
+            self.empty_reads += any(not state[operand.id].size for operand in op.inputs)
         if op.opcode in (VIEW, STORE):
             tile, tensor = state[op.output.id], state[op.inputs[0].id]
             tile, tensor = (tile, tensor) if op.opcode == VIEW else (tensor, tile)

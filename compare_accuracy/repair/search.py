@@ -114,7 +114,8 @@ class Search:
             after = overflows(runner, kernels[runner.number], self._max_iterations)
             before = self._overflows(runner) if any(x.any() for x in after.values()) else {}
             is_new = any((x & ~before.get(at, np.False_)).any() for at, x in after.items())
-            if is_new or profile.overhang > unedited.overhang:
+            reads_nothing = profile.empty_reads > unedited.empty_reads
+            if is_new or reads_nothing or profile.overhang > unedited.overhang:
                 return []
             extra += _OVERFLOWING * bool(before)
             is_longer = len(profile.stores) > len(unedited.stores)
