@@ -24,7 +24,7 @@ def pytest_configure(config: Any) -> None:
         from .recording.endings import PYTEST_PLUGIN, pytest_plugin
 
         if not config.pluginmanager.has_plugin(PYTEST_PLUGIN):  # The script calls pytest.main().
-            config.pluginmanager.register(pytest_plugin(session.end_test))
+            config.pluginmanager.register(pytest_plugin(session.end_test, session.note))
     if config.getoption("trace_kernels"):
         _register(config)
 

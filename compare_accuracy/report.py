@@ -254,7 +254,10 @@ class Report:
     """Of a trace, about its first suspect. "proven" if the test passed with `patch`."""
     blame: Blame | None = None
     patch: str | None = None
-    """A unified diff, with paths from the directory in which the test ran."""
+    """A unified diff, with paths from the directory in which the test ran, or from the nearest one
+    above it that holds the patched files."""
+    patch_bytes: bytes = field(default=b"", compare=False)
+    """The same, in the encoding of each file."""
     shares: tuple[Share, ...] = ()
     conclusion: str | None = None
     """Of a trace: what was found, in a sentence or two."""

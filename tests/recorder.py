@@ -19,6 +19,22 @@ def record(texts, root):
     return {key: next(folder.glob("output/*/recording")) for key, folder in folders.items()}
 
 
+def opened(folder):
+    """With what only the command that made it knows."""
+    from compare_accuracy.files.recording import Recording
+
+    return Recording(folder, private=folder.parents[2] / "scratch/private.jsonl")
+
+
+def trying(verdict):
+    """A stand-in for the trial. `verdict` gets the texts, and says whether the test passes."""
+    from compare_accuracy.repair.trial import Outcome, TrialResult
+
+    if verdict is None:
+        return None
+    return lambda *given: TrialResult(Outcome.PASSED if verdict(*given) else Outcome.FAILED)
+
+
 def edited(text, *edits):
     for old, new in edits:
         assert old in text
@@ -34,12 +50,13 @@ def _main(folders):
     torch.set_num_threads(1)
     for folder in folders:
         os.chdir(folder)
-        recording = journal.new_folder(Path("output").absolute())
+        (scratch := Path("scratch").absolute()).mkdir()
+        journal.prepare(scratch)
         if not (process := os.fork()):
-            child.main(launcher.Orders(str(recording), ["op.py"], "own", os.pipe()[0], None))
+            child.main(launcher.Orders(str(scratch), ["op.py"], "own", os.pipe()[0]))
             os._exit(0)
         os.waitpid(process, 0)
-        journal.finish(recording, None)
+        journal.finish(scratch, None, Path("output"))
 
 
 if __name__ == "__main__":

@@ -4,10 +4,9 @@ import re
 
 import pytest
 import torch
-from recorder import edited, record
+from recorder import edited, opened, record, trying
 from support import CAN_RUN_PYPTO
 
-from compare_accuracy.files.recording import Recording
 from compare_accuracy.jobs.trace import check_recording
 from compare_accuracy.options.settings import Override, Settings
 from compare_accuracy.render import html
@@ -104,6 +103,15 @@ SCRIPTS = {
     "nan": [
         ("out = torch.zeros(ROWS, BLOCK)", "x[0, 0] = torch.nan\nout = torch.zeros(ROWS, BLOCK)")
     ],
+    "both far off": [
+        ("torch.randn(ROWS, COLUMNS)", "(torch.randn(ROWS, COLUMNS) + 1500)"),
+        ("uniform_(0.1, 0.2)", "uniform_(1499.9, 1500.1)"),
+        (
+            "(wide - centre) * (wide - centre)",
+            "wide * wide + centre * centre - wide * centre * 2.0",
+        ),
+        ("(block.float() - centre).square()", "(block.float() * (block - 2 * centre) + centre**2)"),
+    ],
     "dtype": [("assert_close(out.float(),", "assert_close(out,")],
     "unseen reference": [
         TIGHT,
@@ -122,7 +130,7 @@ def recordings(tmp_path_factory):
 @pytest.fixture
 def explain(recordings):
     def report(name, rerun=None, **settings):
-        return check_recording(Recording(recordings[name]), Settings(**settings), rerun)
+        return check_recording(opened(recordings[name]), Settings(**settings), trying(rerun))
 
     return report
 
@@ -171,6 +179,12 @@ def test_slip_in_the_mathematics_is_never_the_tolerances_fault(explain):
 def test_overflow_and_cancellation_are_named(explain, name, words):
     first = explain(name).suspect_ops[0]
     assert (first.source.startswith("piece = "), words in first.evidence) == (True, True)
+
+
+def test_tolerance_is_not_blamed_where_both_sides_are_far_from_the_exact_result(explain):
+    report = explain("both far off")
+    assert report.blame != "tolerance"
+    assert "rounding" not in report.conclusion
 
 
 def test_without_an_exact_result_nothing_is_claimed(explain):

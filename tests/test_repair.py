@@ -1,10 +1,9 @@
 """Which edit is offered for which slip. test_trace.py has the trial of a patch on the real test."""
 
 import pytest
-from recorder import edited, record
+from recorder import edited, opened, record, trying
 from support import CAN_RUN_PYPTO, ROOT, kinds
 
-from compare_accuracy.files.recording import Recording
 from compare_accuracy.jobs.trace import check_recording
 from compare_accuracy.options.settings import Settings
 
@@ -35,7 +34,11 @@ TWICE = kernel(
     ("    torch.testing", "    rms_norm(out.clone(), weight.npu(), out)\n    torch.testing"),
 )
 SQUARE = kernel("rms_norm", ("= 40, 32, 16", "= 48, 16, 16"))
-WHOLE_TILES = edited(SQUARE, ("(x.shape[0] + TILE - 1) // TILE", "x.shape[0] // TILE"))
+WHOLE_TILES = edited(
+    SQUARE,
+    ("(x.shape[0] + TILE - 1) // TILE", "x.shape[0] // TILE"),
+    ("(x.shape[0] - i * TILE).min(TILE)", "TILE"),
+)
 LONG = kernel("rms_norm", ("= 40, 32, 16", "= 8005, 32, 16"))
 COMPLEX = kernel("rms_norm", ("x.pow(2)", "(1j * x).abs().pow(2)"))
 FOREIGN = kernel(
@@ -49,6 +52,84 @@ WRAPPED = kernel(
     ("@pypto", "def part(*given, **named):\n    return pypto.view(*given, **named)\n\n\n@pypto"),
     ("block = pypto.view", "block = part"),
 )
+LIKE_GOLDEN = kernel(
+    "rms_norm", ('zeros(ROWS, WIDTH, device="npu:0")', "zeros_like(expected).npu()")
+)
+NAN_FIRST = kernel(
+    "rms_norm",
+    ("zeros(ROWS, WIDTH,", "full((ROWS, WIDTH), torch.nan,"),
+    ("    torch.testing", "    assert not out.isnan().any()\n    torch.testing"),
+    ("out.cpu(), expected)", "out.cpu(), x * torch.rsqrt(variance + 1e-6) * weight)"),
+    ("    expected = x * torch.rsqrt(variance + 1e-6) * weight\n", ""),
+)
+THROUGH_A_FILE = kernel(
+    "rms_norm",
+    ("    torch.testing", "    torch.save([out.cpu(), expected], 'both.pt')\n    torch.testing"),
+    ("(out.cpu(), expected)", "(*torch.load('both.pt'))"),
+)
+COUNTED = edited(
+    SQUARE,
+    ("    for i in", "    tiles = (x.shape[0] + TILE - 1) // TILE\n    for i in"),
+    ("loop((x.shape[0] + TILE - 1) // TILE)", "loop(tiles)"),
+)
+EQUAL_LENGTHS = """
+import pypto
+import torch
+
+BATCH, LONGEST = 4, 16
+
+
+@pypto.frontend.jit
+def pool(x: pypto.Tensor(), lengths: pypto.Tensor(), out: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(LONGEST, 32)
+    for b in pypto.loop(BATCH):
+        rows = pypto.view(x, [LONGEST, 32], [b * LONGEST, 0], valid_shape=[lengths[b], 32])
+        pypto.assemble(pypto.sum(rows, 0, True), [b, 0], out)
+
+
+torch.manual_seed(0)
+x, out = torch.randn(BATCH, LONGEST, 32), torch.zeros(BATCH, 32)
+lengths = torch.full([BATCH], 4, dtype=torch.int32)
+pool(x.view(-1, 32), lengths, out)
+torch.testing.assert_close(out, torch.stack([x[b, : lengths[b]].sum(0) for b in range(BATCH)]))
+"""
+UNMENDABLE = """
+import pypto
+import torch
+
+
+@pypto.frontend.jit
+def total(x: pypto.Tensor(), out: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(16, 32)
+    out[:] = pypto.sum(x, -1, True)
+
+
+torch.manual_seed(0)
+x, out = torch.randn(16, 24), torch.zeros(16, 1)
+given = x
+total(given, out)
+torch.testing.assert_close(out, x.sum(-1, keepdim=True))
+"""
+TRAPS = {
+    "garbage": edited(
+        UNMENDABLE,
+        ("given = x", "given = pad(x, (0, 8)) + pad(torch.rand(16, 8), (24, 0))"),
+        ("import torch", "import torch\nfrom torch.nn.functional import pad"),
+    ),
+    "dirty output": edited(
+        UNMENDABLE,
+        ("given = x", "given = x\nout.fill_(1)"),
+        (
+            "= pypto.sum(x, -1, True)",
+            "= pypto.sum(x + pypto.expand_clone(out, [16, 24]), -1, True)",
+        ),
+    ),
+    "step after the kernel": edited(
+        UNMENDABLE,
+        ("close(out,", "close(taken_off,"),
+        ("\ntorch.testing", "\ntaken_off = out.flip(0)\ntorch.testing"),
+    ),
+}
 SETTINGS = """
 @dataclasses.dataclass
 class Settings:
@@ -155,6 +236,11 @@ SLIPS = {
     "valid shape": (kernel("masked_pool"), ", valid_shape=[length, WIDTH]", ""),
     "clamp": (CLAMPED, "pypto.clip(block, -LIMIT, LIMIT) /", "block /"),
     "calling code": (PACKED, "[left, right]", "[right, left]"),
+    "output made like the golden": (LIKE_GOLDEN, "True) / WIDTH", "True) / TILE"),
+    "check for NaN first": (NAN_FIRST, "(x.shape[0] + TILE - 1) // TILE", "x.shape[0] // TILE"),
+    "check that we cannot see": (THROUGH_A_FILE, "True) / WIDTH", "True) / TILE"),
+    "whole tiles, but a dynamic axis": (COUNTED, "loop(tiles)", "loop(tiles - 1)"),
+    "equal lengths": (EQUAL_LENGTHS, "[lengths[b], 32]", "[LONGEST, 32]"),
     "called twice": (TWICE, "True) / WIDTH", "True) / TILE"),
     "long loop": (LONG, "True) / WIDTH", "True) / TILE"),
     "long loop's tail": (LONG, "(x.shape[0] + TILE - 1) // TILE", "x.shape[0] // TILE"),
@@ -222,12 +308,14 @@ OTHERS = {
 
 @pytest.fixture(scope="module")
 def recordings(tmp_path_factory):
-    return record(FAULTY | OTHERS, tmp_path_factory.mktemp("slips"))
+    return record(FAULTY | OTHERS | TRAPS, tmp_path_factory.mktemp("slips"))
 
 
 @pytest.fixture
 def explain(recordings):
-    return lambda name, rerun=None: check_recording(Recording(recordings[name]), Settings(), rerun)
+    return lambda name, rerun=None: check_recording(
+        opened(recordings[name]), Settings(), trying(rerun)
+    )
 
 
 @pytest.mark.parametrize("name", SLIPS)
@@ -285,6 +373,17 @@ def test_no_edit_silences_a_term_by_reading_what_is_not_there(explain, name):
     offered = offered_for(explain, name)
     assert offered[0] == SQUARE
     assert all(text == SQUARE or FIRST_ROW in text or VALID_ROW in text for text in offered)
+
+
+@pytest.mark.parametrize("name", TRAPS)
+def test_what_the_test_does_to_catch_a_fault_is_never_edited(explain, name):
+    own_part = TRAPS[name].partition("manual_seed")[2]
+    assert all(text.endswith(own_part) for text in offered_for(explain, name))
+
+
+def test_patch_of_the_calling_code_says_that_the_kernel_is_unchanged(explain):
+    assert "kernel is unchanged" in explain("calling code", lambda *_: True).conclusion
+    assert "unchanged" not in explain("constant", lambda *_: True).conclusion
 
 
 def test_no_edit_touches_the_line_of_a_check(explain):

@@ -90,6 +90,7 @@ def test_edit_that_breaks_another_test_is_not_proven():
     )
     done, report = trace("-m", "pytest", "test_op.py")
     assert (done.returncode, report["certainty"], report["patch"]) == (1, "possible", None)
+    assert "test_pinned raised AssertionError" in report["next_step"][0]
 
 
 def test_edit_with_which_the_test_is_skipped_is_not_proven():

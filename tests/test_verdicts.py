@@ -122,6 +122,8 @@ def test_check_after_the_first_failure_is_seen_and_nothing_else_is_done(rows, fo
         ("1 PASSED, 2 FAILED", (False, True)),
         ("2 PASSED, 0 FAILED", (True, True)),
         ("PASSED: 2 FAILED: 0", (True, True)),
+        ("PASS=2 FAIL=0 TOTAL=2", (True, True)),
+        ("PASS=1 FAIL=1 TOTAL=2", (False, True)),
         ("✗ too far", (False, False)),
         ("精度不通过", (False, False)),
         ("精度通过", (True, False)),
@@ -141,13 +143,24 @@ def test_our_error_is_shown_though_pypto_raises_another_for_it():
     assert ended_by(wrapper).ending[:2] == ("error", "GATHER cannot be computed.")
 
 
-def test_printed_failure_that_cannot_be_tied_to_an_output_blames_no_line():
-    done, report = trace(
-        "assert torch.allclose(out, x * x * 1.05, atol=1)\nsys.stdout.write('timing FAILED\\n')"
-    )
+def test_word_does_not_fail_a_run_whose_checks_passed():
+    done, _ = trace("assert torch.allclose(out, x * x * 1.05, atol=1)\nprint('timing FAILED')")
+    assert done.returncode == 0
+
+
+def test_printed_failure_with_no_check_in_sight_fails_and_blames_no_line():
+    done, report = trace("sys.stdout.write('timing FAILED\\n')")
     assert (done.returncode, report["suspect_ops"]) == (1, [])
-    assert report["outputs"][0]["status"] == "pass"
-    assert 'It printed "timing FAILED"' in done.stdout
+    assert 'printed "timing FAILED"' in done.stdout
+
+
+def test_output_that_differs_from_its_likely_golden_is_no_pass():
+    done, report = trace(
+        "assert torch.allclose(out, x * x)\n"
+        "square(x + 1, second := torch.zeros(16, 32))\n"
+        "torch.save([second, (x + 1).square() * 1.1], 'for_another_program.pt')"
+    )
+    assert (done.returncode, "no check of out#2" in report["error"]) == (2, True)
 
 
 @pytest.mark.parametrize(("scale", "code"), [(1, 0), (2, 1)])

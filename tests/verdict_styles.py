@@ -10,7 +10,10 @@ import math
 import multiprocessing
 import os
 import pickle
+import threading
 import unittest
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -344,6 +347,85 @@ def saves_its_figures(run):
     assert b"compare_accuracy" not in pickle.dumps(figures)
     assert json.loads(json.dumps(figures[:2])) == figures[:2]
     assert figures[0] < BOUND
+    assert [type(figure) for figure in figures[:2]] == [float, list]
+    assert type(figures[3]) is np.float32
+
+
+@style()
+def writes_its_verdict_to_a_file(run):
+    out = run()
+    share = (~torch.isclose(out, golden(), rtol=0, atol=BOUND)).sum().item() / out.numel()
+    Path("verdict.json").write_text(json.dumps({"ok": share < 0.001}))
+
+
+@style("fail", "fail")
+def meets_only_one_of_two_measures(run):
+    out, theirs = run().flatten(), rough().flatten()
+    worst, cosine = error(out, theirs).item(), torch.cosine_similarity(out, theirs, 0).item()
+    json.dumps({"ok": worst < BOUND and cosine > 0.9})
+
+
+def worst_error(a, b):
+    return np.abs(a.numpy() - b.numpy()).max()
+
+
+@style()
+def holds_a_helpers_number_against_a_bound(run):
+    worst = worst_error(run(), golden())
+    limit = 2 * BOUND / 2
+    print("within the limit:", worst <= limit)
+
+
+@style("pass", "pass")
+def has_a_tight_bound_in_a_branch_not_taken(run, strict=False):
+    worst = error(run(), rough()).item()
+    if strict:
+        assert worst < BOUND
+    within(worst, 1)
+
+
+@style()
+def catches_its_own_error(run):
+    def verify():
+        if error(run(), golden()).item() > BOUND:
+            raise ValueError("too far")
+
+    try:
+        verify()
+    except ValueError as caught:
+        print("bad cases:", [caught])
+
+
+@style()
+def suppresses_its_assertion(run):
+    with suppress(AssertionError):
+        torch.testing.assert_close(run(), golden(), rtol=0, atol=BOUND)
+
+
+@style()
+def checks_in_a_thread(run):
+    thread = threading.Thread(target=asserts, args=[run])
+    thread.start()
+    thread.join()
+
+
+@style()
+def checks_in_a_pool_of_threads(run):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(asserts, run)
+
+
+@style()
+def lists_the_wrong_rows(run):
+    rows = ((run() - golden()).abs().amax(-1) > BOUND).nonzero().flatten().tolist()
+    if rows:
+        raise AssertionError(rows)
+
+
+@style()
+def goes_through_lists_to_numpy(run):
+    ours, theirs = (np.array(side.flatten().tolist()) for side in (run(), golden()))
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=BOUND)
 
 
 def runner(request, kernel, *others):

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-import subprocess
+import time
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,7 +35,7 @@ def start_tracer() -> "Tracer | None":
 class Tracer:
     def __init__(self, kernels: "Kernels", settings: Settings) -> None:
         self._kernels, self._settings = kernels, settings
-        self._traced_count = 0
+        self._traced_count, self._began = 0, time.time()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, None]:
@@ -51,7 +51,7 @@ class Tracer:
         if self._traced_count > _MAX_TRACED:
             command = f"compare-accuracy trace -m pytest {shlex.quote(name)}"
             return f"Only the first {_MAX_TRACED} failures are traced. For this one: {command}"
-        test = Test(["-m", "pytest", "-p", "no:cacheprovider", name], output=subprocess.DEVNULL)
+        test = Test(["-m", "pytest", "-p", "no:cacheprovider", name], has_run_at=self._began)
         try:
             report = trace_test(test, self._settings)
         except (CompareError, OSError) as error:

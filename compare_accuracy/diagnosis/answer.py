@@ -1,6 +1,7 @@
 """The explanation of a call as data. A recording keeps it, so reading it again needs no torch."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -10,6 +11,7 @@ from typing import Any
 from ..base.atomic import replacing
 from ..errors import UnreadableError
 from ..files.recording import Output
+from ..repair.patches import Patch
 from ..report import Blame, Certainty, Counterpart, Errors, Precision, Share, SourceLine, SuspectOp
 
 ANSWER, PATCH = "answer.json", "fix.patch"
@@ -20,7 +22,7 @@ class Answer:
     conclusion: str | None = None
     blame: Blame | None = None
     certainty: Certainty | None = None
-    patch: str | None = None
+    patch: Patch | None = None
     proposed_by: str | None = None
     """The pass whose edit mends it. The benchmark counts these."""
     suspects: Sequence[SuspectOp] = ()
@@ -35,11 +37,14 @@ class Answer:
 
 def save_answer(answer: Answer, folder: Path, about: Sequence[Output]) -> None:
     """The answer itself is given even if the disk is full."""
+    fields = {"about": about, **asdict(answer)}
+    if patch := answer.patch:
+        fields |= {"patch": patch.text, "patch_bytes": patch.content.hex(), "folder": patch.folder}
     with suppress(OSError):
         with replacing(folder / ANSWER) as file:
-            file.write(json.dumps({"about": about, **asdict(answer)}).encode())
-        if answer.patch:
-            (folder.parent / PATCH).write_bytes(answer.patch.encode())
+            file.write(json.dumps(fields).encode())
+        if patch:
+            (folder.parent / PATCH).write_bytes(patch.content)
 
 
 def saved_answer(folder: Path, about: Sequence[Output]) -> Answer | None:
@@ -66,6 +71,9 @@ def _answer(fields: dict[str, Any]) -> Answer:
         row["reference"] = row["reference"] and SourceLine(**row["reference"])
         return Counterpart(**row)
 
+    if text := fields["patch"]:
+        content = bytes.fromhex(fields.pop("patch_bytes", "")) or text.encode()
+        fields["patch"] = Patch(text, content, fields.pop("folder", os.curdir))
     answer = Answer(**fields)
     answer.suspects = list(map(suspect, fields["suspects"]))
     answer.counterparts = list(map(counterpart, fields["counterparts"]))

@@ -9,7 +9,7 @@ import numpy as np
 from ..base.walk import upstream
 from ..dumps.listing import Line
 from ..dumps.verify import VerifyFolder
-from ..errors import UnreadableError
+from ..errors import CompareError, UnreadableError
 from ..files.recording import Check, Recording
 from ..files.tape import COPIES, KERNEL
 from ..kernel.stores import Store
@@ -17,25 +17,33 @@ from ..matching.matcher import Matches
 from ..matching.samples import Sampled, dumped, evaluated
 from ..reference.stored import StoredReference
 from ..reference.values import Reference
-from ..repair.bench import Bench
+from ..repair.bench import Bench, Setup
 from ..repair.runner import Runner
+from ..repair.search import Found
 from ..repair.sketches import Sketches
 from ..repair.sources import Sources
-from ..repair.targets import target_of, values_of
+from ..repair.targets import Target, target_of, values_of
 from ..suspects.source_text import SourceText
 
 if TYPE_CHECKING:
     from ..repair.taped_bench import TapedBench
 
+_MAX_SIBLINGS = 3
+
 
 class Case:
     def __init__(
-        self, recording: Recording, checks: Sequence[Check], failing: Collection[Check]
+        self,
+        recording: Recording,
+        checks: Sequence[Check],
+        failing: Collection[Check],
+        sources: Sources | None = None,
     ) -> None:
         """`checks` are all of one call."""
         self.recording, self.number = recording, checks[0].output.call
         self.call = recording.calls[self.number]
-        self.sources, self.text = Sources(recording.sources), SourceText((), (), recording.sources)
+        self.sources = sources or Sources(recording.sources)
+        self.text = SourceText((), (), recording.sources)
         targets = (target_of(recording, c, is_failing=c in failing) for c in checks)
         self.targets = sorted(filter(None, targets), key=lambda target: not target.is_failing)
         self.failing = [target for target in self.targets if target.is_failing]
@@ -53,6 +61,30 @@ class Case:
     @cached_property
     def sketches(self) -> Sketches:
         return Sketches(self.bench, self.sources)
+
+    @cached_property
+    def siblings(self) -> list["Case"]:
+        """Some of the kernel's other calls that the test has judged, the last ones first."""
+        by_call: dict[int, list[Check]] = {}
+        for check in reversed(self.recording.checks):
+            call = check.output.call
+            is_sibling = (
+                call != self.number and self.recording.calls[call].kernel == self.call.kernel
+            )
+            if is_sibling and check.golden and check.verdict in ("accepted", "rejected"):
+                by_call.setdefault(call, []).append(check)
+        return [
+            Case(self.recording, own, [c for c in own if c.verdict == "rejected"], self.sources)
+            for own in list(by_call.values())[:_MAX_SIBLINGS]
+        ]
+
+    def is_mended(self, found: Found) -> bool:
+        """By an edit that was found for another call."""
+        try:
+            results = self.bench.results(Setup(self.sketches.edited(found.edit)))
+        except CompareError:
+            return False
+        return all(map(Target.holds, self.targets, results))
 
     @cached_property
     def reference(self) -> Reference:

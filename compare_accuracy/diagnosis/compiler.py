@@ -1,14 +1,15 @@
 """Words a fault of the compiler, and tries other tile shapes as a way round it."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..base.words import counted, joined
 from ..files.pass_check import Fault, Tiled
 from ..repair.edits import edited_texts
-from ..repair.patches import unified_diff
+from ..repair.patches import patch_of
 from ..repair.sources import Sources
 from ..repair.tile_shapes import call_in_force, proposals
+from ..repair.trial import MAX_TRIALS, Outcome, Trial
 from ..report import SourceLine, SuspectOp, location
 from .answer import Answer
 
@@ -17,7 +18,7 @@ def explain_fault(
     kernel: str,
     fault: Fault,
     lines: Mapping[str, Sequence[str]],
-    trial: Callable[[Mapping[str, str]], bool] | None,
+    trial: Trial | None,
 ) -> Answer:
     """`trial` must check the passes too."""
     sources = Sources(lines)
@@ -32,13 +33,11 @@ def explain_fault(
         answer.certainty = "likely" if fault.evidence else "possible"
     tried = 0
     if trial and fault.ops:
-        from .mending import MAX_TRIALS  # It needs torch, as a trial does.
-
         edits = proposals(sources, fault.ops[0], fault.neighbours)
         for edit in itertools.islice(edits, MAX_TRIALS):
             tried += 1
-            if trial(texts := edited_texts(sources, edit)):
-                answer.certainty, answer.patch = "proven", unified_diff(sources, texts)
+            if trial(texts := edited_texts(sources, edit)).outcome is Outcome.PASSED:
+                answer.certainty, answer.patch = "proven", patch_of(lines, texts)
                 answer.conclusion = (
                     f"{answer.conclusion} With these tile shapes, the test passes and the compiled "
                     "result is right:"

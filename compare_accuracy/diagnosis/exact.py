@@ -11,8 +11,9 @@ import torch
 from ..errors import CompareError
 from ..files.tape import INPUT, KERNEL, Ref, Step
 from ..kernel.execute import is_quantizing
+from ..kernel.graph import Op
 from ..kernel.numbers import nearest
-from ..matching.closeness import FLOOR, QUANTIZED, is_distinctive
+from ..matching.closeness import FLOOR, QUANTIZED, is_distinctive, rounding_noise
 from ..measuring.exactness import precision_of
 from ..reference.functions import stable_topk
 from ..reference.replay import Variant, as_array
@@ -23,7 +24,7 @@ from ..repair.taped_bench import TapedBench
 from ..repair.targets import Target
 from ..report import Precision
 from ..tensors.arrays import as_tensor
-from ..tensors.dtypes import Array
+from ..tensors.dtypes import BY_LIBRARY_NAME, Array
 from .case import Case
 
 SAME = 1e-6
@@ -116,13 +117,29 @@ class Exact:
 
     def least_error(self, target: Target) -> float:
         """The least relative error that the output's dtype allows."""
-        exact, kernel = self.values[target], self._bench.runners[-1].kernel
-        # A value that lies between two steps of a quantizer may go either way.
-        floor = QUANTIZED / 4 if kernel and any(map(is_quantizing, kernel.ops)) else SAME
+        exact = self.values[target]
         if target.dtype.kind != "float" or not target.check.is_direct:
-            return max(floor, target.dtype.epsilon / 4)
+            return max(SAME, target.dtype.epsilon / 4)
         error = self.error(target, nearest(exact.astype("f8"), target.dtype))
-        return max(floor, error if math.isfinite(error) else 0)
+        return max(SAME, error if math.isfinite(error) else 0)
+
+    @cached_property
+    def is_quantizing(self) -> bool:
+        return any(map(is_quantizing, self._kernel_ops))
+
+    @cached_property
+    def rounding_error(self) -> float:
+        """What roundings to the narrowest dtype of either side add up to, if nothing magnifies
+        them."""
+        dtypes = {result.dtype for op in self._kernel_ops for result in op.outputs}
+        names = {result.ref.dtype for step in self.steps for result in step.results}
+        dtypes |= {BY_LIBRARY_NAME[name] for name in names & BY_LIBRARY_NAME.keys()}
+        noises = (rounding_noise(dtype) for dtype in dtypes if dtype.kind == "float")
+        return max(FLOOR, QUANTIZED * self.is_quantizing, *noises)
+
+    @property
+    def _kernel_ops(self) -> list[Op]:
+        return [op for runner in self._bench.runners if runner.kernel for op in runner.kernel.ops]
 
     def precisions(self) -> dict[str, Precision]:
         found: dict[str, Precision] = {}

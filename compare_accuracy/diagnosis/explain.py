@@ -14,19 +14,26 @@ from ..matching.samples import evaluated
 from ..reference.values import Known
 from ..repair.bench import Setup
 from ..repair.edits import edited_texts, text_of
-from ..repair.patches import unified_diff
+from ..repair.patches import patch_of
 from ..repair.search import Found
-from ..report import Share, SourceLine, SuspectOp, location
+from ..repair.trial import Outcome, Trial, TrialResult
+from ..report import Certainty, Share, SourceLine, SuspectOp, location
 from ..suspects.ranking import Rank, Strength
 from .answer import Answer
 from .case import Case
 from .leads import Lead, leads_of
-from .mending import Mending, Trial, candidates, tried
+from .mending import Mending, candidates, tried
 
 if TYPE_CHECKING:
     from .exact import Exact
 
 _MAX_SUSPECTS, _MAX_RELATED = 200, 5
+_CERTAINTIES: dict[Outcome, Certainty] = {
+    Outcome.PASSED: "proven",
+    Outcome.PASSED_IN_PART: "likely",
+    Outcome.UNDECIDED: "likely",
+    Outcome.FAILED: "possible",
+}
 _SLIGHT = 30
 """A difference in the mathematics that is so many times less than the error is not its cause."""
 
@@ -67,7 +74,7 @@ def explain_failure(case: Case, trial: Trial | None, *, may_edit: bool = True) -
     if exact:
         answer.precisions, math_error = exact.precisions(), exact.math_error(Setup())
         least_error = min(target.base_error for target in case.failing)
-        if exact.is_same(math_error) or _SLIGHT * math_error < least_error:
+        if exact.is_same(math_error) or _SLIGHT * math_error < min(least_error, 1):
             return _of_precision(case, exact, math_error, answer, trial if may_edit else None)
     is_unknown = is_slight and case.taped and (exact is None or exact.has_unknown_inputs)
     if is_unknown and exact:
@@ -77,7 +84,7 @@ def explain_failure(case: Case, trial: Trial | None, *, may_edit: bool = True) -
     leads = leads_of(case, left_out)
     found = candidates(case, exact, math_error, leads, left_out)
     mending = tried(case, found, trial) if may_edit and not (is_unknown and not exact) else None
-    if mending and not (is_unknown and not mending.has_passed):
+    if mending and (mending.result.gives_patch or not is_unknown):
         return _with_mending(case, answer, mending, leads)
     if is_unknown:
         answer.conclusion = f"{answer.conclusion} The difference is small enough to be rounding."
@@ -134,16 +141,18 @@ def _of_precision(
 ) -> Answer:
     from ..repair.reference_edits import widenings
     from .precision import who_lost_precision
+    from .shares import with_true_size
 
     assert case.taped
     blame, conclusion, losses = who_lost_precision(case, case.taped, exact)
     if blame != "kernel" and not exact.is_same(math_error):
         answer.steps.append(
-            f"Most of that is rounding, but not all: in float64, the two still differ by "
+            f"That is not all: in float64, the two still differ by "
             f"{number(math_error, 2)}. Look for a constant or an approximation that differs."
         )
         return answer
     answer.blame, answer.conclusion = blame, conclusion
+    losses = list(map(with_true_size, losses))
     answer.shares = [
         Share(*loss.line, case.text.at(loss.line).source, loss.share, loss.remark)
         for loss in losses
@@ -161,7 +170,7 @@ def _of_precision(
         narrow = [s for s in steps if s.results[0].ref.dtype in ("float16", "bfloat16")]
         found = (Found(edit, Setup()) for edit in widenings(case.sources, narrow))
     mending = tried(case, iter(found), trial)
-    if mending and mending.has_passed:
+    if mending and mending.result.gives_patch:
         _with_mending(case, answer, mending, leads)
     else:
         _with_leads(case, answer, leads)
@@ -177,29 +186,38 @@ def _with_mending(case: Case, answer: Answer, mending: Mending, leads: Sequence[
         f"`{text_of(sources, node, edit.changes[node])}` in place of `{sources.segment(node)}`"
         for node in nodes
     )
-    outcome = {
-        True: "the test passes",
-        None: "our evaluator gives the golden. The test was not run with that",
-        False: "our evaluator gives the golden, but the test still fails",
-    }[mending.has_passed]
-    rank, evidence = Rank(Strength.MENDED), f"With {changes}, {outcome}."
+    result = mending.result
+    rank, evidence = Rank(Strength.MENDED), f"With {changes}, {_outcome_text(result)}."
     own = [Lead(rank, sources.line_of(node), _opcode(case, node), evidence) for node in nodes]
     others = (lead if answer.shares else lead._replace(evidence=None) for lead in leads)
     _with_leads(
         case, answer, [own[0], *(lead._replace(evidence=None) for lead in own[1:]), *others]
     )
-    answer.blame, answer.steps = None if mending.has_passed is False else "kernel", []
+    answer.blame, answer.steps = None if result.outcome is Outcome.FAILED else "kernel", []
     answer.proposed_by = edit.name
     if not answer.shares and (known := _counterpart(case, mending.found, own[0].line)):
         answer.steps.append(f"The reference, at {location(known)}: {known.source}")
-    if mending.has_passed:
-        answer.certainty = "proven"
-        answer.conclusion = f"{answer.conclusion} With this patch, the test passes:"
-        answer.patch = unified_diff(sources, edited_texts(sources, edit))
+    answer.certainty = _CERTAINTIES[result.outcome]
+    if result.gives_patch:
+        is_around = not mending.found.setup.kernels and edit.name != "wider_dtype"
+        unchanged = " The kernel is unchanged, as no edit of it holds." * is_around
+        outcome = "the test passes" if result.outcome is Outcome.PASSED else "that is mended"
+        answer.conclusion = f"{answer.conclusion}{unchanged} With this patch, {outcome}:"
+        answer.patch = patch_of(sources.lines, edited_texts(sources, edit))
+        if result.outcome is Outcome.PASSED_IN_PART:
+            answer.steps.insert(0, f"The test still fails, for another fault: {result.reason}.")
     else:
-        answer.certainty = "likely" if mending.has_passed is None else "possible"
         answer.steps.insert(0, f"The likeliest line is {location(answer.suspects[0])}. {evidence}")
     return answer
+
+
+def _outcome_text(result: TrialResult) -> str:
+    if result.gives_patch:
+        return "the test passes" if result.outcome is Outcome.PASSED else "this check passes"
+    if result.outcome is Outcome.FAILED:
+        return f"our evaluator gives the golden, but the test fails: {result.reason}"
+    tried = f"That is not proven: {result.reason}" if result.reason else "It was not tried"
+    return f"our evaluator gives the golden. {tried}"
 
 
 def _opcode(case: Case, node: ast.expr) -> str:

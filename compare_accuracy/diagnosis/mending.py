@@ -3,10 +3,10 @@
 import ast
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..dumps.listing import Line
 from ..errors import CompareError
@@ -18,16 +18,13 @@ from ..repair.passes.context import Context, Hints
 from ..repair.plausibility import orphaned_names
 from ..repair.search import Found, Search, score_of
 from ..repair.sources import span_of
+from ..repair.trial import MAX_TRIALS, Outcome, Trial, TrialResult
 from .case import Case
 from .leads import Lead
 
 if TYPE_CHECKING:
     from .exact import Exact
 
-Trial: TypeAlias = Callable[[Mapping[str, str]], bool]
-"""Runs the user's test with these texts for its files, and says whether it passes."""
-
-MAX_TRIALS = 3
 _FAR_FROM_LEADS, _CLEARED = 0.3, 0.9
 """Added to the cost of an edit that is far from the leads, or on a line that is cleared."""
 _LEADS = 4
@@ -35,14 +32,15 @@ _ORPHAN = 0.8
 """Added to the cost of an edit that leaves a variable unused."""
 _EXACT, _PER_DECADE = 1e-9, 0.5
 """Added for each tenfold by which the error in float64 stays above _EXACT."""
+_FOR_ONE_CASE = 3
+"""Added for each other call of the kernel that is wrong with the edit."""
 _NEARER = 8
 """An edit that leaves the mathematics different must bring it so many times nearer."""
 
 
 class Mending(NamedTuple):
     found: Found
-    has_passed: bool | None
-    """None if the test was not run with it."""
+    result: TrialResult
 
 
 def tried(case: Case, candidates: Iterator[Found], trial: Trial | None) -> Mending | None:
@@ -50,14 +48,12 @@ def tried(case: Case, candidates: Iterator[Found], trial: Trial | None) -> Mendi
     failed = None
     allowed = (found for found in candidates if not _touches_a_check(case, found.edit))
     for found in itertools.islice(allowed, MAX_TRIALS):
+        texts = edited_texts(case.sources, found.edit)
+        result = trial(texts) if trial else TrialResult(Outcome.UNDECIDED)
         is_screened = bool(found.setup.kernels or found.setup.steps)
-        if trial is None:
-            if is_screened:
-                return Mending(found, None)
-        elif trial(edited_texts(case.sources, found.edit)):
-            return Mending(found, True)
-        elif is_screened:
-            failed = failed or Mending(found, False)
+        if result.gives_patch or (is_screened and result.outcome is Outcome.UNDECIDED):
+            return Mending(found, result)
+        failed = failed or (Mending(found, result) if is_screened else None)
     return failed
 
 
@@ -78,10 +74,16 @@ def candidates(
     leads: Sequence[Lead],
     left_out: Sequence[Known],
 ) -> Iterator[Found]:
-    """Those that make the mathematics the reference's come first."""
+    """Those that make the mathematics the reference's come first. The calling code is edited only
+    where the kernel's edits were tried, and none holds."""
     inexact: list[tuple[float, Found]] = []
 
     def surcharge(found: Found) -> float | None:
+        if (cost := of_mathematics(found)) is None:
+            return None
+        return cost + _FOR_ONE_CASE * sum(not other.is_mended(found) for other in case.siblings)
+
+    def of_mathematics(found: Found) -> float | None:
         if exact is None:
             return 0
         if exact.is_same(left := exact.math_error(found.setup)):
@@ -91,9 +93,10 @@ def candidates(
             inexact.append((left, found))
         return None
 
-    yield from (found for found in _of_calling_code(case) if surcharge(found) is not None)
-    yield from _forgotten_options(case)
     yield from _of_kernels(case, leads, left_out, surcharge)
+    if not case.sketches.trouble:
+        yield from (found for found in _of_calling_code(case) if of_mathematics(found) is not None)
+        yield from _forgotten_options(case)
     best = min((left for left, _ in inexact), default=0)
     yield from (found for left, found in inexact if left <= 2 * best)
 
@@ -101,12 +104,15 @@ def candidates(
 def _of_calling_code(case: Case) -> Iterator[Found]:
     if case.taped:
         from ..repair import calling_code
+        from ..repair.traps import removes_a_trap
 
-        for found in calling_code.proposals(case.sources, case.taped.calling_steps):
+        preparing = [step for step in case.taped.calling_steps if step in case.taped.prepared]
+        for found in calling_code.proposals(case.sources, preparing):
             with suppress(CompareError):
                 if (
                     not _touches_a_check(case, found.edit)
                     and score_of(case.bench, found.setup).holds
+                    and not removes_a_trap(case.taped, found.setup)
                 ):
                     yield found
 

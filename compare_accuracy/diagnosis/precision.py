@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.words import counted, number, round_up, setting
+from ..matching.closeness import QUANTIZED
 from ..repair.taped_bench import TapedBench
 from ..repair.targets import Target
 from ..report import Blame
@@ -43,17 +44,14 @@ def who_lost_precision(case: Case, bench: TapedBench, exact: Exact) -> Attributi
 def _of_output(case: Case, target: Target, bench: TapedBench, exact: Exact) -> Attribution:
     ours, theirs = (exact.error(target, side) for side in (target.actual, target.golden))
     least, name = exact.least_error(target), target.name
-    if ours > MUCH * max(theirs, least):
-        losses = kernel_losses(case, target, bench, exact)
-        if _account_for(losses, ours):
-            return Attribution(
-                "kernel", _further(name, ours, "the reference", theirs, least), losses
-            )
-    elif theirs > MUCH * max(ours, least):
-        losses = reference_losses(case, target, bench, exact)
-        if _account_for(losses, theirs):
-            text = _further(f"The reference for {name}", theirs, "the kernel", ours, least)
-            return Attribution("reference", text, losses)
+    figures = (
+        f"The kernel is off by {number(ours, 2)} from the exact result (relative L2), and the "
+        f"reference by {number(theirs, 2)}."
+    )
+    is_near = max(ours, theirs) <= MUCH * exact.rounding_error
+    if max(ours, theirs) > MUCH * max(min(ours, theirs), least):
+        if found := _of_one_side(case, target, bench, exact, ours, theirs):
+            return found
     elif math.isfinite(ours) and (count := int(np.isnan(target.compared(target.golden)).sum())):
         text = (
             f"{name} and its golden are both NaN in {counted(count, 'element')}, and otherwise "
@@ -70,15 +68,37 @@ def _of_output(case: Case, target: Target, bench: TapedBench, exact: Exact) -> A
             "as the dtype: read its message."
         )
         return Attribution(None, text, [])
-    elif math.isfinite(ours) and (needed := _needed(target)):
-        is_best = max(ours, theirs) <= MUCH * least
-        return Attribution("tolerance", _too_tight(target, needed, is_best), [])
+    elif is_near and (needed := _needed(target)):
+        return Attribution("tolerance", _too_tight(target, needed, figures), [])
+    if is_near:
+        text = f"{name} differs from the reference only by rounding, but we cannot tell whose."
+        return Attribution(None, f"{text} {figures}", [])
     return Attribution(
         None,
-        f"{name} differs from the reference only by rounding, but we cannot tell whose: its "
-        f"relative error is {number(ours, 2)}, and the reference's is {number(theirs, 2)}.",
+        f"{name} agrees with the reference in float64, but not as the two run. {figures} Look for "
+        "a step that overflows, cancels, or divides by nearly zero on these inputs.",
         [],
     )
+
+
+def _of_one_side(
+    case: Case, target: Target, bench: TapedBench, exact: Exact, ours: float, theirs: float
+) -> Attribution | None:
+    """The side that is much further off, if its lines account for that."""
+    is_ours, worse, better = ours > theirs, max(ours, theirs), min(ours, theirs)
+    losses = (kernel_losses if is_ours else reference_losses)(case, target, bench, exact)
+    if not _account_for(losses, worse):
+        return None
+    if exact.is_quantizing and losses[0].bits >= 32 and worse <= QUANTIZED:
+        text = (
+            f"{target.name} differs where a value lies between two steps of a quantizer, and the "
+            "least rounding decides which it gets. Neither side is wrong."
+        )
+        return Attribution(None, " ".join(filter(None, [text, _needs(target)])), [])
+    sides = target.name, "the reference"
+    subject, other = sides if is_ours else (f"The reference for {target.name}", "the kernel")
+    text = _further(subject, worse, other, better, exact.least_error(target))
+    return Attribution("kernel" if is_ours else "reference", text, losses)
 
 
 def _account_for(losses: list[Loss], error: float) -> bool:
@@ -130,11 +150,10 @@ def _needed(target: Target) -> Tolerance | None:
     return Tolerance(rtol, max(given.atol, atol)) if atol <= _WIDEST_ATOL * typical else None
 
 
-def _too_tight(target: Target, needed: Tolerance, is_best: bool) -> str:
+def _too_tight(target: Target, needed: Tolerance, figures: str) -> str:
     given, dtype = target.check.tolerance, target.dtype
-    state = f"both as exact as {dtype.name} allows" if is_best else "about equally exact"
     if not _is_the_tests(target):
-        return f"The tolerance that we applied is too tight. Kernel and reference are {state}."
+        return f"The tolerance that we applied is too tight. {figures}"
     if given == (0, 0):
         why = "It asks for equal bits, but the two round at different steps. "
     elif given and dtype.kind == "float" and given.rtol < dtype.epsilon:
@@ -144,4 +163,4 @@ def _too_tight(target: Target, needed: Tolerance, is_best: bool) -> str:
         why = f"atol={setting(given.atol)} leaves no room for the rounding of elements near zero. "
     else:
         why = ""
-    return f"The test's tolerance is too tight. Kernel and reference are {state}. {why}".rstrip()
+    return f"The test's tolerance is too tight. {figures} {why}".rstrip()

@@ -106,6 +106,15 @@ def _with_shares(losses: Sequence[Loss]) -> list[Loss]:
     return sorted((loss for loss in shared if loss.share >= _LEAST_SHARE), key=lambda x: -x.share)
 
 
+def with_true_size(loss: Loss) -> Loss:
+    """No rounding by itself moves a value by more than the value."""
+    if loss.error < 1 or loss.remark.startswith(("overflows", "cancels")):
+        return loss
+    dtype = loss.remark.split()[2] if loss.remark.startswith("rounds to") else "its dtype"
+    remark = f"needs more than {dtype} holds: a value overflows, or a later step magnifies the loss"
+    return loss._replace(remark=remark)
+
+
 def _rounding_text(dtype: DType, count: int) -> str:
     return f"rounds to {dtype.name}" + (f" {counted(count, 'time')}" if count > 1 else "")
 

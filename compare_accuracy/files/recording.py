@@ -127,7 +127,8 @@ class Call:
 
 
 class Recording:
-    def __init__(self, folder: Path, *, verify: bool = True) -> None:
+    def __init__(self, folder: Path, *, verify: bool = True, private: Path | None = None) -> None:
+        """`private` has the events that the command which made the recording did not keep."""
         self.folder = folder
         self.values: dict[int, Value] = {}
         self.saved_nodes: dict[int, Value] = {}
@@ -148,7 +149,8 @@ class Recording:
                 from .old_recording import migrated
 
                 self.events = migrated(self.events)
-            for event in self.events:
+            unkept = private.read_bytes().split(b"\n")[:-1] if private else []
+            for event in (*self.events, *map(from_json, unkept)):
                 self._add(event)
         except _UNREADABLE as error:
             raise self._damaged(EVENTS, f"has an event that cannot be read ({error!r})") from error
@@ -237,6 +239,10 @@ class Recording:
                 self.endings.append(Ending(event["ending"], event["message"], event["test"]))
                 for call in self.calls[event["first_call"] :]:
                     call.outcome, call.test = event["ending"], event["test"]
+            case "names" if event["call"] < len(self.calls):
+                self.calls[event["call"]].function = event["function"]
+            case "message" if (place := event["ending"]) < len(self.endings):
+                self.endings[place] = self.endings[place]._replace(message=event["text"])
             case "passes":
                 self.calls[event["call"]].passes = pass_check_of(event)
             case "note":

@@ -12,18 +12,20 @@ from typing import TypeAlias
 import numpy as np
 
 from ..base.words import counted, joined
-from ..diagnosis.answer import PATCH, Answer, save_answer, saved_answer
+from ..diagnosis.answer import Answer, save_answer, saved_answer
 from ..dumps.verdicts import Verdicts
 from ..dumps.verify import VerifyFolder
 from ..errors import CompareError
-from ..files.recording import Ending, Output, Recording
+from ..files.recording import Check, Output, Recording
 from ..options.settings import Settings
+from ..repair.targets import target_of
+from ..repair.trial import TrialResult
 from ..report import Report
 from . import rows, run_health, trace_advice, trace_passes
 from .trace_rows import Judged, judged_outputs, output_names
 
-Rerun: TypeAlias = Callable[[str, Mapping[str, str]], bool]
-"""Says whether the named test passes when the script runs with these texts for some files."""
+Rerun: TypeAlias = Callable[[int, Mapping[str, str]], TrialResult]
+"""Runs the test with these texts for some files, which are to mend the call with this number."""
 
 _MAX_LINT_FINDINGS = 3
 _MAX_EXPLAINED_CALLS = 4
@@ -34,27 +36,6 @@ def check_recording(
 ) -> Report:
     """With `saves`, the answer and the patch are written into the run."""
     return _Trace(recording, settings, rerun, saves).report()
-
-
-def failed_tests(recording: Recording, settings: Settings) -> set[str]:
-    """The names of the failed tests. That of a plain script is empty."""
-    failed = {end.test for end in recording.endings if end.outcome in ("assertion", "error")}
-    failed |= {recording.calls[call].test for call in trace_passes.faulty_calls(recording)}
-    judged = judged_outputs(recording, replace(settings, details=False))
-    return failed | {_ending_of(recording, j).test for j in judged if j.row.failed}
-
-
-def call_blamed_on_compiler(recording: Recording, settings: Settings) -> int | None:
-    """The call for which the compiler gets the blame, if it does."""
-    if not trace_passes.faulty_calls(recording):
-        return None
-    judged = judged_outputs(recording, replace(settings, details=False))
-    return trace_passes.blamed_call(recording, list(judged))
-
-
-def _ending_of(recording: Recording, judged: Judged) -> Ending:
-    endings = recording.endings[judged.check.ending :] if judged.check else ()
-    return endings[0] if endings else Ending("error")
 
 
 class _Trace:
@@ -79,7 +60,10 @@ class _Trace:
             calls = [list(own) for _, own in groupby(failing, lambda j: j.output.call)]
             return self._failing(report, calls)
         if ending := next((e for e in self._recording.endings if e.outcome == "assertion"), None):
-            return trace_advice.with_other_assertion(report, ending, judged, self._recording)
+            report = trace_advice.with_other_assertion(report, ending, judged, self._recording)
+            return self._by_guessed_golden(report)
+        if not report.error and (doubted := next(filter(self._differs_from_guess, judged), None)):
+            report = replace(report, error=trace_advice.unseen_check(doubted.row))
         if not report.error and not any(j.row.passed for j in judged):
             report = replace(report, error=trace_advice.no_golden(self._recording, report.outputs))
         if report.error:
@@ -90,6 +74,32 @@ class _Trace:
             call = compared[-1].output.call
             report = self._answered(report, self._explanation(call, []), call, None)
         return replace(report, next_step=trace_advice.when_passing(report, self._recording))
+
+    def _guess_for(self, output: Output) -> Check | None:
+        """Unless a fork of the test went on to check it."""
+        checks = [c for c in self._recording.checks if c.output == output and c.golden]
+        return checks[0] if [check.verdict for check in checks] == ["guessed"] else None
+
+    def _differs_from_guess(self, judged: Judged) -> bool:
+        """Though the two are so alike that the guess is probably its golden."""
+        guess = None if judged.row.passed else self._guess_for(judged.output)
+        target = guess and target_of(self._recording, guess, is_failing=True)
+        with np.errstate(all="ignore"):
+            return bool(target and target.is_alike)
+
+    def _by_guessed_golden(self, report: Report) -> Report:
+        """The test fails, and we did not see why. Only a patch with which it passes tells."""
+        for j in self._judged[::-1]:
+            if not j.row.passed and self._guess_for(j.output):
+                answer = saved_answer(self._recording.folder, [j.output])
+                if answer is None and self._rerun:
+                    answer = self._explanation(j.output.call, [j])
+                    if answer.patch and self._saves and report.run:
+                        save_answer(answer, self._recording.folder, [j.output])
+                if answer and answer.patch:
+                    return self._answered(report, answer, j.output.call, j)
+                break
+        return report
 
     def _unjudged(self) -> Report:
         recording, settings, judged = self._recording, self._settings, self._judged
@@ -171,9 +181,7 @@ class _Trace:
         return wrong, answer
 
     def _answered(self, report: Report, answer: Answer, call: int, about: Judged | None) -> Report:
-        recording, steps = self._recording, list(answer.steps)
-        if answer.patch and os.path.isfile(path := recording.folder.parent / PATCH):
-            steps += trace_advice.how_to_apply(path, answer.blame)
+        recording = self._recording
         outputs = [
             replace(
                 j.row,
@@ -185,16 +193,14 @@ class _Trace:
         lines = [at for row in answer.counterparts for at in (row, row.reference) if at]
         files = {at.file for at in (*lines, *answer.shares, *answer.suspects[:1]) if at.file}
         return replace(
-            report,
+            trace_advice.with_patch(report, answer, recording.folder.parent),
             outputs=tuple(outputs),
             suspect_ops=tuple(answer.suspects),
             counterparts=tuple(answer.counterparts),
             certainty=answer.certainty,
             blame=answer.blame,
-            patch=answer.patch,
             shares=tuple(answer.shares),
             conclusion=answer.conclusion,
-            next_step=tuple(steps),
             notes=(*report.notes, *answer.notes),
             warnings=(*report.warnings, *answer.warnings),
             source_files={file: recording.sources.get(file, []) for file in sorted(files)},
@@ -212,18 +218,21 @@ class _Trace:
             from ..diagnosis.case import Case
             from ..diagnosis.explain import explain_failure, explain_pass
 
-            own = [
-                j for j in self._judged if j.output.call == call and (j.row.passed or j in wrong)
-            ]
-            checks = [j.check for j in own if j.check and j.check.verdict != "guessed"]
-            if not checks:
-                return Answer()
-            case = Case(recording, checks, [j.check for j in wrong if j.check])
+            passing = [j.check for j in self._judged if j.output.call == call and j.row.passed]
+            passed = [check for check in passing if check and check.verdict != "guessed"]
             if not wrong:
-                return explain_pass(case)
-            rerun, test = self._rerun, _ending_of(recording, wrong[0]).test
-            trial = partial(rerun, test) if rerun else None
-            return explain_failure(case, trial, may_edit=call not in self._constant_calls)
+                return explain_pass(Case(recording, passed, [])) if passed else Answer()
+            trial = partial(self._rerun, call) if self._rerun else None
+            explain = partial(explain_failure, may_edit=call not in self._constant_calls)
+            failed = [j.check for j in wrong if j.check]
+            if guesses := list(filter(None, (self._guess_for(j.output) for j in wrong))):
+                answer = explain(Case(recording, [*guesses, *passed], guesses), trial)
+                if answer.patch or any(map(self._differs_from_guess, wrong)):
+                    return answer
+            failed = [check for check in failed if check.verdict != "guessed"]
+            return (
+                explain(Case(recording, [*failed, *passed], failed), trial) if failed else Answer()
+            )
         except CompareError as error:
             return Answer(notes=[f"No line can be named: {str(error).rstrip('.')}."])
         except Exception as error:  # Whatever a new PyPTO release writes, the verdict must stand.

@@ -2,14 +2,14 @@
 
 import os
 import re
-import shlex
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ..base.words import joined, shape_text
+from ..diagnosis.answer import PATCH, Answer
 from ..files.recording import Argument, Ending, Recording
-from ..report import Blame, Checkpoint, Finding, Report, SuspectOp, location
+from ..report import Checkpoint, Finding, Report, SuspectOp, location
 from ..tensors.boxes import whole
 from .trace_rows import Judged
 
@@ -25,7 +25,7 @@ _LACKED_BY_PYPTO = re.compile(
 
 
 def bad_ending(ending: Ending) -> str:
-    text = f"The test did not end well: {ending.message.rstrip('.')}."
+    text = f"{ending.message.rstrip('.!')}."
     if _LACKED_BY_PYPTO.search(ending.message):
         text += " If PyPTO raised that, the test was written for another release than this one."
     return text
@@ -51,6 +51,13 @@ def no_golden(recording: Recording, outputs: Sequence[Checkpoint]) -> str:
     return (
         f"{kernels} wrote {seen}, but no golden was found, so there is no verdict. Compare it with "
         "the reference in the test, as with torch.testing.assert_close."
+    )
+
+
+def unseen_check(row: Checkpoint) -> str:
+    return (
+        f"We saw no check of {row.name}, and it differs from what seems to be its golden, so there "
+        "is no verdict. Compare the two in the test, as with torch.testing.assert_close."
     )
 
 
@@ -130,7 +137,7 @@ def with_other_assertion(
     report: Report, ending: Ending, judged: Sequence[Judged], recording: Recording
 ) -> Report:
     """No output fails, and yet the test does."""
-    notice = Finding("assertion_failed", f"The test fails: {ending.message.rstrip('.')}.")
+    notice = Finding("assertion_failed", f"{ending.message.rstrip('.!')}.")
     if any(j.check and j.check.verdict == "rejected" for j in judged):
         conclusion = "The outputs are within the tolerance that you gave, but not the test's own."
         step = "To get a line, leave that tolerance out."
@@ -151,10 +158,15 @@ def with_other_assertion(
     )
 
 
-def how_to_apply(patch: Path, blame: Blame | None) -> Iterator[str]:
-    if blame == "kernel":
-        yield "The patch takes the reference to be right."
-    yield f"Apply it with: git apply {shlex.quote(os.path.relpath(patch))}"
+def with_patch(report: Report, answer: Answer, run: Path) -> Report:
+    """And with the answer's steps."""
+    steps = list(answer.steps)
+    if (patch := answer.patch) is None:
+        return replace(report, next_step=tuple(steps))
+    if os.path.isfile(run / PATCH):
+        steps += ["The patch takes the reference to be right."] * (answer.blame == "kernel")
+        steps.append(f"Apply it with: {patch.command(run / PATCH)}")
+    return replace(report, patch=patch.text, patch_bytes=patch.content, next_step=tuple(steps))
 
 
 def where_rivals_part(suspects: Sequence[SuspectOp]) -> list[str]:

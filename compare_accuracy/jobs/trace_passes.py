@@ -1,14 +1,14 @@
 """Brings what `--passes` found into a trace's report."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from ..base.words import capitalized, counted, joined
-from ..diagnosis.answer import PATCH, save_answer, saved_answer
+from ..diagnosis.answer import save_answer, saved_answer
 from ..files.recording import Output, Recording
+from ..repair.trial import TrialResult
 from ..report import Report
 from . import trace_advice
 from .trace_rows import Judged
@@ -51,7 +51,7 @@ def with_fault(
     report: Report,
     recording: Recording,
     number: int,
-    rerun: Callable[[str, Mapping[str, str]], bool] | None,
+    rerun: Callable[[int, Mapping[str, str]], TrialResult] | None,
     *,
     saves: bool,
 ) -> Report:
@@ -62,23 +62,18 @@ def with_fault(
     if (answer := saved_answer(recording.folder, about)) is None:
         from ..diagnosis.compiler import explain_fault
 
-        trial = partial(rerun, call.test) if rerun else None
+        trial = partial(rerun, number) if rerun else None
         answer = explain_fault(call.kernel, call.passes.fault, recording.sources, trial)
         if saves and report.run:
             save_answer(answer, recording.folder, about)
-    steps = list(answer.steps)
-    if answer.patch and os.path.isfile(path := recording.folder.parent / PATCH):
-        steps += trace_advice.how_to_apply(path, answer.blame)
     files = {op.file for op in answer.suspects[:1] if op.file}
     return replace(
-        report,
+        trace_advice.with_patch(report, answer, recording.folder.parent),
         verdict="fail",
         suspect_ops=tuple(answer.suspects),
         certainty=answer.certainty,
         blame=answer.blame,
-        patch=answer.patch,
         conclusion=answer.conclusion,
-        next_step=tuple(steps),
         source_files={file: recording.sources.get(file, []) for file in files},
     )
 

@@ -111,15 +111,20 @@ class Kernel:
         return _by_variable(self.ops, lambda op: op.inputs)
 
     @cached_property
-    def read_ids(self) -> set[int]:
-        """Of the variables whose values an op, an offset or a bound reads."""
+    def scalars(self) -> set[Scalar]:
+        """Its offsets, valid shapes, bounds and conditions."""
         scalars = [scalar for op in self.ops for scalar in op.all_scalars()]
         for statement in self.loops_around:
             if isinstance(statement, Loop):
                 scalars += [statement.start, statement.stop, statement.step]
             elif isinstance(statement, Branch):
                 scalars += [arm.condition for arm in statement.arms]
-        parts = (part for scalar in set(scalars) for part in parts_of(scalar))
+        return set(scalars)
+
+    @cached_property
+    def read_ids(self) -> set[int]:
+        """Of the variables whose values an op, an offset or a bound reads."""
+        parts = (part for scalar in self.scalars for part in parts_of(scalar))
         return {*self.readers, *(part.variable for part in parts if isinstance(part, Element))}
 
     def sources(self, op: Op) -> list[Op]:

@@ -13,8 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-import torch
-
 DISK_RESERVE = 64 << 20
 """What is left free for the recording."""
 _PR_SET_PDEATHSIG = 1
@@ -85,4 +83,3 @@ def _withdraw() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
-    torch.set_num_threads(1)

@@ -1,13 +1,13 @@
-"""Follows values out of torch: into numpy's arrays and back, and into Python's numbers and lists.
+"""Follows values out of torch: into numpy's arrays and Python's lists, and back.
 
-Each is of a subclass that computes as its base does, and knows a tensor that holds its values.
-That tensor stands for it on the tape.
+An array is of a subclass that computes and is saved as its base is, and knows a tensor that holds
+its values. That tensor stands for it on the tape. A list is plain: its values identify it.
 """
 
 import functools
-import operator
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -21,23 +21,8 @@ from .recorder import Recorder, can_record
 from .sightings import Sightings
 from .sites import is_users_file
 
-_OPERATORS = {
-    "add": "add",
-    "sub": "subtract",
-    "mul": "multiply",
-    "truediv": "divide",
-    "pow": "power",
-    "lt": "less",
-    "le": "less_equal",
-    "gt": "greater",
-    "ge": "greater_equal",
-    "eq": "equal",
-    "ne": "not_equal",
-    "abs": "absolute",
-    "neg": "negative",
-    "round": "round",
-}
-_REFLECTED = ("add", "sub", "mul", "truediv", "pow")
+_RECENT_LISTS = 8
+_REDUCTIONS = ("max", "min", "sum", "mean", "std", "var")
 _TESTS = ("allclose", "array_equal")
 
 
@@ -48,6 +33,7 @@ class Arrays:
 
     def __init__(self, recorder: Recorder, sightings: Sightings) -> None:
         self.recorder, self.sightings = recorder, sightings
+        self._listed: deque[Tensor] = deque(maxlen=_RECENT_LISTS)
         Arrays.current = self
         for name in ("array", "asarray", "ascontiguousarray"):
             setattr(np, name, self._converter(getattr(np, name)))
@@ -55,10 +41,14 @@ class Arrays:
         torch.from_numpy = lambda ndarray: self.imported(from_numpy(ndarray), ndarray)
 
     def imported(self, result: Tensor, array: Any) -> Tensor:
-        """What torch made of an array."""
-        if not isinstance(array, FollowedArray) or self.recorder.is_paused:
+        """What torch made of an array or a list."""
+        if not isinstance(array, FollowedArray | list) or self.recorder.is_paused:
             return result
         with self.recorder.aside():
+            if isinstance(array, list):
+                if (listed := self.listed_as(result)) is not None:
+                    self._add("aten._to_copy.default", [listed], {"dtype": result.dtype}, [result])
+                return result
             view = array.as_tensor()
             if view is None or view.dtype != self.tensor_of(array.dtype):
                 return result
@@ -70,31 +60,32 @@ class Arrays:
 
     def exported(self, result: Any, tensor: Tensor) -> Any:
         """What `numpy()` or `tolist()` gave."""
+        if not isinstance(result, np.ndarray | list):
+            return self.sightings.of_number(tensor, result)
         with self.recorder.aside():
             if not can_record(tensor):
                 return result
-            if not isinstance(result, np.ndarray | list):
-                return self.number(result, tensor)
             if isinstance(result, np.ndarray):
                 return _followed(result, tensor)
             # Integers that are listed before any kernel has run are sizes and tables.
             if tensor.is_floating_point() or self.recorder.results:
-                listed = FollowedList(result)
-                listed.tensor = tensor.detach().clone()
-                self._add("aten.clone.default", [tensor], {}, [listed.tensor])
-                return listed
+                self._listed.append(copy := tensor.detach().clone())
+                self._add("aten.clone.default", [tensor], {}, [copy])
+                self.sightings.of_elements(copy)
         return result
 
-    def number(self, value: Any, tensor: Tensor) -> Any:
-        with self.recorder.aside():
-            if type(value) is not bool and self.recorder.is_from_kernel(tensor):
-                base: type = type(value)
-                followed = _number_type(base)(value)
-                followed.plain, followed.tensor = value, tensor.detach().reshape(())
-                return followed
-        return value
+    def listed_as(self, values: Tensor) -> Tensor | None:
+        """The tensor whose `tolist()` had these values. Of equal ones, each gets its turn."""
+        for place, listed in enumerate(self._listed):
+            if listed.shape == values.shape and listed.numel() > 1:
+                sides = (side.cpu().double().nan_to_num() for side in (listed, values))
+                if torch.equal(*sides):
+                    del self._listed[place]
+                    self._listed.append(listed)
+                    return listed
+        return None
 
-    def read_by_element(self, item: "FollowedArray | FollowedList") -> None:
+    def read_by_element(self, item: "FollowedArray") -> None:
         """Its elements are plain numbers, as following each would take too long."""
         frame = sys._getframe(2)
         place = frame.f_code, frame.f_lineno
@@ -129,8 +120,6 @@ class Arrays:
         """The tensor that stands for it, or else the item itself."""
         if isinstance(item, FollowedArray) and (view := item.as_tensor()) is not None:
             return view
-        if isinstance(item, FollowedList | _FollowedNumber):
-            return item.tensor
         if isinstance(item, np.ndarray):
             return torch.from_numpy(np.array(item.view(np.ndarray), item.dtype.newbyteorder("=")))
         if isinstance(item, np.dtype | type):
@@ -170,10 +159,9 @@ class Arrays:
     def _follow(self, value: Any, tensor: Tensor) -> Any:
         if isinstance(value, np.ndarray):
             return _followed(value, tensor)
-        if isinstance(value, bool | np.bool_):
-            return type(value)(self.sightings.of_number(tensor, bool(value)))
-        self.sightings.of_number(tensor, "")  # It may only be shown, by means that we cannot see.
-        return self.number(value, tensor)
+        number = value.item() if isinstance(value, np.generic) else value
+        seen = self.sightings.of_number(tensor, number, is_from_torch=False)
+        return value if seen is number else type(value)(seen)
 
     def _add(
         self, op: str, args: Sequence[Any], options: Mapping[str, Any], results: Sequence[Tensor]
@@ -196,11 +184,16 @@ class Arrays:
         @functools.wraps(convert)
         def converted(*args: Any, **options: Any) -> Any:
             result = convert(*args, **options)
-            if args and isinstance(args[0], _FOLLOWED) and not self.recorder.is_paused:
-                if is_users_file(sys._getframe(1).f_code.co_filename):
-                    return self.call("numpy.array", lambda *_: result, [args[0], result.dtype], {})
+            source = args[0] if args and not self.recorder.is_paused else None
+            is_users = is_users_file(sys._getframe(1).f_code.co_filename)
+            if is_users and isinstance(source, list) and result.dtype.kind in "biuf":
+                with self.recorder.aside():
+                    source = self.listed_as(_tensor_over(result))
+            if isinstance(source, FollowedArray | Tensor):
+                if is_users:
+                    return self.call("numpy.array", lambda *_: result, [source, result.dtype], {})
                 if sys._getframe(1).f_globals.get("__name__", "").startswith("_pytest"):
-                    self._read(args[0])  # pytest.approx goes on to read each element.
+                    self._read(source)  # pytest.approx goes on to read each element.
             return result
 
         return converted
@@ -218,39 +211,13 @@ def _index(key: Any) -> Any:
 
 
 def _plain(item: Any) -> Any:
-    if isinstance(item, FollowedArray):
-        return item.view(np.ndarray)
-    return item.plain if isinstance(item, _FollowedNumber) else item
+    return item.view(np.ndarray) if isinstance(item, FollowedArray) else item
 
 
 def _followed(array: "np.ndarray[Any, Any]", tensor: Tensor) -> "FollowedArray":
     followed = array.view(FollowedArray)
     followed.home = tensor.detach()
     return followed
-
-
-class FollowedList(list[Any]):
-    tensor: Tensor
-    read_at: frozenset[object] = frozenset()
-
-    def __iter__(self) -> Iterator[Any]:
-        Arrays.current.read_by_element(self)
-        return super().__iter__()
-
-    def __getitem__(self, key: Any) -> Any:
-        Arrays.current.read_by_element(self)
-        return super().__getitem__(key)
-
-    def __eq__(self, other: object) -> bool:
-        for side in (self, other):
-            if isinstance(side, FollowedList):
-                Arrays.current.read_by_element(side)
-        return super().__eq__(other)
-
-    __hash__ = None
-
-    def __reduce__(self) -> Any:
-        return list, (self.copy(),)
 
 
 class FollowedArray(np.ndarray[Any, Any]):
@@ -313,33 +280,12 @@ def _array_method(name: str) -> Callable[..., Any]:
     return call
 
 
-class _FollowedNumber:
-    tensor: Tensor
-    plain: Any
-
-
-def _number_method(name: str, is_reflected: bool) -> Callable[..., Any]:
-    function = getattr(operator, name, round)
-
-    def call(self: _FollowedNumber, *others: Any) -> Any:
-        args = [*others, self] if is_reflected else [self, *others]
-        if not all(isinstance(other, int | float | np.generic) for other in others):
-            return function(*map(_plain, args))
-        return Arrays.current.call(f"numpy.{_OPERATORS[name]}", function, args, {})
-
-    return call
-
-
-@functools.cache
-def _number_type(base: type) -> Any:
-    methods: dict[str, Any] = {f"__{name}__": _number_method(name, False) for name in _OPERATORS}
-    methods |= {f"__r{name}__": _number_method(name, True) for name in _REFLECTED}
-    methods["__hash__"] = base.__hash__
-    methods["__repr__"] = lambda self: repr(self.plain)
-    methods["__reduce_ex__"] = lambda self, protocol: (base, (self.plain,))
-    return type(base.__name__, (base, _FollowedNumber), methods)
+def _reduction(name: str) -> Callable[..., Any]:
+    """numpy's own method would go on with the plain number that its first step gives."""
+    return lambda self, *args, **options: getattr(np, name)(self, *args, **options)
 
 
 for _name in ARRAY_METHODS:
     setattr(FollowedArray, _name, _array_method(_name))
-_FOLLOWED = (FollowedArray, FollowedList, Tensor)
+for _name in _REDUCTIONS:
+    setattr(FollowedArray, _name, _reduction(_name))

@@ -26,8 +26,12 @@ def key_of(builds: Iterable[str], sources: Iterable[Path]) -> str:
     return digest.hexdigest()[:32]
 
 
+def cache_folder() -> Path:
+    return user_cache_path("compare-accuracy")
+
+
 def load(key: str, build: Build) -> None:
-    folder = user_cache_path("compare-accuracy")
+    folder = cache_folder()
     if not _is_private(folder):
         _say(f"{folder} cannot be made private, so PyPTO's calculator is compiled, but not kept.")
         build()

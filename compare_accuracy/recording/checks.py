@@ -1,5 +1,6 @@
 """Writes the checks of a test that has ended: each output's golden, and the test's verdict."""
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -53,6 +54,10 @@ class Checks:
         self._recorder = recorder
         self.watched: dict[Output, Watched] = {}
         self.checked: set[Output] = set()
+        self._with_golden: set[Output] = set()
+        self._rejected: set[Output] = set()
+        self._accepted_calls: set[int] = set()
+        self._golden_nodes: set[int] = set()
 
     def write(self, sightings: Sequence[Sighting], failed_at: Lines) -> bool:
         """Says whether the test has rejected an output."""
@@ -82,29 +87,40 @@ class Checks:
         self._recorder.journal.add("lost", outputs=sorted(lost))
         return any(ruling.verdict == "rejected" for ruling in found)
 
-    def guess(self, calls: Collection[int]) -> None:
-        """For an output that nothing checks: the last value of its size that leads nowhere."""
+    def accept(self, calls: Collection[int]) -> bool:
+        """Whether the test has accepted an output of each of these calls."""
+        return self._accepted_calls.issuperset(calls)
+
+    def guess(self, calls: Collection[int], *, has_failed: bool) -> None:
+        """For an output with no golden: the last value of its size that leads nowhere."""
         recorder, tape = self._recorder, self._recorder.tape
-        unchecked = [o for o, w in self.watched.items() if w.is_written and o.call in calls]
-        if len(unchecked) != 1 or not self.checked.isdisjoint(unchecked):
+        settled = self._with_golden | (self.checked - self._rejected)
+        written = (o for o, w in self.watched.items() if w.is_written and o.call in calls)
+        open_outputs = [output for output in written if output not in settled]
+        if has_failed:  # A test stops at its first failure.
+            rejected = [output for output in open_outputs if output in self._rejected]
+            open_outputs = rejected or open_outputs
+            open_outputs = [o for o in open_outputs if o.call == open_outputs[-1].call]
+        if len(open_outputs) != 1:
             return
-        watched = self.watched[output := unchecked[0]]
-        used = {
-            ref.node
-            for s in tape.steps
-            if s.results and s.results[0].ref.size > 1
-            for ref in s.operands
-        }
-        for step in reversed(tape.steps):
-            ref = step.results[0].ref if step.results else watched.ref
-            is_final = ref.node not in used and not recorder.flows.of(ref).written
-            if is_final and ref.size == watched.ref.size and self._computes(step):
-                if ref.dtype in BY_LIBRARY_NAME:
-                    (values,) = recorder.values_of([ref])
-                    golden = recorder.save(values.reshape(watched.ref.shape), is_needed=True)
-                    pairs = [(watched.ref, ref, None)]
-                    self._write(output, "guessed", watched.value, golden, pairs, self._origin(ref))
-                return
+        watched = self.watched[output := open_outputs[0]]
+        is_large = [bool(s.results) and s.results[0].ref.size > 1 for s in tape.steps]
+        steps = list(itertools.compress(tape.steps, is_large))
+        # What only meets an output is still the end of the reference.
+        own = [step for step in steps if not recorder.flows.of(step.results[0].ref).written]
+        used = {ref.node for step in steps if step.op == KERNEL for ref in step.operands}
+        used |= {ref.node for step in own for ref in step.operands} | self._golden_nodes
+        ends = [step for step in reversed(own) if step.results[0].ref.node not in used]
+        ends = [step for step in ends if step.results[0].ref.size == watched.ref.size]
+        refs = [step.results[0].ref for step in ends if self._computes(step)]
+        refs = [ref for ref in refs if ref.dtype in BY_LIBRARY_NAME]
+        given = set(tape.behind([watched.ref]))
+        related = (ref for ref in refs if not given.isdisjoint(tape.behind([ref])))
+        if ref := next(itertools.chain(related, refs), None):
+            (values,) = recorder.values_of([ref])
+            golden = recorder.save(values.reshape(watched.ref.shape), is_needed=True)
+            pairs = [(watched.ref, ref, None)]
+            self._write(output, "guessed", watched.value, golden, pairs, self._origin(ref))
 
     def _computes(self, step: Step) -> bool:
         steps = self._recorder.tape.behind([step.results[0].ref], lambda s: s.name not in COPIES)
@@ -238,6 +254,10 @@ class Checks:
     ) -> None:
         journal = self._recorder.journal
         self.checked.add(output)
+        self._with_golden.update([output] if golden else [])
+        self._rejected.update([output] if verdict == "rejected" else [])
+        self._accepted_calls.update([output.call] if verdict == "accepted" else [])
+        self._golden_nodes.update(theirs.node for _, theirs, _ in pairs)
         journal.add(
             "check",
             output=output,

@@ -6,11 +6,12 @@ import os
 import posix
 import runpy
 import sys
+import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from ..base import progress
 from ..errors import CompareError
@@ -20,31 +21,34 @@ from .guards import running_lines
 from .journal import ERROR_FILE, ERROR_ROOM
 from .launcher import Orders
 from .lifeline import die_with_parent
-from .overlay import overlay
+from .patched_files import read_in_place_of
+
+if TYPE_CHECKING:
+    from .session import Session
 
 
 def main(orders: Orders) -> None:
-    folder = Path(orders.folder)
+    scratch = Path(orders.scratch)
     die_with_parent(orders.lifeline)
 
     def give_up(message: str) -> NoReturn:
-        with (folder / ERROR_FILE).open("r+b") as file:
+        with (scratch / ERROR_FILE).open("r+b") as file:
             file.write(message.encode(errors="replace")[:ERROR_ROOM])
         posix._exit(2)
 
-    if orders.overlay:
-        overlay(json.loads(Path(orders.overlay).read_bytes()))
+    if orders.patched_copies:
+        read_in_place_of(orders.patched_copies)
     from .session import Session
 
     try:
-        session = Session(folder, orders.engine, give_up, orders.checks_passes)
+        session = Session(scratch, orders.engine, give_up, orders.checks_passes)
     except CompareError as error:
         give_up(str(error))
     process = os.getpid()
 
     def end(ended: Ended) -> None:
         # A runner's exit code only sums up what its tests have told already.
-        is_summary = session.has_failed and ended.ending.message.startswith("SystemExit")
+        is_summary = session.has_failed and ended.error_type == "SystemExit"
         session.end_test(Ended(Ending("ok")) if is_summary else ended)
 
     def exit_at_once(status: int) -> NoReturn:
@@ -57,7 +61,8 @@ def main(orders: Orders) -> None:
     os._exit = exit_at_once
     try:
         with progress.listening(progress.Ticker(sys.stderr)):
-            _run(orders.command, session.end_test)
+            _run(orders.command, session)
+            _wait_for_threads()
     except BaseException as error:
         if isinstance(error, KeyboardInterrupt):
             raise
@@ -77,7 +82,12 @@ def _end_fork(code: object) -> NoReturn:
     posix._exit(code if isinstance(code, int) else int(code is not None))
 
 
-def _run(command: Sequence[str], end_test: Callable[[Ended], None]) -> None:
+def _wait_for_threads() -> None:
+    """As Python does when a script ends. They may still be checking outputs."""
+    vars(threading)["_shutdown"]()
+
+
+def _run(command: Sequence[str], session: "Session") -> None:
     if command[0] != "-m":
         sys.argv, sys.path[0] = list(command), os.path.dirname(os.path.realpath(command[0]))
         _run_script(command[0])
@@ -89,7 +99,7 @@ def _run(command: Sequence[str], end_test: Callable[[Ended], None]) -> None:
     import pytest
 
     # Our entry point is not loaded where plugins are turned off.
-    sys.exit(pytest.main(plugins=[pytest_plugin(end_test)]))
+    sys.exit(pytest.main(plugins=[pytest_plugin(session.end_test, session.note)]))
 
 
 def _reported(error: BaseException) -> Ended:

@@ -30,6 +30,7 @@ from .apart import DISK_RESERVE, run_apart
 from .pass_cost import Work, size_text, time_text
 from .pass_fault import Tilings, elements_text, fault_of
 from .pass_rounding import Rounding
+from .pypto_calculator import load_calculator
 from .pypto_hooks import Pypto
 
 _PASS_COUNT = 38
@@ -152,7 +153,7 @@ class _Check:
                 f"{purpose} for {self._subject.name} takes roughly {time_text(cost.seconds)}, "
                 f"{size_text(self._memory)} of memory and {size_text(cost.disk)} of disk."
             )
-        self._pypto.prepare_fork()
+        load_calculator()
         root = self._pypto.last_run().parent
         earlier = set(root.iterdir())
         self._folder.mkdir()

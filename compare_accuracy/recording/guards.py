@@ -4,9 +4,11 @@ The tape cannot tell, as it has no branches, and no plain bools or numbers.
 """
 
 import ast
+import builtins
 import linecache
 import re
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from types import CodeType, FrameType
@@ -18,7 +20,6 @@ Lines: TypeAlias = frozenset[tuple[str, int]]
 
 _ENDS_A_TEST = re.compile(r"assert|^(_?exit|SystemExit|fail|quit)$", re.IGNORECASE)
 _ONLY_COMPARES = ("allclose", "equal", "array_equal")
-_CATCHES_AN_ASSERTION = ("AssertionError", "Exception", "BaseException")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
 _MAX_CALL_DEPTH = 2
 _LEAVES_A_BLOCK = (ast.Return, ast.Continue, ast.Break)
@@ -68,14 +69,17 @@ class _Uses:
         self.is_compared |= callee.is_compared
 
 
-def guards_at(frame: FrameType | None, *, is_asserted: bool = False) -> Guards:
-    """For the value that is being computed in this frame."""
+def guards_at(
+    frame: FrameType | None, *, is_asserted: bool = False, line: int | None = None
+) -> Guards:
+    """For the value that is being computed in this frame, or will be on a later `line`."""
     ending: set[tuple[str, int]] = set()
     steered: set[tuple[str, int]] = set()
-    is_compared = is_caught = is_dropped = is_chosen = False
+    is_compared = is_dropped = is_chosen = False
+    is_caught = threading.current_thread() is not threading.main_thread()
     is_passed_on = True
     for depth, caller in enumerate(users_frames(frame)):
-        file, line = caller.f_code.co_filename, caller.f_lineno
+        file, line = caller.f_code.co_filename, (not depth and line) or caller.f_lineno
         if not depth and (is_asserted or _is_in_a_librarys_assertion(frame)):
             ending.add((file, line))
         if is_passed_on:
@@ -86,10 +90,10 @@ def guards_at(frame: FrameType | None, *, is_asserted: bool = False) -> Guards:
             is_dropped |= uses.is_dropped and not depth
             is_passed_on = uses.is_returned or caller.f_code.co_name.endswith(("expr>", "comp>"))
             is_chosen = uses.steers_the_result
-        if ending and (catching := _catching_lines(file, line)):
+        if ending and (catching := _catching_lines(file, line, _raised_by(ending))):
             steered.update((file, number) for number in catching)
             is_caught = True
-    handlers = {(file, _catching_lines(file, line)) for file, line in ending}
+    handlers = {(at[0], _catching_lines(*at, _raised_by([at]))) for at in ending}
     steered.update((file, number) for file, lines in handlers for number in lines)
     is_caught |= bool(handlers) and all(lines for _, lines in handlers)
     return Guards(frozenset(ending), frozenset(steered), is_compared, is_caught, is_dropped)
@@ -122,15 +126,6 @@ def _is_gathered(file: str, line: int) -> bool:
 
 def running_lines(frame: FrameType | None) -> Lines:
     return frozenset((user.f_code.co_filename, user.f_lineno) for user in users_frames(frame))
-
-
-@cache
-def picks_an_extreme(expression: str) -> bool:
-    """Such a call compares values only to choose among them."""
-    try:
-        return _called(ast.parse(expression, mode="eval").body) in ("max", "min", "sorted")
-    except (SyntaxError, ValueError):
-        return False
 
 
 def _is_in_a_librarys_assertion(frame: FrameType | None) -> bool:
@@ -240,21 +235,37 @@ def _functions(file: str) -> dict[str, ast.FunctionDef]:
     return {node.name: node for node in ast.walk(_tree(file)) if isinstance(node, ast.FunctionDef)}
 
 
+def _raised_by(ending: Iterable[tuple[str, int]]) -> frozenset[str]:
+    """The names of the exceptions that these lines end a test with, and of their bases."""
+    names = set()
+    for statement in (_path_in_function(*at)[-1] for at in ending):
+        name = "AssertionError"
+        if isinstance(statement, ast.Raise) and statement.exc:
+            name = _called(statement.exc) or ast.unparse(statement.exc)
+        elif _called(getattr(statement, "value", None)) in ("exit", "quit"):
+            name = "SystemExit"
+        names |= {name, *(base.__name__ for base in getattr(builtins, name, Exception).__mro__)}
+    return frozenset(names)
+
+
 @cache
-def _catching_lines(file: str, line: int) -> range:
-    """Of the `try` that lets the test go on if an assertion on this line fails."""
+def _catching_lines(file: str, line: int, raised: frozenset[str]) -> range:
+    """Of the statement that lets the test go on if this line raises one of these."""
     for node in reversed(_path_in_function(file, line)):
+        if isinstance(node, ast.With):
+            calls = (item.context_expr for item in node.items)
+            if any(_called(call) == "suppress" and _names_one(call, raised) for call in calls):
+                return _lines_of(node)
         if not isinstance(node, ast.Try) or line > _lines_of(node.body[-1])[-1]:
             continue
-        if any(map(_catches_an_assertion, node.handlers)):
+        if any(not caught.type or _names_one(caught.type, raised) for caught in node.handlers):
             must_raise = any(isinstance(statement, ast.Raise) for statement in node.orelse)
             return range(0) if must_raise else _lines_of(node)
     return range(0)
 
 
-def _catches_an_assertion(handler: ast.ExceptHandler) -> bool:
-    caught = ast.unparse(handler.type) if handler.type else "BaseException"
-    return any(name in caught for name in _CATCHES_AN_ASSERTION)
+def _names_one(expression: ast.expr, names: frozenset[str]) -> bool:
+    return not names.isdisjoint(re.findall(r"\w+", ast.unparse(expression)))
 
 
 def _lines_of(node: ast.stmt) -> range:

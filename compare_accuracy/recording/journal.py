@@ -5,7 +5,6 @@ import itertools
 import json
 import os
 import shutil
-import tempfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,41 +17,28 @@ from ..files.traced_runs import FOLDER, MARKER
 from ..tensors.boxes import Shape, row_major_strides
 from ..tensors.dtypes import DType
 
-_PREFIX = ".recording-"
 ERROR_FILE = "error.txt"
 """Why the recording could not go on. Its room is taken at the start, as the disk may fill up."""
 ERROR_ROOM = 2048
+PRIVATE = "private.jsonl"
+"""Events that may hold the user's secrets. They serve this command, and are not kept."""
 
 
-def new_folder(root: Path) -> Path:
+def prepare(scratch: Path) -> None:
     """The recording lies here until it is known which run is the script's last."""
-    root.mkdir(parents=True, exist_ok=True)
-    for left in root.glob(f"{_PREFIX}*"):
-        if not _is_running(left.name.removeprefix(_PREFIX).partition("-")[0]):
-            shutil.rmtree(left, ignore_errors=True)
-    folder = Path(tempfile.mkdtemp(prefix=f"{_PREFIX}{os.getpid()}-", dir=root))
-    (folder / ERROR_FILE).write_bytes(b" " * ERROR_ROOM)
-    return folder
-
-
-def _is_running(process: str) -> bool:
-    try:
-        os.kill(int(process), 0)
-    except ProcessLookupError:
-        return False
-    except (ValueError, OSError):
-        pass
-    return True
+    (scratch / FOLDER).mkdir()
+    (scratch / ERROR_FILE).write_bytes(b" " * ERROR_ROOM)
 
 
 class Journal:
     """A fork of the script's process may append to it while that process waits."""
 
-    def __init__(self, folder: Path, *, has_device: bool) -> None:
-        self.folder = folder
-        self._events, self._steps, self._bytes = (
-            (folder / name).open("ab") for name in (layout.EVENTS, layout.STEPS, layout.VALUES)
-        )
+    def __init__(self, scratch: Path, *, has_device: bool) -> None:
+        self.scratch, self.folder = scratch, scratch / FOLDER
+        paths = [self.folder / name for name in (layout.EVENTS, layout.STEPS, layout.VALUES)]
+        files = [path.open("ab") for path in (*paths, scratch / PRIVATE)]
+        self._events, self._steps, self._bytes, self._private = files
+        self.descriptors = [file.fileno() for file in files]
         self.ids = itertools.count(1)
         self.values: dict[int, Value] = {}
         self.nodes: dict[int, Value] = {}
@@ -64,6 +50,9 @@ class Journal:
 
     def add(self, kind: str, **fields: Any) -> None:
         self._events.write(to_json({"kind": kind, **fields}))
+
+    def add_private(self, kind: str, **fields: Any) -> None:
+        self._private.write(to_json({"kind": kind, **fields}))
 
     def add_step(self, step: Step) -> None:
         site = self.site_id(step.site)
@@ -98,6 +87,7 @@ class Journal:
         self.add("node", node=node, value=value.id)
 
     def flush(self) -> None:
+        self._private.flush()
         self._steps.flush()
         self._events.flush()
 
@@ -106,9 +96,12 @@ class Journal:
         self.ids = itertools.count(os.getpid() << 32)
 
 
-def finish(folder: Path, unforeseen_ending: str | None, *, stays: bool = False) -> Path:
-    """Seal a recording and move it into its last run, if it has one. Returns where it is."""
-    (folder / ERROR_FILE).unlink()
+def finish(scratch: Path, unforeseen_ending: str | None, root: Path | None) -> Path:
+    """Seal a recording, and return where it is.
+
+    With a `root` for runs, it moves into its last run, if it has one.
+    """
+    folder = scratch / FOLDER
     path = folder / layout.EVENTS
     lines, runs, call_count = [], [], 0
     for line in path.read_bytes().splitlines(keepends=True):
@@ -129,18 +122,27 @@ def finish(folder: Path, unforeseen_ending: str | None, *, stays: bool = False) 
     for name, key in ((layout.VALUES, "values"), (layout.STEPS, "steps")):
         seal[f"{key}_size"], seal[f"{key}_crc"] = layout.checksum_of(folder / name)
     path.write_bytes(content + to_json(seal))
-    return _move_into(runs, folder) if runs and not stays else folder
+    if not (runs and root):
+        return folder
+    return _move_into([_lasting(run, scratch, root) for run in runs], folder)
+
+
+def _lasting(run: Path, scratch: Path, root: Path) -> Path:
+    """The test may have deleted its run, or have had it in the sandbox."""
+    if run.is_dir() and not run.is_relative_to(scratch):
+        return run
+    root.mkdir(parents=True, exist_ok=True)
+    if run.is_dir():
+        shutil.move(run, root / run.name)
+    (root / run.name).mkdir(exist_ok=True)
+    return root / run.name
 
 
 def _move_into(runs: Sequence[Path], folder: Path) -> Path:
     last = runs[-1]
     for run in runs:
         # A script that changes its folder leaves runs in several.
-        if run.parent != last.parent and run.is_dir():
+        if run.parent != last.parent:
             (last.parent / run.name).symlink_to(run)
-        if run.is_dir():
-            (run / MARKER).write_text(f"{last.name}\n")
-    if not last.is_dir():
-        return folder
-    folder.chmod(last.stat().st_mode & 0o777)
+        (run / MARKER).write_text(f"{last.name}\n")
     return Path(shutil.move(folder, last / FOLDER))

@@ -106,10 +106,10 @@ class KernelCall:
             arguments=arguments,
             finished=self._has_finished,
             program=_saved_program(recorder, outcome),
-            function=function,
             notices=[(notice.kind, notice.text) for notice in outcome.notices],
             doubt=outcome.doubt,
         )
+        journal.add_private("names", call=number, function=function)
         if self._passes:
             journal.add("passes", call=number, **asdict(self._passes))
         journal.flush()

@@ -2,21 +2,26 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 from ..dumps.runs import output_root
 from ..errors import CompareError, UsageError
-from ..files.recording import EVENTS
+from ..files.recording import EVENTS, Recording
+from ..files.traced_runs import FOLDER
 from . import journal
+from .calculator import cache_folder
+from .sandbox.request import MIRROR, Request
 
+_PYPTOS_FOLDERS = ("TILE_FWK_OUTPUT_DIR", "PYPTO_HOME", "ASCEND_PROCESS_LOG_PATH")
+"""The variables that say where PyPTO writes. It aborts if it cannot."""
 _PACKAGES = {"torch": "torch", "pypto": "pypto (0.2.0 or later)"}
 
 
@@ -34,100 +39,108 @@ class Test(NamedTuple):
     engine: str = "own"
     output: int | None = None
     """The descriptor for all that it prints. Default: ours."""
-    environment: Mapping[str, str] = {}
-    """Variables to add to ours."""
     checks_passes: bool = False
+    has_run_at: float | None = None
+    """When its first run began, if it has had one. It then runs in the sandbox, and silently."""
 
 
 class Orders(NamedTuple):
     """For the process that runs the script."""
 
-    folder: str
+    scratch: str
     command: Sequence[str]
     engine: str
     lifeline: int
-    overlay: str | None
-    """A JSON file with other text for some of the user's files."""
+    patched_copies: Mapping[str, str] = {}
     checks_passes: bool = False
 
 
 @contextmanager
-def recorded(test: Test) -> Iterator[Path]:
-    """Gives the recording, which stays in its run."""
+def recorded(test: Test) -> Iterator[Recording]:
+    """The recording stays in its run."""
     _check(test.command)
     check_installed()
-    with _new_folder(output_root()) as folder:
-        yield journal.finish(folder, _run(test, folder))
+    with _new_scratch() as scratch:
+        ending = _run(test, scratch)
+        with _naming_full_disk(root := output_root()):
+            folder = journal.finish(scratch, ending, root.absolute())
+        yield Recording(folder, verify=False, private=scratch / journal.PRIVATE)
 
 
 @contextmanager
-def recorded_with(texts: Mapping[str, str], test: Test, seconds: float) -> Iterator[Path]:
-    """Runs the test silently, as if these files had these texts. Nothing of it stays."""
-    with _new_folder(output_root()) as folder:
-        overlay = folder / "overlay.json"
-        overlay.write_text(
-            json.dumps({os.path.realpath(file): text for file, text in texts.items()})
-        )
-        environment = {"TILE_FWK_OUTPUT_DIR": str(folder.absolute())}
-        silent = test._replace(output=subprocess.DEVNULL, environment=environment)
-        yield journal.finish(folder, _run(silent, folder, overlay, seconds), stays=True)
+def recorded_with(contents: Mapping[str, bytes], test: Test, seconds: float) -> Iterator[Recording]:
+    """Runs the test again, as if these files had these contents. Nothing of it stays."""
+    with _new_scratch() as scratch:
+        copies = {}
+        with _naming_full_disk(scratch):
+            for number, (file, content) in enumerate(contents.items()):
+                (copy := scratch / f"patched-{number}.py").write_bytes(content)
+                real = os.path.realpath(file)
+                copies[real] = copies[f"{scratch / MIRROR}{real}"] = str(copy)
+            folder = journal.finish(scratch, _run(test, scratch, copies, seconds), None)
+        yield Recording(folder, verify=False)
 
 
 @contextmanager
-def _new_folder(root: Path) -> Iterator[Path]:
-    folder = None
+def _new_scratch() -> Iterator[Path]:
+    """It lies apart from the test's folders, which the test may clear."""
+    with ExitStack() as stack:
+        with _naming_full_disk("The temporary folder"):
+            folder = tempfile.TemporaryDirectory("", "compare-accuracy-", None, True)
+            journal.prepare(scratch := Path(stack.enter_context(folder)).resolve())
+        yield scratch
+
+
+@contextmanager
+def _naming_full_disk(folder: object) -> Iterator[None]:
     try:
-        yield (folder := journal.new_folder(root))
+        yield
     except OSError as error:
         raise CompareError(
-            f"{root} cannot be written: {error.strerror}. Free some space, or run it from a "
+            f"{folder} cannot be written: {error.strerror}. Free some space, or run it from a "
             "writable folder."
         ) from error
-    finally:
-        if folder:
-            shutil.rmtree(folder, ignore_errors=True)
-        with suppress(OSError):
-            root.rmdir()  # Only if no run was made.
 
 
 def _run(
-    test: Test, folder: Path, overlay: Path | None = None, seconds: float | None = None
+    test: Test, scratch: Path, copies: Mapping[str, str] = {}, seconds: float | None = None
 ) -> str | None:
     """Says how the process ended, if that was not by the script's own will."""
     lifeline, held = os.pipe()
-    orders = Orders(
-        str(folder.absolute()),
-        test.command,
-        test.engine,
-        lifeline,
-        str(overlay.absolute()) if overlay else None,
-        test.checks_passes,
+    orders = Orders(str(scratch), test.command, test.engine, lifeline, copies, test.checks_passes)
+    words = [sys.executable, "-m", f"{__package__}.child", json.dumps(orders._asdict())]
+    request, streams = None, {"stdout": test.output, "stderr": test.output}
+    environment = dict(os.environ)
+    if test.has_run_at is not None:
+        shared = [str(cache)] if (cache := cache_folder()).is_dir() else []
+        request = Request(words, str(scratch), shared, [lifeline], test.has_run_at)
+        words = request.launch_words()
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        environment |= {name: str(scratch / name) for name in _PYPTOS_FOLDERS}
+    process = subprocess.Popen(  # type: ignore[call-overload]
+        words, env=environment, pass_fds=[lifeline], start_new_session=bool(request), **streams
     )
     try:
         with _ending_on_signals():
-            code = subprocess.run(
-                [sys.executable, "-m", f"{__package__}.child", json.dumps(orders._asdict())],
-                stdin=subprocess.DEVNULL if overlay else None,
-                stdout=test.output,
-                stderr=test.output,
-                env=os.environ | dict(test.environment),
-                pass_fds=[lifeline],
-                timeout=seconds,
-            ).returncode
+            code = process.wait(seconds)
     except subprocess.TimeoutExpired:
-        return f"The script took over {seconds:.0f} s."
+        return f"The test took over {seconds:.0f} s."
     finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL) if request else process.kill()
+        process.wait()
         os.close(lifeline)
         os.close(held)
     if code == -signal.SIGINT:
         raise KeyboardInterrupt
-    if message := (folder / journal.ERROR_FILE).read_text(errors="replace").strip():
+    if request and (reason := request.refusal()):
+        raise CompareError(reason)
+    if message := (scratch / journal.ERROR_FILE).read_text(errors="replace").strip():
         raise CompareError(message)
-    if not (folder / EVENTS).exists():
-        raise CompareError(
-            f"The script could not be started ({_ending(code)}): see the message above."
-        )
-    return f"The script {_ending(code)}." if code else None
+    if not (scratch / FOLDER / EVENTS).exists():
+        where = " in the sandbox" if request else ": see the message above"
+        raise CompareError(f"The test could not be started ({_ending(code)}){where}.")
+    return f"The test {_ending(code)}." if code else None
 
 
 def _check(command: Sequence[str]) -> None:
@@ -149,7 +162,7 @@ def _ending(code: int) -> str:
 
 @contextmanager
 def _ending_on_signals() -> Iterator[None]:
-    """A CI timeout must not leave the script running. subprocess.run kills it on any exception."""
+    """A CI timeout must not leave the script running."""
     numbers = (signal.SIGTERM, signal.SIGHUP)
     previous = [signal.signal(n, lambda number, frame: sys.exit(128 + number)) for n in numbers]
     try:

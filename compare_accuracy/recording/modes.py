@@ -28,6 +28,8 @@ class _Traits(NamedTuple):
     """Whether it only gives another view of a tensor, or no tensor."""
     is_composite: bool
     is_random: bool
+    takes_only_a_shape: bool
+    """From its first argument, as zeros_like does."""
     written: tuple[tuple[int, str], ...]
     """The positions and names of the arguments that it writes to."""
 
@@ -44,6 +46,7 @@ def _traits(op: Any) -> _Traits:
         op.namespace == "aten" and (is_view or not (written or gives_tensors)),
         torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd"),
         torch.Tag.nondeterministic_seeded in op.tags and "attention" not in name,
+        name.endswith("_like") or name.startswith("new_"),
         written,
     )
 
@@ -94,7 +97,9 @@ def record(
     encoded: Any = (), {}
     with recorder.aside():
         if recorder.has_room_for([args, options]):
-            op, encoded = _described(recorder, traits.name, args, options)
+            needs_blank = traits.takes_only_a_shape and can_record(args[0])
+            read = [recorder.blank_like(args[0]), *args[1:]] if needs_blank else args
+            op, encoded = _described(recorder, traits.name, read, options)
         if traits.is_random:
             generator = options.get("generator") or torch.default_generator
             state = generator.get_state() if generator.device.type == "cpu" else None
@@ -147,7 +152,7 @@ def _add_draw(
         recorder.add(INPUT, (), {}, fresh=tensors, is_saved=True)
 
 
-_IS_CLOSE = _Traits("aten.isclose.default", False, False, False, ())
+_IS_CLOSE = _Traits("aten.isclose.default", False, False, False, False, ())
 
 
 def _is_host_operator(name: str, types: Any, storages: list[Any]) -> bool:
@@ -186,8 +191,7 @@ class FunctionMode(TorchFunctionMode):
             return self._sightings.of_test(name, sides, args, options, outcome)
         if name in _NUMBERS:
             result = recorder.unrecorded(func)(*args, **options)
-            seen = self._sightings.of_number(args[0], result)
-            return self._arrays.number(seen, args[0]) if name == "item" else seen
+            return self._sightings.of_number(args[0], result)
         result = func(*args, **options)
         if name in _IMPORTS and args:
             return self._arrays.imported(result, args[0])

@@ -68,7 +68,11 @@ def _tensor_of(side: Any, arrays: Arrays) -> Any:
     if can_record(tensor := arrays.tensor_of(side)):
         return tensor
     array = np.asarray(side)
-    return arrays.tensor_of(array) if array.dtype.kind in "biuf" and array.ndim else None
+    if array.dtype.kind not in "biuf" or not array.ndim:
+        return None
+    tensor = arrays.tensor_of(array)
+    listed = arrays.listed_as(tensor) if isinstance(side, list) else None
+    return tensor if listed is None else listed
 
 
 def _recognise_output(sides: Sequence[torch.Tensor], recorder: Recorder, checks: Checks) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -18,15 +19,15 @@ from .extras import CHOICES_LABEL, control_flow, lost_attributes, parameter_slot
 from .pypto_calculator import load_calculator
 from .pypto_lines import Lines, Tilings
 from .pypto_private import (
-    call_method,
     close_open_loops,
+    end_compiler_threads,
     forget_failed_kernel,
+    function_of,
     get,
     reach,
-    version,
     wrap,
 )
-from .sites import is_users_file
+from .sites import count_as_users, is_users_file
 
 _ENTRY = "pypto.frontend.parser.entry"
 _VERIFY_OPTIONS = {
@@ -89,8 +90,14 @@ class Pypto:
             on_goldens(goldens or ())
             original(in_out_tensors, goldens)
 
+        def define(original: Any, kernel: Any, *arguments: Any, **options: Any) -> None:
+            original(kernel, *arguments, **options)
+            count_as_users(function_of(kernel).__code__.co_filename)
+
+        wrap([f"{_ENTRY}:JitCallableWrapper.__init__"], define)
         wrap(["pypto:set_verify_golden_data"], set_goldens)
         self.lines.hook()
+        os.register_at_fork(before=end_compiler_threads)
         wrap(["pypto:pypto_impl.Where"], self._where)
         wrap(["pypto:function"], self._function)
         self._hook_verify_data()
@@ -166,6 +173,9 @@ class Pypto:
                     "dtype": int(t.dtype),
                     "shape": list(t.ori_shape or [1]),
                     "bytes": real.nbytes,
+                    "dynamic": [
+                        at for at, n in enumerate(t.shape) if not isinstance(n, int) or n < 0
+                    ],
                     "is_nz": self._pypto.TileOpFormat.TILEOP_NZ in (d.format, t.format),
                 }
                 for d, t, real in zip(definitions, converted, tensors, strict=True)
@@ -218,19 +228,6 @@ class Pypto:
             self._launch(twin, tensors, definitions)
         finally:
             self._is_interpreting = False
-
-    def prepare_fork(self) -> None:
-        """A fork has no copies of the threads that compile, and would wait for them for ever.
-        Once they are ended, the next compilation starts new ones, in either process."""
-        load_calculator()
-        try:
-            machine = call_method("HostMachine", "11GetInstanceEv")
-            call_method("HostMachine", "13DestroyThreadEv", machine)
-        except AttributeError as error:
-            raise CompareError(
-                f"PyPTO {version()} has moved HostMachine::DestroyThread, which --passes relies "
-                "on. Please report it."
-            ) from error
 
     def interpret_passes(
         self,

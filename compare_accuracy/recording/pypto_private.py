@@ -68,6 +68,15 @@ def call_method(owner: str, method: str, *pointers: int | None) -> int:
     return int(function(*map(ctypes.c_void_p, pointers)) or 0)
 
 
+def end_compiler_threads() -> None:
+    """A fork has no copies of them, and would wait for them for ever. Once they are ended, the
+    next compilation starts new ones, in either process."""
+    with suppress(AttributeError):
+        call_method(
+            "HostMachine", "13DestroyThreadEv", call_method("HostMachine", "11GetInstanceEv")
+        )
+
+
 def forget_failed_kernel() -> None:
     """Up to 9.1.0, PyPTO keeps pointers to a failed kernel, and the next one crashes on them.
 

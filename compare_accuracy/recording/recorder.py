@@ -2,6 +2,7 @@
 
 import ctypes
 import linecache
+import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ..files.recording import MAX_SOURCE_BYTES, MAX_STEPS, VALUES, Value
-from ..files.tape import COPIES, INPUT, MOVES, Named, Ref, Result, Step, Tape, leaves, mapped
+from ..files.tape import COPIES, INPUT, MOVES, UNSET, Named, Ref, Result, Step, Tape, leaves, mapped
 from ..reference.replay import Variant, replay
 from ..reference.saved import SavedInFile
 from ..tensors.boxes import MAX_RANK
@@ -48,6 +49,10 @@ def unseen() -> Iterator[None]:
         yield
 
 
+class _Pauses(threading.local):
+    depth = 0
+
+
 class Recorder(SavedInFile):
     """Its methods are to be called inside `aside`."""
 
@@ -57,7 +62,10 @@ class Recorder(SavedInFile):
         path = journal.folder / VALUES
         super().__init__(path, journal.values, journal.nodes, self.results.__getitem__)
         self.journal, self.tape, self.flows = journal, Tape(), Flows()
-        self.is_paused = self.is_full = False
+        self.is_full = self.is_off = False
+        self.lock = threading.RLock()
+        """The test's threads take turns at recording, and at calling kernels."""
+        self._pauses = _Pauses()
         self.is_capturing: Callable[[], bool] = bool
         """Whether a real device is capturing a graph, so that nothing may be copied from it."""
         self._on_full_disk = on_full_disk
@@ -69,30 +77,34 @@ class Recorder(SavedInFile):
         self._files: set[str] = set()
         self._notes: set[str] = set()
 
+    @property
+    def is_paused(self) -> bool:
+        return self.is_off or self._pauses.depth > 0
+
     @contextmanager
     def aside(self) -> Iterator[None]:
         """The script never sees what goes wrong in recording."""
-        was_paused, self.is_paused = self.is_paused, True
+        self._pauses.depth += 1
         try:
-            with unseen():
+            with self.lock, unseen():
                 yield
         except OSError as error:
             self._on_full_disk(error)
         except Exception as error:
             self.note(f"Some steps are unrecorded, as we met {error!r:.200}. Please report this.")
         finally:
-            self.is_paused = was_paused
+            self._pauses.depth -= 1
 
     def unrecorded(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """For a function of the script's whose inner steps are of no use."""
 
         def call(*arguments: Any, **options: Any) -> Any:
             __tracebackhide__ = True
-            was_paused, self.is_paused = self.is_paused, True
+            self._pauses.depth += 1
             try:
                 return function(*arguments, **options)
             finally:
-                self.is_paused = was_paused
+                self._pauses.depth -= 1
 
         return call
 
@@ -114,6 +126,11 @@ class Recorder(SavedInFile):
             self.add(INPUT, (), {}, fresh=[tensor], is_saved=True)
         shape, offset = tuple(tensor.shape), int(tensor.storage_offset())
         return Ref(self.node_of(tensor) or 0, dtype_name(tensor), shape, tensor.stride(), offset)
+
+    def blank_like(self, tensor: Tensor) -> Tensor:
+        """Unset memory of its layout, so that what is made like it does not depend on it."""
+        self.add(UNSET, (), {}, fresh=[blank := torch.empty_like(tensor)])
+        return blank
 
     def has_room_for(self, given: Sequence[Any]) -> bool:
         """Past the limit, only what follows from a kernel's output is recorded."""

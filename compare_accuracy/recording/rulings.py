@@ -38,7 +38,7 @@ def rulings(
         if group[-1].compared and is_golden(group[-1].compared, _is_found_equal(group))
     ]
     found = [Ruling(sighting, "rejected") for sighting in fatal]
-    found += _without_remarks(_survived(kept))
+    found += _without_remarks([ruling for group in kept if (ruling := _ruling(group))])
     return found or [Ruling(s, "accepted") for s in sightings if _is_a_property(s)][-1:]
 
 
@@ -88,18 +88,6 @@ def _is_a_property(sighting: Sighting) -> bool:
     return is_measured and sighting.guards.can_end_the_test
 
 
-def _survived(groups: Sequence[Sequence[Sighting]]) -> list[Ruling]:
-    found = [ruling for group in groups if (ruling := _ruling(group))]
-    if all(verdict == "shown" for _, verdict in found):
-        return found
-    # Of the errors that it held against each other, the test has judged the largest.
-    weighed = {id(group[-1]) for group in groups if any(s.is_weighed for s in group)}
-    return [
-        Ruling(sighting, "accepted" if verdict == "shown" and id(sighting) in weighed else verdict)
-        for sighting, verdict in found
-    ]
-
-
 def _ruling(group: Sequence[Sighting]) -> Ruling | None:
     """Of all that the test did with one pair of tensors, and survived."""
     last = group[-1]
@@ -113,7 +101,7 @@ def _ruling(group: Sequence[Sighting]) -> Ruling | None:
         if not last.is_worded:
             return None  # The test asserts that they differ.
     decided = [s for s in group if s.is_satisfied or (s.is_satisfied is False and _counts(s))]
-    if decided and decided[-1].is_satisfied:  # A looser bound may follow a tighter one.
+    if decided and decided[-1].is_satisfied and _has_the_last_word(decided):
         return Ruling(decided[-1], "accepted")
     if decided and (
         decided[-1].is_worded or not any(s.is_satisfied or s.is_passed for s in decided)
@@ -124,6 +112,14 @@ def _ruling(group: Sequence[Sighting]) -> Ruling | None:
     if last.compared and last.compared.is_by_element:
         return None  # It may have read only a few of the elements.
     return Ruling(last, "shown")
+
+
+def _has_the_last_word(decided: Sequence[Sighting]) -> bool:
+    """A looser bound may follow a tighter one. But of two measures, either may be the verdict."""
+    last = decided[-1]
+    lines = {(last.site.file, last.site.line)} if last.site else set()
+    failed = (s for s in decided if not s.is_satisfied)
+    return last.is_passed or last.is_worded or all(lines & s.guards.steered for s in failed)
 
 
 def _counts(unsatisfied: Sighting) -> bool:

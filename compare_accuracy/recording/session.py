@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,7 +15,7 @@ from . import device
 from .arrays import Arrays
 from .checks import Checks
 from .continuation import Continuation
-from .endings import Ended, ended_by_saying, watch_unittest
+from .endings import Ended, ended_by_saying, watch_threads, watch_unittest
 from .journal import Journal
 from .kernel_call import KernelCall
 from .modes import FunctionMode, OpMode
@@ -42,6 +43,8 @@ class Kernels:
         if not self.has_device:
             self._pypto.without_device()
         self.call_count = 0
+        # Our own work may have started torch's threads, and a fork would wait for them for ever.
+        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
     def _give_goldens(self, goldens: Sequence[Any]) -> None:
         self._goldens = list(goldens)
@@ -87,7 +90,11 @@ class Session(Kernels):
     current: ClassVar["Session | None"] = None
 
     def __init__(
-        self, folder: Path, engine: str, give_up: Callable[[str], None], checks_passes: bool = False
+        self,
+        scratch: Path,
+        engine: str,
+        give_up: Callable[[str], None],
+        checks_passes: bool = False,
     ) -> None:
         """`give_up` ends the process, with a message for the user."""
         _check_torch()
@@ -97,50 +104,71 @@ class Session(Kernels):
         if checks_passes:
             from .compiler_check import CompilerCheck
 
-            self._compiler = CompilerCheck(self._pypto, folder / "passes")
+            self._compiler = CompilerCheck(self._pypto, scratch / "passes")
 
         def on_full_disk(error: OSError) -> None:
             give_up(
-                f"The recording cannot be written to {folder.parent}: {error.strerror}. Free some "
-                "space, or set TILE_FWK_OUTPUT_DIR to a folder on another disk."
+                f"The recording cannot be written to {scratch.parent}: {error.strerror}. Free some "
+                "space, or set TMPDIR to a folder on another disk."
             )
 
         self._recorder = recorder = Recorder(
-            Journal(folder, has_device=self.has_device), on_full_disk
+            Journal(scratch, has_device=self.has_device), on_full_disk
         )
         self._checks, self._sightings = Checks(recorder), Sightings(recorder, self._go_on)
-        self._continuation = Continuation(lambda: self._write_checks(frozenset()))
-        self._first_open_call, self._is_foreign = 0, False
+        self._continuation = Continuation(recorder.journal, lambda: self._write_checks(frozenset()))
+        self._first_open_call = self._ending_count = 0
+        self._in_threads: list[Ended] = []
         self.has_failed = False
         arrays = Arrays(recorder, self._sightings)
         watch_numpy_tests(arrays, self._checks)
         watch_unittest(self.end_test)
         watch_words(self._hear)
-        self._pypto.on_untraced = self._note_at_once
-        os.register_at_fork(before=recorder.journal.flush, after_in_child=self._after_fork)
+        self._pypto.on_untraced = self.note
+        os.register_at_fork(
+            before=self._before_fork,
+            after_in_parent=lambda: recorder.lock.release(),
+            after_in_child=self._after_fork,
+        )
         if self.has_device:
             recorder.is_capturing = self._is_capturing
-        FunctionMode(recorder, self._sightings, arrays).__enter__()  # type: ignore[no-untyped-call]
-        OpMode(recorder).__enter__()  # type: ignore[no-untyped-call]
+
+        def enter_modes() -> None:
+            FunctionMode(recorder, self._sightings, arrays).__enter__()  # type: ignore[no-untyped-call]
+            OpMode(recorder).__enter__()  # type: ignore[no-untyped-call]
+
+        def begin_thread() -> None:
+            if not self.has_device:
+                device.enter_thread()
+            enter_modes()
+
+        enter_modes()
+        watch_threads(begin_thread, self._in_threads.append)
 
     def end_test(self, ended: Ended) -> None:
         """Of the script, or of one of its tests: it covers the calls since the last one."""
-        if self._is_foreign:
+        if (recorder := self._recorder).is_off:
             return
-        ending, recorder = ended.ending, self._recorder
-        if ending.outcome == "skipped":
+        if ended.ending.outcome == "ok" and self._in_threads:
+            first = self._in_threads[0]
+            ended = first._replace(ending=first.ending._replace(test=ended.ending.test))
+        self._in_threads.clear()
+        if (ending := ended.ending).outcome == "skipped":
             self._sightings.close()
+        calls = range(self._first_open_call, self.call_count)
         complaints = self._sightings.complaints
         has_rejected = self._write_checks(ended.failed_at)
         self._continuation.stop()
         said = next((saying.text for saying in complaints if saying.is_plain), None)
         is_explained = has_rejected or (self.has_failed and not ending.test)
-        if said and ending.outcome == "ok" and not is_explained:
-            ending = ended_by_saying(said, ending.test)
+        if said and ending.outcome == "ok" and not (is_explained or self._checks.accept(calls)):
+            ending = (ended := ended_by_saying(said, ending.test)).ending
         with recorder.aside():
             # A guess must not pass an output of a test that speaks of a failure.
-            if ending.outcome == "assertion" or (ending.outcome == "ok" and not complaints):
-                self._checks.guess(range(self._first_open_call, self.call_count))
+            if ending.outcome == "assertion" or has_rejected:
+                self._checks.guess(calls, has_failed=True)
+            elif ending.outcome == "ok" and not complaints:
+                self._checks.guess(calls, has_failed=False)
         with recorder.aside():
             for text in (*device.notes(), *self._pypto.untraced):
                 recorder.note(text)
@@ -148,12 +176,15 @@ class Session(Kernels):
                 ending = Ending("error", ending.message, ending.test)
             fields = {"ending": ending.outcome, "message": ending.message, "test": ending.test}
             recorder.journal.add("ending", **fields, first_call=self._first_open_call)
+            if whole := ended.private_message:
+                recorder.journal.add_private("message", ending=self._ending_count, text=whole)
             recorder.journal.flush()
         self._first_open_call = self.call_count
+        self._ending_count += 1
         self.has_failed |= ending.outcome in ("assertion", "error")
 
-    def _note_at_once(self, text: str) -> None:
-        """PyPTO may end the process next."""
+    def note(self, text: str) -> None:
+        """It is written at once, as PyPTO may end the process next."""
         with self._recorder.aside():
             self._recorder.note(text)
             self._recorder.journal.flush()
@@ -178,10 +209,14 @@ class Session(Kernels):
         self._sightings.close()
         return True
 
+    def _before_fork(self) -> None:
+        self._recorder.lock.acquire()
+        self._recorder.journal.flush()
+
     def _after_fork(self) -> None:
         """A worker of the script's must leave the recording alone."""
-        if not self._continuation.is_forking:
-            self._is_foreign = self._recorder.is_paused = True
+        self._recorder.lock = threading.RLock()
+        self._recorder.is_off |= not self._continuation.is_forking
 
     def _hear(self, saying: Saying) -> None:
         if self.call_count and not self._recorder.is_paused:
@@ -191,10 +226,16 @@ class Session(Kernels):
     def _call(
         self, call: KernelCall, on_device: Callable[[], None] | None, goldens: Sequence[Any]
     ) -> None:
-        if self._is_foreign:
+        if self._recorder.is_off:
             super()._call(call, on_device, goldens)
             return
         self._continuation.stop()
+        with self._recorder.lock:
+            self._record_call(call, on_device, goldens)
+
+    def _record_call(
+        self, call: KernelCall, on_device: Callable[[], None] | None, goldens: Sequence[Any]
+    ) -> None:
         recorder, number = self._recorder, self.call_count
         self.call_count += 1
         with recorder.aside():

@@ -4,26 +4,31 @@ To tell whether a bool says "right" or "wrong", the steps since the meeting are 
 with the golden in place of the output. What that gives is what the test wants to see.
 """
 
+import ast
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..files.recording import Output, Value
-from ..files.tape import COPIES, Ref, Site
+from ..files.tape import COPIES, KERNEL, Ref, Site
 from ..reference.replay import ReplayError, Variant
 from ..tensors.dtypes import BY_LIBRARY_NAME
-from .flow import ORDERINGS, Certainty, Meeting, is_exact, tolerance_of
-from .guards import Guards, Lines, Wait, guards_at, picks_an_extreme, running_lines, wait_at
+from .bounds import decisions_ahead
+from .flow import Certainty, Meeting, is_exact, tolerance_of
+from .guards import Guards, Lines, Wait, guards_at, running_lines, wait_at
 from .recorder import Recorder, can_record
 from .sites import current_site
 from .words import Saying
 
 _MIN_COSINE = 0.5
 _SAMPLE_BITS = 16
+_TESTS_FOR_NAN = ("isnan", "isinf", "isfinite", "ne", "eq")
 
 
 @dataclass
@@ -60,8 +65,6 @@ class Sighting:
     """Whether it rests on a distance from something, be that only a number."""
     is_exact: bool = False
     """Whether only floats that are equal bit for bit satisfy it."""
-    is_weighed: bool = False
-    """Whether it was held against another error, as by max()."""
     is_worded: bool = False
     """Whether `is_satisfied` is read from the words that it made the test print."""
     is_passed: bool = False
@@ -115,28 +118,34 @@ class Sightings:
                     sighting.is_measured = True
         return True if not outcome and self._goes_on(sighted) else outcome
 
-    def of_number(self, tensor: Tensor, result: Any) -> Any:
+    def of_number(self, tensor: Tensor, result: Any, *, is_from_torch: bool = True) -> Any:
         """Gives the result to go on with."""
         recorder, sighted, ideal = self._recorder, [], None
         with recorder.aside():
+            caller = _caller()
+            is_torchs_message = caller.f_globals.get("__name__", "").startswith("torch.testing")
             if not recorder.is_from_kernel(tensor) or (
-                not isinstance(result, bool) and _is_torchs_own_business()
+                is_torchs_message and not isinstance(result, bool)
             ):
                 return result
             ref = recorder.ref(tensor)
-            meetings = [m for m in recorder.flows.of(ref).meetings if self._compare(m)]
+            meetings = self._meetings_of(ref)
             verdicts: list[bool | None] = [None] * len(meetings)
-            is_weighed = self._weighs_errors(ref)
-            if isinstance(result, bool) and meetings and not is_weighed:
+            if isinstance(result, bool) and meetings:
                 ideal = self._ideal(ref, meetings)
                 verdicts = self._verdicts(ref, meetings, result, ideal)
             sighted = self._add([ref], meetings, verdicts)
             for sighting in sighted:
-                sighting.is_weighed = is_weighed
                 sighting.wait = wait_at(sys._getframe())
                 sighting.is_exact |= is_exact(recorder.tape.makers[ref.node])
-            if type(result) in (int, float) and any(map(_may_end_the_test, sighted)):
-                ideal = self._ideal(ref, meetings)
+            if isinstance(result, bool) and not meetings and self._rejects_nan(ref, result):
+                sighted = [replace(s, is_satisfied=False) for s in sighted]
+                ideal = not result
+            elif type(result) in (int, float) and meetings:
+                find_ideal = cache(lambda: self._ideal(ref, meetings))
+                decided = self._decided(sighted, caller, result, find_ideal, is_from_torch)
+                sighted = [s for s in decided if s.guards.can_end_the_test] or sighted
+                ideal = find_ideal() if any(map(_may_end_the_test, sighted)) else None
         return type(result)(ideal) if ideal is not None and self._goes_on(sighted) else result
 
     def of_golden(self, output: Output, ours: Ref, golden: Tensor) -> None:
@@ -152,6 +161,9 @@ class Sightings:
             if reading in self._readings:
                 return
             self._readings.add(reading)
+            if meetings := self._meetings_of(reading.ref):  # As a list of the wrong rows does.
+                self._add([reading.ref], meetings, [None] * len(meetings))
+                return
             earlier = self._unpaired.pop(reading.ref.size, None)
             if not (earlier and self._pair_readings(earlier, reading)):
                 self._unpaired[reading.ref.size] = reading
@@ -240,12 +252,55 @@ class Sightings:
                 self._compared[key] = _measured(meeting, golden, ours, theirs)
         return self._compared[key]
 
-    def _weighs_errors(self, ref: Ref) -> bool:
-        step = self._recorder.tape.makers[ref.node]
-        meetings = [set(self._recorder.flows.of(given).meetings) for given in step.operands]
-        is_between_errors = len(meetings) == 2 and all(meetings) and meetings[0] != meetings[1]
-        is_picking = bool(step.site and picks_an_extreme(step.site.text))
-        return step.name in ORDERINGS and (is_between_errors or is_picking)
+    def _meetings_of(self, ref: Ref) -> list[Meeting]:
+        return [m for m in self._recorder.flows.of(ref).meetings if self._compare(m)]
+
+    def _decided(
+        self,
+        sighted: Sequence[Sighting],
+        frame: FrameType,
+        number: float,
+        ideal: Callable[[], Any],
+        is_from_torch: bool,
+    ) -> list[Sighting]:
+        """Adds a sighting for each bound that the test is about to hold the number against."""
+        if len(sighted) != 1 or (compared := sighted[0].compared) is None:
+            return []
+        # A product is of use only as a cosine: other numbers would have to change along with it.
+        is_product = compared.meeting.certainty == Certainty.PRODUCT
+        if is_product and not (abs(number) < 2 and abs((ideal() or 0) - 1) < 0.01):
+            return []
+        decided = []
+        for found in decisions_ahead(frame, number, ideal, is_from_torch=is_from_torch):
+            file, line = found.frame.f_code.co_filename, found.comparison.lineno
+            sighting = replace(
+                sighted[0],
+                is_satisfied=found.is_satisfied,
+                guards=guards_at(found.frame, line=line),
+                site=Site(file, line, ast.unparse(found.comparison)),
+                is_exact=found.is_exact and isinstance(number, float),
+            )
+            decided.append(sighting)
+        self.open += decided
+        return decided
+
+    def _rejects_nan(self, ref: Ref, outcome: bool) -> bool:
+        """Whether this is a test for NaN or Inf, which would come out otherwise without them."""
+        recorder = self._recorder
+        steps = recorder.tape.behind([ref], lambda step: step.op == KERNEL)
+        if not any(step.name in _TESTS_FOR_NAN for step in steps):
+            return False
+        memories = {}
+        try:
+            for result in (r for step in steps if step.op == KERNEL for r in step.results):
+                whole = Ref(result.ref.node, result.ref.dtype, (result.capacity,), (1,), 0)
+                (memory,) = recorder.values_of([whole])
+                if memory.is_floating_point() and not memory.float().isfinite().all():
+                    memories[whole.node] = memory.nan_to_num(0, 0, 0)
+            variant = Variant(memories=memories)
+            return bool(memories) and bool(recorder.values_of([ref], variant)[0]) != outcome
+        except (ReplayError, RuntimeError):
+            return False
 
     def _verdicts(
         self, ref: Ref, meetings: Sequence[Meeting], outcome: bool, ideal: Any
@@ -339,16 +394,16 @@ def _measured(meeting: Meeting, golden: Value, ours: Tensor, theirs: Tensor) -> 
 
 def _may_end_the_test(sighting: Sighting) -> bool:
     compared = sighting.compared
-    if compared is None or not sighting.guards.can_end_the_test:
-        return False
-    return sighting.is_satisfied is False or (
-        sighting.is_satisfied is None and not compared.is_close
-    )
+    is_apart = sighting.is_satisfied is None and compared is not None and not compared.is_close
+    return sighting.guards.can_end_the_test and (sighting.is_satisfied is False or is_apart)
 
 
-def _is_torchs_own_business() -> bool:
-    """As when assert_close words its message."""
+def _caller() -> FrameType:
+    """The nearest frame that is neither ours nor numpy's dispatcher."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(__package__):
+    while frame.f_back and (
+        frame.f_globals.get("__name__", "").startswith(__package__)
+        or frame.f_code.co_filename.startswith("<__array_function__")
+    ):
         frame = frame.f_back
-    return bool(frame.f_globals.get("__name__", "").startswith("torch.testing"))
+    return frame

@@ -3,6 +3,7 @@
 import itertools
 import linecache
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -11,8 +12,11 @@ from types import CodeType, FrameType
 
 from ..files.tape import Site
 
-_LIBRARIES = (sysconfig.get_path("stdlib"), os.path.dirname(os.path.dirname(__file__)))
+_STANDARD_LIBRARY, _OURS = sysconfig.get_path("stdlib"), os.path.dirname(os.path.dirname(__file__))
 _MAX_TEXT = 200
+
+
+_KERNEL_PACKAGES: set[str] = set()
 
 
 @cache
@@ -21,10 +25,23 @@ def is_users_file(file: str) -> bool:
         os.path.dirname(getattr(sys.modules.get(n), "__file__", None) or "/-/")
         for n in ("torch", "pypto")
     ]
-    is_library = file.startswith(
-        tuple(folder + os.sep for folder in (*_LIBRARIES, *package_folders))
-    )
-    return not (is_library or file.startswith("<") or "-packages" + os.sep in file)
+    if file.startswith(tuple(folder + os.sep for folder in (_OURS, *package_folders))):
+        return False
+    if package := _installed_package(file):
+        return package in _KERNEL_PACKAGES
+    return not file.startswith(("<", _STANDARD_LIBRARY + os.sep))
+
+
+def count_as_users(kernel_file: str) -> None:
+    """An installed package that defines a kernel is under test, and no mere library."""
+    if (package := _installed_package(kernel_file)) and package not in _KERNEL_PACKAGES:
+        _KERNEL_PACKAGES.add(package)
+        is_users_file.cache_clear()
+
+
+def _installed_package(file: str) -> str | None:
+    found = re.match(r".*-packages/[^/]+", file)
+    return found[0] if found else None
 
 
 def users_frame() -> FrameType | None:

@@ -14,7 +14,7 @@ from .sites import is_users_file
 _NOTHING = r"(?:0(?!\.?\d)|0\.0+(?!\d)|\[\]|None|False)"
 _NO_FAILURES = re.compile(
     r"(?:^|[,;:|(/])\W*(?:0|no)\s+(?:\w+\s+)?fail\w*"  # 0 tests failed
-    rf"|(?:fail\w*|失败数?)\s*[:=\uff1a]\s*{_NOTHING}\s*(?=$|[,;|)/]|\w+:)"  # Failed: 0
+    rf"|(?:fail\w*|失败数?)\s*[:=\uff1a]?\s*{_NOTHING}\s*(?=$|[,;|)/\]]|\w+\s*[:=])"  # Failed: 0
     r"|pass\w*\s*(?:/|or)\s*fail\w*",  # The heading of a table
     re.IGNORECASE | re.MULTILINE,
 )

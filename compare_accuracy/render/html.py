@@ -10,6 +10,7 @@ from ..tensors.tolerance import FAIL_FACTOR
 from ..version import __version__
 from . import chart, heatmaps, sections
 from .page import printable
+from .patch import shown_lines
 from .side_by_side import listings
 from .suspects import suspect_lines
 
@@ -49,6 +50,7 @@ def _page(report: Report, has_verdict: bool) -> str:
     pictured = [(p, c.details.error_map) for p, c in remarked if c.details and c.details.error_map]
     shown = dict(remarked[:_MOST_SECTIONS])
     return environment.get_template("report.html.jinja").render(
+        patch_lines=shown_lines(report.patch),
         report=report,
         version=__version__,
         fail_factor=FAIL_FACTOR,

@@ -5,6 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from ..report import Checkpoint, Report, rows_of
 from . import sections
 from .page import Page, printable
+from .patch import shown_lines
 from .text import PLAIN_WIDTH, write_checkpoint, write_report
 
 _SUITE = "compare-accuracy"
@@ -37,7 +38,7 @@ def render(report: Report) -> bytes:
 
     text = write_report(Page(PLAIN_WIDTH), report, verbose=False).text()
     if report.patch:
-        text += "\n" + "".join(f"{printable(line)}\n" for line in report.patch.splitlines())
+        text += "\n" + "".join(f"{line}\n" for line in shown_lines(report.patch))
     _add_case(suite, "run", "verdict", report.verdict, sections.headline(report), text)
 
     for element in (root, suite):

@@ -10,6 +10,7 @@ from ..base.words import counted
 from ..report import Report, first_row, rows_of
 from . import sections
 from .page import Page, printable
+from .patch import shown_lines
 from .side_by_side import add_side_by_side
 from .text import write_ending, write_precision, write_remarks
 
@@ -36,7 +37,7 @@ def render(report: Report) -> bytes:
         f"### compare-accuracy {sections.summary(report)}",
         report.run and f"Run: {_code(report.run)}",
         _block(ending.text()),
-        _block(report.patch or "", "diff"),
+        _block("\n".join(shown_lines(report.patch)), "diff"),
         _block(beside.text()),
         _table(report),
         _block(precision.text()),

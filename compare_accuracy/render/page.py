@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 # A command, or a flag with its value, stays on one line, so that it can be pasted.
-_WORD = re.compile(r"(\s*)(git apply .*|--[\w-]+ (?:'.*?'(?!\"|\w)|\S+=\S+|\d+)\S*|\S+)")
+_WORD = re.compile(
+    r"(\s*)((?:git apply|patch --binary) .*|--[\w-]+ (?:'.*?'(?!\"|\w)|\S+=\S+|\d+)\S*|\S+)"
+)
 # Chinese and Japanese have no spaces, so a line may end after any character but an opening mark.
 _UNSPACED = re.compile(
     r"(?<=[\u2e80-\u9fff\uff01-\uff60])(?<![\u300a\u300c\uff08])(?![\u3001\u3002\uff01-\uff1f])"

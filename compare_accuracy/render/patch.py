@@ -6,14 +6,20 @@ import textwrap
 from collections.abc import Iterator
 
 from ..report import Report
-from .page import Page
+from .page import Page, printable
 
 _HUNK = re.compile(r"@@ -(\d+)")
 
 
 def render(report: Report) -> bytes:
     """Empty if there is none."""
-    return (report.patch or "").encode()
+    return report.patch_bytes
+
+
+def shown_lines(patch: str | None) -> list[str]:
+    """Its lines, safe to show."""
+    lines = (patch or "").replace("\r\n", "\n").split("\n")[:-1]
+    return ["\t".join(map(printable, line.split("\t"))) for line in lines]
 
 
 def write_patch(page: Page, patch: str | None) -> None:
@@ -38,7 +44,7 @@ def changes(patch: str) -> Iterator[tuple[str, list[str]]]:
             yield f"{file}:{number}", run
             number, run = number + sum(old.startswith("-") for old in run), []
         if is_header:
-            file = os.path.basename(line[6:])
+            file = os.path.basename(line[6:].rstrip("\t"))
         elif hunk := _HUNK.match(line):
             number = int(hunk[1])
         else:

@@ -1,6 +1,7 @@
 """Edits of the torch code around a kernel. Each comes with that change to the recorded steps."""
 
 import ast
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -23,6 +24,7 @@ _OPERATORS: dict[str, type[ast.operator]] = {
     "mul": ast.Mult,
     "div": ast.Div,
 }
+_LIBRARY = re.compile(r"(torch|F|np)(\.\w+)*")
 _OPPOSITES = {"add": "sub", "sub": "add", "mul": "div", "div": "mul"}
 
 
@@ -60,7 +62,7 @@ def operand_nodes(node: ast.expr) -> list[ast.expr]:
     """Its operands in torch's order: a method's tensor comes first."""
     if isinstance(node, ast.Call):
         owner = getattr(node.func, "value", None)
-        is_method = owner and ast.unparse(owner).partition(".")[0] not in ("torch", "F", "np")
+        is_method = owner and not _LIBRARY.fullmatch(ast.unparse(owner))
         given = [*node.args, *(keyword.value for keyword in node.keywords)]
         return [owner, *given] if owner and is_method else given
     return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]

@@ -1,30 +1,82 @@
-"""Turns the edited texts of the user's files into a patch that `git apply` takes."""
+"""Turns the edited texts of the user's files into a patch that changes no other byte."""
 
-import codecs
 import difflib
+import io
 import os
 import re
-from collections.abc import Iterator, Mapping
+import shlex
+import tokenize
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from .sources import Sources
-
-
-def unified_diff(sources: Sources, texts: Mapping[str, str]) -> str:
-    """With paths from the working directory."""
-    return "".join(line for file, new in texts.items() for line in _diff(sources, file, new))
+from ..errors import CompareError
 
 
-def _diff(sources: Sources, file: str, new: str) -> Iterator[str]:
-    saved, path = Path(file).read_bytes(), os.path.relpath(os.path.realpath(file))
-    before, after = (_as_saved(text, saved) for text in (sources.text(file), new))
-    for line in difflib.unified_diff(before, after, f"a/{path}", f"b/{path}"):
-        yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+class Patch(NamedTuple):
+    text: str
+    content: bytes
+    """The same, with each file's lines in that file's encoding."""
+    folder: str
+    """Where its paths start: the working directory, or else the nearest folder above all files."""
+
+    def command(self, file: Path) -> str:
+        """Applies it from the working directory, once it is saved as `file`."""
+        # git refuses paths outside its folder, and may convert the ends of lines.
+        if self.folder == os.curdir and b"\r" not in self.content:
+            return f"git apply {shlex.quote(os.path.relpath(file))}"
+        given = shlex.quote(self.folder), shlex.quote(os.path.relpath(file))
+        return "patch --binary -p1 -d {} < {}".format(*given)
 
 
-def _as_saved(text: str, saved: bytes) -> list[str]:
-    """Its lines, with what Python's reader dropped: the line ends and the byte order mark."""
-    text = text if saved.endswith(b"\n") else text.removesuffix("\n")
-    text = text.replace("\n", "\r\n") if b"\r\n" in saved else text
-    text = f"\ufeff{text}" if saved.startswith(codecs.BOM_UTF8) else text
-    return re.findall(r".*\n|.+", text)
+def patch_of(lines: Mapping[str, Sequence[str]], texts: Mapping[str, str]) -> Patch:
+    """`lines` are those that were recorded, and `texts` the edited ones."""
+    paths = {file: os.path.realpath(file) for file in texts}
+    folder = os.path.commonpath([os.getcwd(), *map(os.path.dirname, paths.values())])
+    parts = []
+    for file, content in patched_contents(lines, texts).items():
+        saved, name = Path(file).read_bytes(), os.path.relpath(paths[file], folder)
+        header = f"--- a/{name}\t\n+++ b/{name}\t\n".replace("\t", "\t" * (" " in name))
+        hunks = b"".join(_hunks(saved, content))
+        encoding = _encoding_of(saved).removesuffix("-sig")
+        parts.append((header + hunks.decode(encoding), os.fsencode(header) + hunks))
+    texts_of_parts, contents = zip(*parts, strict=True)
+    return Patch("".join(texts_of_parts), b"".join(contents), os.path.relpath(folder))
+
+
+def patched_contents(
+    lines: Mapping[str, Sequence[str]], texts: Mapping[str, str]
+) -> dict[str, bytes]:
+    return {file: _patched(file, lines[file], text.split("\n")) for file, text in texts.items()}
+
+
+def _patched(file: str, old: Sequence[str], new: Sequence[str]) -> bytes:
+    """Python's reader drops the encoding and the line ends, so they come from the file."""
+    try:
+        saved = Path(file).read_bytes()
+        encoding, rows = _encoding_of(saved), saved.splitlines(keepends=True)
+        text = io.TextIOWrapper(io.BytesIO(saved), encoding).read()
+    except (OSError, SyntaxError, UnicodeError) as error:
+        raise CompareError(f"{file} cannot be read any more ({error})") from error
+    if text.rstrip("\n") != "\n".join(old).rstrip("\n"):
+        raise CompareError(f"{file} has changed since the test ran")
+    changes = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    for tag, first, last, new_first, new_last in reversed(changes):
+        if tag != "equal":
+            ends = [row[len(row.rstrip(b"\r\n")) :] for row in rows[first : max(last, first + 1)]]
+            rows[first:last] = [
+                line.encode(encoding if first + at == 0 else encoding.removesuffix("-sig"))
+                + (b"".join(ends[-1:]) if at == new_last - new_first - 1 else ends[0] or b"\n")
+                for at, line in enumerate(new[new_first:new_last])
+            ]
+    return b"".join(rows)
+
+
+def _encoding_of(saved: bytes) -> str:
+    return tokenize.detect_encoding(io.BytesIO(saved).readline)[0]
+
+
+def _hunks(before: bytes, after: bytes) -> Iterator[bytes]:
+    old, new = (re.findall(rb".*\n|.+", content) for content in (before, after))
+    for line in list(difflib.diff_bytes(difflib.unified_diff, old, new))[2:]:
+        yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"

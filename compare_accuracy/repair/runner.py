@@ -7,7 +7,7 @@ from ..files.recording import Recording
 from ..kernel.arguments import Passed, held, written_places
 from ..kernel.execute import Evaluator, Options
 from ..kernel.graph import Kernel, Op
-from ..kernel.program import load_program
+from ..kernel.program import EXTRAS, load_program
 from ..tensors.dtypes import Array
 
 
@@ -20,6 +20,14 @@ class Runner:
     def kernel(self) -> Kernel | None:
         """As PyPTO compiled it. None if its interpreter ran the call."""
         return load_program(self._recording.program(self.call)) if self.call.program else None
+
+    @cached_property
+    def dynamic_axes(self) -> list[Sequence[int]]:
+        """Of each argument, as far as they are known."""
+        if not self.call.program:
+            return [() for _ in self.call.arguments]
+        arguments = self._recording.program(self.call)[EXTRAS]["arguments"]
+        return [given.get("dynamic", ()) for given in arguments]
 
     @cached_property
     def passed(self) -> list[Passed]:

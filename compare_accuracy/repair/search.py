@@ -3,7 +3,8 @@
 import ast
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..errors import CompareError
 from .bench import Bench, Setup
 from .edits import Edit, Kept
 from .focus import Focus, Profile, Score
+from .generality import inputs_read, leaves_gaps
 from .plausibility import overflows
 from .sketches import Sketches
 from .sources import Sources
@@ -25,8 +27,6 @@ _LONGER_LOOPS = 4
 _RIVALS_PRICE, _RIVALS_SECONDS = 1.5, 1.5
 _OVERFLOWING = 2
 """Added to the price of an edit that leaves an overflow on large inputs."""
-_IDLING = 2
-"""Added to that of one that adds iterations which store nothing, as too high a bound does."""
 _FIRST_HALVES, _PARTIAL_GAIN = 3, 0.9
 """So many edits that each shrink the error to this share at least are tried with a second."""
 
@@ -41,13 +41,20 @@ class _Holding(NamedTuple):
     price: float
     surcharge: float
     traffic: int
+    inputs_read: int
     deadline: float
 
 
 def _best_first(batch: Sequence[_Holding]) -> Iterator[Found]:
-    """A bound that is too wide gives the golden too, but moves more elements than it needs."""
+    """A bound that is too wide gives the golden too, but moves more elements than it needs. So
+    does a constant that equals what should be read from an argument."""
     least = min((holding.traffic for holding in batch), default=0)
-    for holding in sorted(batch, key=lambda h: h.price + h.surcharge + (h.traffic > least)):
+    most = max((holding.inputs_read for holding in batch), default=0)
+
+    def rank(h: _Holding) -> float:
+        return h.price + h.surcharge + (h.traffic > least) + _RIVALS_PRICE * (h.inputs_read < most)
+
+    for holding in sorted(batch, key=rank):
         yield holding.found
 
 
@@ -82,7 +89,7 @@ class Search:
         """
         ordered = _distinct(sorted(edits, key=price))
         base = self._tried(Edit({}, 0))[0].error
-        partial: list[tuple[float, float, int, Edit]] = []
+        halves: list[tuple[float, float, int, Edit]] = []
         batch: list[_Holding] = []
         for edit in self._within(ordered, _BUDGET_SECONDS * 2 / 3):
             if batch and (
@@ -94,9 +101,9 @@ class Search:
             if score.holds:
                 batch += self._assessed(Found(edit, setup), price(edit), surcharge)
             elif score.error < _PARTIAL_GAIN * base:
-                partial.append((score.error, price(edit), len(partial), edit))
+                halves.append((score.error, price(edit), len(halves), edit))
         yield from _best_first(batch)
-        for first in _on_other_nodes([edit for *_, edit in sorted(partial)])[:_FIRST_HALVES]:
+        for first in _on_other_nodes([edit for *_, edit in sorted(halves)])[:_FIRST_HALVES]:
             partners = [edit for edit in ordered if self._are_apart(first, edit)]
             for second in self._within(partners, _BUDGET_SECONDS / 3 / _FIRST_HALVES):
                 score, setup = self._tried(both := first.joined(second))
@@ -117,15 +124,25 @@ class Search:
             reads_nothing = profile.empty_reads > unedited.empty_reads
             if is_new or reads_nothing or profile.overhang > unedited.overhang:
                 return []
+            moves_stores = [s.box for s in profile.stores] != [s.box for s in unedited.stores]
+            resize = partial(self._sketches[runner.number].resized, found.edit.changes)
+            with suppress(CompareError):
+                kernel = kernels[runner.number]
+                if moves_stores and leaves_gaps(runner, kernel, resize, self._max_iterations):
+                    return []
             extra += _OVERFLOWING * bool(before)
             is_longer = len(profile.stores) > len(unedited.stores)
-            extra += _IDLING * (is_longer and profile.empty_stores > unedited.empty_stores)
+            if is_longer and profile.empty_stores > unedited.empty_stores:
+                return []  # Too high a bound only adds iterations that store nothing.
             traffic += profile.traffic
         try:
             more = surcharge(found)
         except CompareError:
             return []
-        return [] if more is None else [_Holding(found, price, extra + more, traffic, deadline)]
+        read = sum(map(inputs_read, kernels.values()))
+        return (
+            [] if more is None else [_Holding(found, price, extra + more, traffic, read, deadline)]
+        )
 
     def _within(self, edits: Sequence[Edit], seconds: float) -> Iterator[Edit]:
         end = self._spent + seconds

@@ -28,7 +28,12 @@ class TapedBench(Bench):
         self.prepared = set(tape.behind(self._refs))
         """The steps that the kernel's arguments come from."""
         ours = tape.behind([*self._refs, *(pair.ours for pair in pairs)])
-        self.shared = of_reference.intersection(ours)
+        outputs = [
+            a.ref for a in recording.calls[call].arguments if a.ref and a.after and a.is_unread
+        ]
+        inputs = tape.behind([ref for ref in self._refs if ref not in outputs])
+        # The golden may be what an output starts as, and is no input for that.
+        self.shared = of_reference.intersection(ours) - set(tape.behind(outputs)).difference(inputs)
         """Both sides start from these, so their results are the inputs."""
         own = [step for step in ours if step not in of_reference]
         self.calling_steps = [step for step in own if step.op != KERNEL and step.operands]

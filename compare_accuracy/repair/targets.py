@@ -13,6 +13,7 @@ from ..tensors.dtypes import Array, DType
 
 _IMPROVEMENT = 4
 """Where a check's bound is unknown, a failing output's error must shrink so many times."""
+_ALIKE = 0.5
 _WORST_ELEMENT = 4
 """Rounding leaves no element so many times as far off as it leaves the whole."""
 
@@ -45,6 +46,14 @@ class Target:
         sizes = np.abs(golden) + np.sqrt(np.square(golden).sum() / max(1, golden.size))
         step = 0 if self.dtype.kind == "float" else 1
         return bool((np.abs(actual - golden) <= _WORST_ELEMENT * self.noise * sizes + step).all())
+
+    @property
+    def is_alike(self) -> bool:
+        """Whether the two have more than their size in common."""
+        actual, golden = (
+            np.nan_to_num(side, posinf=0, neginf=0) for side in self.finite_elements()
+        )
+        return bool(golden.size > 1 and np.corrcoef(actual, golden)[0, 1] > _ALIKE)
 
     def finite_elements(self) -> tuple[Array, Array]:
         """Of the output and its golden, in float64, where the golden is finite."""

@@ -10,8 +10,9 @@ from importlib.util import find_spec
 from . import library, modules, patches
 from .departures import NeedsDeviceError, notes
 from .graphs import launch
+from .patches import enter_thread
 
-__all__ = ["NeedsDeviceError", "has_device", "install", "launch", "notes"]
+__all__ = ["NeedsDeviceError", "enter_thread", "has_device", "install", "launch", "notes"]
 
 
 def has_device() -> bool:

@@ -39,6 +39,11 @@ def install() -> None:
     wrap(torch.autograd, "_make_grads", _run_backward)
     wrap(torch.autograd, "_engine_run_backward", _run_backward)
     wrap(torch.autocast, "__init__", _start_autocast)
+    enter_thread()
+
+
+def enter_thread() -> None:
+    """torch keeps its modes for each thread."""
     placing.Placing().__enter__()  # type: ignore[no-untyped-call]
 
 

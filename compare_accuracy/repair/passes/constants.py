@@ -74,8 +74,7 @@ def other_constant(context: Context) -> Iterator[Edit]:
         if isinstance(node, ast.BinOp):
             yield from (Edit({node: written("_x", _x=kept)}, 1) for kept in (node.left, node.right))
         if isinstance(node, ast.Name | ast.Constant | ast.Attribute):
-            by_value = {value: name for name, value in _by_preference(context, known)[::-1]}
-            for value, name in by_value.items():
+            for name, value in _by_preference(context, known):
                 cost = 1 if type(value) is type(known.value) else 1.3
                 cost += _FOREIGN_BOUND * (is_bound and value not in numbers)
                 if value != known.value:

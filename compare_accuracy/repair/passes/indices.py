@@ -128,6 +128,8 @@ def _others(context: Context, known: Seen) -> Iterator[tuple[str, float]]:
             yield name, 1.1 if isinstance(known.node, ast.Name) else 1.5
     if known.value != 0 and isinstance(context.sources.parents[known.node], ast.List):
         yield "0", 1.9
+    if known.value != 0 and isinstance(context.sources.parents[known.node], ast.Compare):
+        yield "0", 1.2
 
 
 def missing_term(context: Context) -> Iterator[Edit]:

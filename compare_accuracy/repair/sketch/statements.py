@@ -65,10 +65,14 @@ class Sketcher:
         """Raises SketchError if the edited source makes no sense."""
         return self._read(_Reader(self._sources, changes))
 
-    def _read(self, reader: "_Reader") -> Kernel:
+    def resized(self, changes: Mapping[ast.expr, ast.expr], shapes: Sequence[Shape]) -> Kernel:
+        return self._read(_Reader(self._sources, changes), shapes)
+
+    def _read(self, reader: "_Reader", shapes: Sequence[Shape] = ()) -> Kernel:
         entry, tensors = self._names.entry, {}
         declared = {given.arg: given.annotation for given in entry.node.args.args}
-        for name, dtype, shape in self._parameters:
+        for place, (name, dtype, shape) in enumerate(self._parameters):
+            shape = shapes[place] if shapes else shape
             tensors[name] = tensor = reader.builder.tensor(dtype, shape, shape)
             tensor.variable = replace(tensor.variable, name=name)
             tensor.dynamic_axes = _dynamic_axes(declared.get(name))

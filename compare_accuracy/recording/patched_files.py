@@ -1,8 +1,9 @@
-"""Makes Python read other text for some of the user's files, which themselves stay as they are."""
+"""Makes Python read patched copies of some of the user's files, which stay as they are."""
 
 import linecache
 import os
 import sys
+import tokenize
 from collections.abc import Mapping
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
@@ -10,25 +11,27 @@ from pathlib import Path
 from typing import Any
 
 
-def overlay(texts: Mapping[str, str]) -> None:
-    """`texts` are by the files' real paths."""
+def read_in_place_of(copies: Mapping[str, str]) -> None:
+    """`copies` are by the real paths of the files that they stand for."""
 
-    def text_of(path: Any) -> str | None:
-        return texts.get(os.path.realpath(path))
+    def copy_of(path: Any) -> str | None:
+        return copies.get(os.path.realpath(path))
 
     get_code, read_bytes, update = SourceFileLoader.get_code, Path.read_bytes, linecache.updatecache
 
     def code(loader: SourceFileLoader, name: str) -> Any:
-        text = text_of(loader.path)
-        return get_code(loader, name) if text is None else loader.source_to_code(text, loader.path)
+        if copy_of(loader.path) is None:
+            return get_code(loader, name)
+        return loader.source_to_code(content(Path(loader.path)), loader.path)
 
     def content(path: Path) -> bytes:
-        text = text_of(path)
-        return read_bytes(path) if text is None else text.encode()
+        return read_bytes(Path(copy_of(path) or path))
 
     def lines(file: str, module_globals: Any = None) -> list[str]:
-        text = text_of(file)
-        return update(file, module_globals) if text is None else text.splitlines(keepends=True)
+        if (copy := copy_of(file)) is None:
+            return update(file, module_globals)
+        with tokenize.open(copy) as text:
+            return text.readlines()
 
     SourceFileLoader.get_code = code  # type: ignore[method-assign,assignment]
     Path.read_bytes = content  # type: ignore[method-assign,assignment]
