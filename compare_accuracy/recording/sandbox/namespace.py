@@ -47,10 +47,10 @@ def refusal(scratch: Path, shared: Sequence[Path]) -> str | None:
 
 
 def enter(scratch: Path, shared: Sequence[Path]) -> None:
+    layered = _layered_folders(_mount_points())  # A user namespace hides who owns them.
     is_privileged = _unshare()
     _mount(None, "/", None, _RECURSIVE | _PRIVATE)
     points = _mount_points()
-    layered = _layered_folders(points, is_privileged)
     layers, kept = Path(tempfile.mkdtemp(dir=scratch)), [p.resolve() for p in (scratch, *shared)]
     real = {path: os.open(path, os.O_PATH) for path in (*layered, *kept)}
     covered = _cover(layered, real, layers, is_privileged)
@@ -84,7 +84,7 @@ def _mount_points() -> set[Path]:
     return {Path(os.fsdecode(name)) for name in names}
 
 
-def _layered_folders(points: Collection[Path], is_privileged: bool) -> list[Path]:
+def _layered_folders(points: Collection[Path]) -> list[Path]:
     """Where a test may write, the outermost first. A layer cannot hold another mount."""
     with_mounts = {parent for point in points for parent in point.parents}
 
@@ -92,7 +92,7 @@ def _layered_folders(points: Collection[Path], is_privileged: bool) -> list[Path
         chain = [f for f in (*reversed(place.parents), place) if f not in with_mounts]
         yield from chain[:1]
         # Below a layer's root, only our own folders can be copied up in a user namespace.
-        yield from [f for f in chain if not (is_privileged or _is_ours(f))][-1:]
+        yield from [f for f in chain if not _is_ours(f)][-1:]
 
     places = [Path.cwd(), Path("~").expanduser(), Path("/var/tmp"), Path("/dev/shm")]
     places += [Path(tempfile.gettempdir()), *Path("/").iterdir(), *points]
