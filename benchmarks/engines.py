@@ -17,8 +17,8 @@ import time
 import pypto
 import torch
 
-from compare_accuracy.recording.engines import Launch
-from compare_accuracy.recording.pypto_hooks import Pypto
+from compare_accuracy.frontends.interface import Host
+from compare_accuracy.frontends.pypto.hooks import Hooks
 
 TILE, WIDTH, ITERATIONS = 8, 1024, 128
 """Together they are 4 MiB of float32."""
@@ -45,18 +45,18 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     repeats = parser.parse_args().repeats
     calls = []
-    hooks = Pypto(lambda *call: calls.append(call[:3]), lambda goldens: None)
+    hooks = Hooks(Host(calls.append, print, has_device=False))
     kernel = softmax_kernel()
 
     def seconds(engine, iterations):
         x = torch.randn(iterations * TILE, WIDTH, generator=torch.Generator().manual_seed(0))
         kernel(x, torch.zeros_like(x))
-        launch = Launch(hooks, *calls.pop())
+        launch, hooks.host = calls.pop(), hooks.host._replace(engine=engine)
         started = time.perf_counter()
-        launch.run(engine)
+        launch.compute()
         taken = time.perf_counter() - started
-        torch.testing.assert_close(launch.outcome.results[1], x.softmax(-1))
-        shutil.rmtree(launch.outcome.run)
+        torch.testing.assert_close(launch.result.outputs[1], x.softmax(-1))
+        shutil.rmtree(launch.result.run)
         return taken
 
     for engine in ("own", "pypto"):  # Loads, or even compiles, the interpreter's calculator.

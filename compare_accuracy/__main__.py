@@ -18,7 +18,7 @@ def main() -> None:
     # Those of numpy, torch or a user's source are not ours to show.
     warnings.simplefilter("ignore")
     try:
-        from .command.cli import run
+        from .cli.commands import run
 
         if is_ours:
             del os.environ[_THREADS]  # A traced script must not inherit it.

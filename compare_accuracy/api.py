@@ -10,29 +10,23 @@ import numpy as np
 
 from .base.atomic import replacing
 from .base.words import joined
-from .dumps.checkpoints import Dump, dump_at, list_checkpoints
-from .dumps.header import read_header
-from .dumps.reader import ambiguity_message, open_dump, possible_dtypes
-from .dumps.runs import PathLike, find_run, work_dir_of
-from .dumps.verify import VerifyFolder
+from .commands.checkpoints.report import RunCheck
+from .commands.config import Config, read_config
+from .compare.judge import judge
+from .compare.pairing import Pairer
+from .compare.settings import Iteration, Settings, checked_dtype, checked_iteration, checked_shape
 from .errors import CompareError, UnreadableError, UsageError
-from .files.folder import golden_file_name
-from .files.traced_runs import recording_of
-from .jobs.checkpoints import RunCheck
-from .judging.judge import judge
-from .judging.pairing import Pairer
-from .options.config import Config, read_config
-from .options.settings import (
-    Iteration,
-    Settings,
-    checked_dtype,
-    checked_iteration,
-    checked_shape,
-)
+from .frontends.pypto.dumps.checkpoints import Dump, dump_at, list_checkpoints
+from .frontends.pypto.dumps.header import read_header
+from .frontends.pypto.dumps.reader import ambiguity_message, open_dump, possible_dtypes
+from .frontends.pypto.dumps.runs import PathLike, find_run, work_dir_of
+from .frontends.pypto.dumps.verify import VerifyFolder
+from .reference.traced_runs import recording_of
 from .report import Checkpoint, Report
 from .tensors.arrays import as_tensor, is_torch_tensor, plain_cpu_tensor
 from .tensors.boxes import whole
 from .tensors.dtypes import Array
+from .tensors.formats.folder import golden_file_name
 from .tensors.sources import NamedEntries, Ready
 from .tensors.tensor import comparable
 
@@ -80,8 +74,8 @@ def compare_run(
         moved = None if verify_dir is None else Path(verify_dir)
         found = find_run(work_dir, run)
         if folder := recording_of(found.path):
-            from .files.recording import Recording
-            from .jobs.trace import check_recording
+            from .commands.trace.report import check_recording
+            from .reference.recording import Recording
 
             if list_only:
                 raise CompareError(
@@ -119,8 +113,8 @@ def compare_files(
     `exact` is a third side, against which both are measured; it has no say in the verdict. `dtype`
     and `shape` are those of raw .bin files. The rest is as for `compare_run`.
     """
-    from .jobs.diff import diff
-    from .jobs.sides import RawType
+    from .commands.diff.report import diff
+    from .commands.diff.sides import RawType
 
     settings = read_config(None if config is None else Path(config), Path()).settings(
         rtol=rtol,

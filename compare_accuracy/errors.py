@@ -15,3 +15,11 @@ class UnreadableError(CompareError):
 
 class ForeignDtypeError(UnreadableError):
     """A file holds a tensor of a dtype that no dump can have."""
+
+
+class InternalError(Exception):
+    """A fault of ours. It is no CompareError, so that nothing takes it for one of the user's."""
+
+    def __init__(self, cause: object) -> None:
+        shown = f"{cause!r:.200}" if isinstance(cause, Exception) else cause
+        super().__init__(f"compare-accuracy met {shown}. Please report this.")

@@ -38,7 +38,10 @@ def recorded(tmp_path):
 @pytest.fixture
 def tiny_chunks(monkeypatch):
     """Puts many chunk and slab borders into small tensors."""
-    for late in ("causes.explain", "judging.details"):  # Or they would keep these sizes for good.
+    for late in (
+        "compare.patterns.explain",
+        "compare.details",
+    ):  # Or they would keep these sizes for good.
         import_module(f"compare_accuracy.{late}")
     monkeypatch.setattr(stream, "CHUNK", 8)
     monkeypatch.setattr(stream, "SLAB", 32)

@@ -10,7 +10,7 @@ import pytest
 import torch
 from support import CAN_RUN_PYPTO, FIXTURES, ROOT, call, randn
 
-from compare_accuracy.command import cli
+from compare_accuracy.cli import commands as cli
 from compare_accuracy.tensors.dtypes import DTYPES
 
 PAGES = [*sorted(ROOT.glob("README*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "SKILL.md"]

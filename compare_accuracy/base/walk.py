@@ -26,3 +26,13 @@ def upstream(
         kept = [source for source in new if not stops_at(source)]
         pending.extend(kept) if is_a_step(node) else pending.extendleft(reversed(kept))
     return found
+
+
+def parting(
+    outputs: Iterable[Node],
+    sources: Callable[[Node], Iterable[Node]],
+    agrees: Callable[[Node], bool],
+) -> set[Node]:
+    """Where two sides can have parted: the nodes that do not agree, and that reach an output
+    through no node that does. The earliest of them is where the difference starts."""
+    return {node for node in upstream(outputs, sources, agrees) if not agrees(node)}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..files.tape import leaves, mapped
+from .tape import leaves, mapped
 
 NUMPY_FUNCTIONS = frozenset(
     [
@@ -75,8 +75,10 @@ def function_named(op: str) -> Callable[..., Any]:
     """Raises ValueError for any other name."""
     library, name, *rest = op.split(".")
     if library == "aten" and name not in _SIDE_EFFECTS:
-        function: Callable[..., Any] = getattr(getattr(torch.ops.aten, name), rest[0])
-        return function
+        overloads = getattr(torch.ops.aten, name, None)
+        function: Callable[..., Any] | None = getattr(overloads, "".join(rest), None)
+        if function:
+            return function
     if library == "ndarray" and name in (*ARRAY_METHODS, "__setitem__"):
         return _on_arrays(getattr(np.ndarray, name))
     found = getattr(np.linalg if name == "norm" else np, name, None) if library == "numpy" else None

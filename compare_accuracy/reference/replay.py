@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from ..errors import CompareError
-from ..files.tape import (
+from .functions import function_named
+from .tape import (
     INPUT,
     KERNEL,
     MOVES,
@@ -24,7 +25,6 @@ from ..files.tape import (
     leaves,
     mapped,
 )
-from .functions import function_named
 
 _NARROW = (torch.float16, torch.bfloat16, torch.float32)
 """Rounding to these is an error. Rounding to 8 bits or to integers is the purpose of the code."""
@@ -86,8 +86,13 @@ def apply(step: Step, arguments: Sequence[Any], options: Mapping[str, Any]) -> A
     return function_named(step.op)(*arguments, **options)
 
 
+def passing_on(place: int) -> Callable[[Step, Any, Any], Any]:
+    """Stands for a step that is left out."""
+    return lambda step, arguments, options: arguments[place].clone()
+
+
 def dtype_named(name: str) -> torch.dtype:
-    dtype = getattr(torch, name)
+    dtype = getattr(torch, name, None)
     if not isinstance(dtype, torch.dtype):
         raise ValueError(f"{name} is no dtype")
     return dtype
@@ -116,7 +121,7 @@ class _Replay:
                     self._load(step)
                 else:
                     self._compute(step)
-            except (RuntimeError, ValueError, TypeError, LookupError, AttributeError) as error:
+            except (RuntimeError, ValueError, IndexError) as error:
                 raise ReplayError(step, error) from error
         return [self._tensor(ref) for ref in refs]
 

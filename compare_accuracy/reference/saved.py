@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..files.recording import VALUES, Recording, Value
 from ..tensors.dtypes import BY_LIBRARY_NAME, DType
+from .recording import VALUES, Recording, Value
 from .replay import dtype_named
 
 _LIBRARY_NAMES = {dtype: name for name, dtype in BY_LIBRARY_NAME.items()}

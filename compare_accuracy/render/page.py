@@ -21,7 +21,7 @@ class Span(NamedTuple):
     style: str = ""
 
 
-Line: TypeAlias = list[Span]
+Spans: TypeAlias = list[Span]
 
 
 def printable(text: str, encoding: str = "utf-8") -> str:
@@ -43,9 +43,9 @@ def column_widths(rows: Sequence[Sequence[Span]]) -> list[int]:
     return [max(width_of(cell.text) for cell in column) for column in zip(*rows, strict=True)]
 
 
-def aligned(row: Sequence[Span], widths: Sequence[int], left: int, gap: int = 2) -> Line:
+def aligned(row: Sequence[Span], widths: Sequence[int], left: int, gap: int = 2) -> Spans:
     """The first `left` cells are flush left, the others flush right."""
-    line: Line = []
+    line: Spans = []
     for place, (cell, width) in enumerate(zip(row, widths, strict=True)):
         fill, before = " " * (width - width_of(cell.text)), " " * gap if place else ""
         text = before + (cell.text + fill if place < left else fill + cell.text)
@@ -64,7 +64,7 @@ def _words(text: str) -> Iterator[tuple[str, str]]:
 class Page:
     def __init__(self, width: int, encoding: str = "utf-8") -> None:
         self.width, self._encoding = width, encoding
-        self.lines: list[Line] = []
+        self.lines: list[Spans] = []
 
     def span(self, text: str, style: str = "") -> Span:
         text = printable(text, self._encoding)

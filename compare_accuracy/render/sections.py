@@ -7,15 +7,7 @@ from dataclasses import astuple
 from typing import Literal, NamedTuple, TypeAlias
 
 from ..base.words import counted, index_text, joined, number, setting, shape_text
-from ..report import (
-    RATIO_EDGES,
-    Checkpoint,
-    Details,
-    PyptoCheck,
-    Report,
-    first_row,
-    rows_of,
-)
+from ..report import RATIO_EDGES, Checkpoint, Details, PyptoCheck, Report, first_row, rows_of
 from ..tensors.tolerance import FAIL_FACTOR
 
 LEGEND = f"warn: over the tolerance; fail: over {FAIL_FACTOR} times it; rate: share that is wrong"

@@ -5,15 +5,17 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
-from ..files.tape import Ref, Site, Step, mapped
-from ..reference.replay import apply
-from .bench import Setup
-from .edits import Edit, with_arguments, written
-from .passes.context import function_name, rebuilt
-from .search import Found
+from ..explain.bench import Setup
+from ..reference.replay import apply, passing_on
+from ..reference.tape import Step, by_site, mapped
+from ..source.index import SourceIndex
+from ..source.lines import Site
+from ..source.nodes import called_name
+from .edits import Edit, parse_template, with_arguments
+from .search import Candidate
 from .sketch.expressions import MISREADINGS, Expressions
 from .sketch.values import Scope, SketchError
-from .sources import Sources
+from .slips.context import rebuilt
 
 Replacement: TypeAlias = Callable[[Step, Any, Any], Any]
 _Proposal: TypeAlias = tuple[dict[ast.expr, ast.expr], Replacement]
@@ -28,16 +30,7 @@ _LIBRARY = re.compile(r"(torch|F|np)(\.\w+)*")
 _OPPOSITES = {"add": "sub", "sub": "add", "mul": "div", "div": "mul"}
 
 
-def by_site(steps: Iterable[Step]) -> dict[tuple[Site, str], list[Step]]:
-    """The executions of each expression and op."""
-    groups: dict[tuple[Site, str], list[Step]] = {}
-    for step in steps:
-        if step.site:
-            groups.setdefault((step.site, step.op), []).append(step)
-    return groups
-
-
-def node_at(sources: Sources, site: Site) -> ast.expr | None:
+def node_at(sources: SourceIndex, site: Site) -> ast.expr | None:
     found = [
         node
         for node in ast.walk(sources.tree(site.file))
@@ -49,13 +42,13 @@ def node_at(sources: Sources, site: Site) -> ast.expr | None:
     return next(iter(same or found), None)
 
 
-def proposals(sources: Sources, steps: Iterable[Step]) -> Iterator[Found]:
+def proposals(sources: SourceIndex, steps: Iterable[Step]) -> Iterator[Candidate]:
     for (site, _), group in by_site(steps).items():
         if node := node_at(sources, site):
             for propose in (_other_number, _other_order, _other_operator, _extra_step):
                 for changes, replacement in propose(sources, node, group[0]):
                     edit = Edit(changes, 1, propose.__name__.lstrip("_"))
-                    yield Found(edit, Setup(steps=dict.fromkeys(group, replacement)))
+                    yield Candidate(edit, Setup(steps=dict.fromkeys(group, replacement)))
 
 
 def operand_nodes(node: ast.expr) -> list[ast.expr]:
@@ -68,14 +61,14 @@ def operand_nodes(node: ast.expr) -> list[ast.expr]:
     return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
 
 
-def _constant(sources: Sources, file: str, node: ast.expr) -> Any:
+def _constant(sources: SourceIndex, file: str, node: ast.expr) -> Any:
     try:
         return Expressions(sources, {}).value(node, Scope(file))
     except (SketchError, NotImplementedError, *MISREADINGS):
         return None
 
 
-def _other_number(sources: Sources, node: ast.expr, step: Step) -> Iterator[_Proposal]:
+def _other_number(sources: SourceIndex, node: ast.expr, step: Step) -> Iterator[_Proposal]:
     """One more or one less, or another of the module's constants."""
     file = sources.files[node]
     numbers = [x for x in (*step.arguments, *step.options.values()) if type(x) in (int, float)]
@@ -86,9 +79,9 @@ def _other_number(sources: Sources, node: ast.expr, step: Step) -> Iterator[_Pro
             value = numbers[0]
         if type(value) not in (int, float) or value not in numbers:
             continue
-        others = [(written(n), v) for n, v in named.items() if type(v) is type(value)]
+        others = [(parse_template(n), v) for n, v in named.items() if type(v) is type(value)]
         if isinstance(value, int):
-            others[:0] = [(written(f"_x {by:+}", _x=child), value + by) for by in (1, -1)]
+            others[:0] = [(parse_template(f"_x {by:+}", _x=child), value + by) for by in (1, -1)]
         for new, other in others:
             yield {child: new}, _with_number(value, other)
 
@@ -100,42 +93,33 @@ def _with_number(old: float, new: float) -> Replacement:
     return lambda step, arguments, options: apply(step, *mapped([arguments, options], changed))
 
 
-def _other_order(sources: Sources, node: ast.expr, step: Step) -> Iterator[_Proposal]:
+def _other_order(sources: SourceIndex, node: ast.expr, step: Step) -> Iterator[_Proposal]:
     children = operand_nodes(node)
     parts = getattr(children[0], "elts", ()) if children else ()
     if step.name in ("cat", "stack") and len(parts) > 1:
         others = zip(parts, parts[::-1], strict=True)
-        changes = {old: written("_x", _x=new) for old, new in others if old is not new}
+        changes = {old: parse_template("_x", _x=new) for old, new in others if old is not new}
         yield changes, lambda s, given, options: apply(s, [given[0][::-1], *given[1:]], options)
     elif step.name in ("sub", "div") and len(children) == len(step.operands) == 2:
         a, b = children
-        changes = {a: written("_x", _x=b), b: written("_x", _x=a)}
+        changes = {a: parse_template("_x", _x=b), b: parse_template("_x", _x=a)}
         yield changes, lambda s, given, options: apply(s, [given[1], given[0]], options)
 
 
-def _other_operator(sources: Sources, node: ast.expr, step: Step) -> Iterator[_Proposal]:
+def _other_operator(sources: SourceIndex, node: ast.expr, step: Step) -> Iterator[_Proposal]:
     if isinstance(node, ast.BinOp) and (name := _OPPOSITES.get(step.name)):
         changed = rebuilt(node, {})
         changed.op = _OPERATORS[name]()
         yield {node: changed}, lambda _, given, options: getattr(given[0], name)(given[1])
 
 
-def _extra_step(sources: Sources, node: ast.expr, step: Step) -> Iterator[_Proposal]:
+def _extra_step(sources: SourceIndex, node: ast.expr, step: Step) -> Iterator[_Proposal]:
     for place, child in enumerate(operand_nodes(node)[: len(step.arguments)]):
-        if is_like_its_result(step, step.arguments[place]):
-            yield {node: written("_x", _x=child)}, passing_on(place)
+        if place in step.operands_like_result:
+            yield {node: parse_template("_x", _x=child)}, passing_on(place)
 
 
-def is_like_its_result(step: Step, given: Any) -> bool:
-    return isinstance(given, Ref) and [r.ref.shape for r in step.results] == [given.shape]
-
-
-def passing_on(place: int) -> Replacement:
-    """In place of a step that is left out."""
-    return lambda step, arguments, options: arguments[place].clone()
-
-
-def forgotten_options(sources: Sources, call: Site) -> Iterator[Edit]:
+def forgotten_options(sources: SourceIndex, call: Site) -> Iterator[Edit]:
     """The function that calls the kernel has an option, and its caller does not pass its own on.
 
     No step shows what that would change, so only the test itself can try these.
@@ -145,18 +129,18 @@ def forgotten_options(sources: Sources, call: Site) -> Iterator[Edit]:
         return
     names = [given.arg for given in function.args.args]
     optional = names[len(names) - len(function.args.defaults) :]
-    nodes = (node for file in sources.lines for node in ast.walk(sources.tree(file)))
-    for use in (n for n in nodes if isinstance(n, ast.Call) and function_name(n) == function.name):
+    nodes = (node for file in sources.known for node in ast.walk(sources.tree(file)))
+    for use in (n for n in nodes if isinstance(n, ast.Call) and called_name(n) == function.name):
         given = {*names[: len(use.args)], *(keyword.arg for keyword in use.keywords)}
         for option in (name for name in optional if name not in given):
             for text in _at_hand(sources, use):
                 own = text.rpartition(".")[2].lower()
                 if option.lower() in own.split("_") or own == option.lower():
-                    edit = {use: with_arguments(use, **{option: written(text)})}
+                    edit = {use: with_arguments(use, **{option: parse_template(text)})}
                     yield Edit(edit, 2, "forgotten_option")  # type: ignore[arg-type]
 
 
-def _at_hand(sources: Sources, node: ast.expr) -> list[str]:
+def _at_hand(sources: SourceIndex, node: ast.expr) -> list[str]:
     """The parameters of its function, and the attributes that its class sets."""
     function = sources.function_of(node)
     texts = [given.arg for given in function.args.args] if function else []

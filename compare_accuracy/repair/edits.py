@@ -6,7 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .sources import Sources, span_of
+from ..source.index import SourceIndex
+from ..source.nodes import lines_of
 
 _PADDING = re.compile(r"(?<=\de)\+0?|(?<=\de-)0")
 """Of an exponent, as in 1e+30 and 1e-06."""
@@ -47,7 +48,7 @@ class _Filler(ast.NodeTransformer):
         return Kept(part) if hasattr(part, "lineno") and not hasattr(part, "is_new") else part
 
 
-def written(template: str, **parts: ast.expr | str) -> ast.expr:
+def parse_template(template: str, **parts: ast.expr | str) -> ast.expr:
     """As in written("_a * _b", _a=node, _b="WIDTH"). The parts are the user's nodes, or text."""
     result: ast.expr = _Filler(parts).visit(ast.parse(template, mode="eval").body)
     vars(result)["is_new"] = True
@@ -61,11 +62,11 @@ def with_arguments(call: ast.Call, **keywords: ast.expr) -> ast.expr:
     return ast.Call(Kept(call.func), [Kept(argument) for argument in call.args], named)
 
 
-def edited_texts(sources: Sources, edit: Edit) -> dict[str, str]:
+def edited_texts(sources: SourceIndex, edit: Edit) -> dict[str, str]:
     """The whole new text of each file that it changes."""
-    lines = {sources.files[node]: list(sources.lines[sources.files[node]]) for node in edit.changes}
+    lines = {sources.files[node]: list(sources.lines(sources.files[node])) for node in edit.changes}
     for node in sorted(edit.changes, key=lambda node: (node.lineno, node.col_offset), reverse=True):
-        file, (first, last) = lines[sources.files[node]], span_of(node)
+        file, first, last = lines[sources.files[node]], node.lineno - 1, lines_of(node)[-1]
         before = file[first].encode()[: node.col_offset].decode()
         after = file[last - 1].encode()[node.end_col_offset :].decode()
         file[first:last] = f"{before}{text_of(sources, node, edit.changes[node])}{after}".split(
@@ -74,7 +75,7 @@ def edited_texts(sources: Sources, edit: Edit) -> dict[str, str]:
     return {file: "\n".join(text) for file, text in lines.items()}
 
 
-def text_of(sources: Sources, old: ast.expr, new: ast.expr) -> str:
+def text_of(sources: SourceIndex, old: ast.expr, new: ast.expr) -> str:
     """What is kept stays as the user wrote it, with no more brackets than it needs."""
     kept = [node for node in ast.walk(new) if isinstance(node, Kept)]
     names = {node: ast.Name(f"_kept_{place}_") for place, node in enumerate(kept)}
@@ -102,14 +103,14 @@ def _replaced(node: Any, others: Mapping[Any, Any]) -> Any:
     return type(node)(**{key: _replaced(value, others) for key, value in ast.iter_fields(node)})
 
 
-def _needs_brackets(sources: Sources, old: ast.expr, text: str) -> bool:
+def _needs_brackets(sources: SourceIndex, old: ast.expr, text: str) -> bool:
     parent = sources.parents[old]
     if not isinstance(
         parent, ast.BinOp | ast.UnaryOp | ast.Attribute | ast.Compare | ast.Subscript
     ):
         return False
     whole, own = sources.segment(parent), sources.segment(old)
-    lines = sources.lines[sources.files[old]][parent.lineno - 1 : old.lineno]
+    lines = sources.lines(sources.files[old])[parent.lineno - 1 : old.lineno]
     lines = [*lines[:-1], lines[-1].encode()[: old.col_offset].decode()]
     start = len("\n".join(lines).encode()[parent.col_offset :].decode())
     plain, bracketed = (

@@ -5,17 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dumps.opcodes import STORE, VIEW
-from ..kernel.arguments import written_places
-from ..kernel.execute import Options
-from ..kernel.graph import LOAD, Kernel, Op
-from ..kernel.memory import overlap
-from ..kernel.ops import Group, kind_of
-from ..kernel.scalars import State, compiled_all, parts_of
-from ..kernel.stores import Store, Stores
+from ..explain.runner import Runner
+from ..explain.targets import Target
+from ..ir.arguments import written_places
+from ..ir.evaluator import Options
+from ..ir.graph import LOAD, STORE, VIEW, Kernel, Op
+from ..ir.memory import overlap
+from ..ir.ops import Group, kind_of
+from ..ir.scalars import State, compiled_all, parts_of
+from ..ir.stores import Store, Stores
 from ..tensors.dtypes import Array
-from .runner import Runner
-from .targets import Target
 
 _SECONDS_FOR_AN_OP, _SECONDS_FOR_AN_ELEMENT = 15e-6, 2e-9
 """Counted and not timed, so that each machine tries the same edits."""
@@ -55,7 +54,7 @@ class Profile:
         size = 0 if is_whole else state[op.output.id].size
         self.seconds += _SECONDS_FOR_AN_OP + size * _SECONDS_FOR_AN_ELEMENT
         self.op_count += 1
-        if size and kind_of(op).group is Group.ELEMENTWISE:
+        if size and Group.ELEMENTWISE in kind_of(op).group:
             self.empty_reads += any(not state[operand.id].size for operand in op.inputs)
         if op.opcode in (VIEW, STORE):
             tile, tensor = state[op.output.id], state[op.inputs[0].id]
@@ -145,14 +144,6 @@ def _has(box: Sequence[slice], element: Sequence[int]) -> bool:
     return all(span.start <= at < span.stop for span, at in zip(box, element, strict=False))
 
 
-def never_stored(target: Target, stores: Sequence[Store]) -> Array:
-    """Which of its wrong elements no store reaches."""
-    left = target.wrong.copy()
-    for store in stores:
-        left[store.box] = False
-    return left
-
-
 def first_unwritten(target: Target, stores: Sequence[Store]) -> tuple[int, ...]:
-    left = never_stored(target, stores)
+    left = target.never_stored(stores)
     return tuple(map(int, np.unravel_index(left.argmax(), left.shape))) if left.any() else ()

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..dumps.opcodes import VIEW
 from ..errors import CompareError
-from ..kernel.execute import Options
-from ..kernel.graph import Kernel
-from ..kernel.scalars import Apply, Element, Length, Scalar, parts_of
-from ..kernel.stores import Stores
+from ..explain.runner import Runner
+from ..ir.evaluator import Options
+from ..ir.graph import VIEW, Kernel
+from ..ir.scalars import Apply, Length, Scalar, TableEntry, parts_of
+from ..ir.stores import Stores
 from ..tensors.boxes import Shape
-from .runner import Runner
 
 
 def leaves_gaps(
@@ -19,7 +18,7 @@ def leaves_gaps(
 ) -> bool:
     """Whether it fills an output, and would not if a dynamic axis had another length."""
     parts = [part for scalar in kernel.scalars for part in parts_of(scalar)]
-    if any(isinstance(part, Element) for part in parts):
+    if any(isinstance(part, TableEntry) for part in parts):
         return False  # Its tables would have to fit the other length.
     shapes = [given.variable.tile for given in kernel.arguments]
     filled = _filled(runner, kernel, shapes, max_iterations) or set()
@@ -65,7 +64,7 @@ def inputs_read(kernel: Kernel) -> int:
         for op in kernel.ops:
             yield from op.all_scalars() if op.opcode == VIEW else ()
 
-    from_tables = (any(isinstance(p, Element) for p in parts_of(s)) for s in of_views())
+    from_tables = (any(isinstance(p, TableEntry) for p in parts_of(s)) for s in of_views())
     from_shapes = any(isinstance(p, Length) for s in kernel.scalars for p in parts_of(s))
     inputs = {given.variable.id for given in kernel.arguments} - kernel.writers.keys()
     read = len(inputs & kernel.read_ids)

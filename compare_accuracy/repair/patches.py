@@ -4,29 +4,12 @@ import difflib
 import io
 import os
 import re
-import shlex
 import tokenize
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from ..errors import CompareError
-
-
-class Patch(NamedTuple):
-    text: str
-    content: bytes
-    """The same, with each file's lines in that file's encoding."""
-    folder: str
-    """Where its paths start: the working directory, or else the nearest folder above all files."""
-
-    def command(self, file: Path) -> str:
-        """Applies it from the working directory, once it is saved as `file`."""
-        # git refuses paths outside its folder, and may convert the ends of lines.
-        if self.folder == os.curdir and b"\r" not in self.content:
-            return f"git apply {shlex.quote(os.path.relpath(file))}"
-        given = shlex.quote(self.folder), shlex.quote(os.path.relpath(file))
-        return "patch --binary -p1 -d {} < {}".format(*given)
+from ..explain.answer import Patch
 
 
 def patch_of(lines: Mapping[str, Sequence[str]], texts: Mapping[str, str]) -> Patch:

@@ -8,12 +8,12 @@ from contextlib import suppress
 import numpy as np
 
 from ..errors import CompareError
-from ..kernel.arguments import written_places
-from ..kernel.execute import Options
-from ..kernel.graph import Kernel
+from ..explain.runner import Runner
+from ..ir.arguments import written_places
+from ..ir.evaluator import Options
+from ..ir.graph import Kernel
 from ..tensors.dtypes import Array
 from .edits import Edit, Kept
-from .runner import Runner
 
 _STRETCH = 32
 """Logits from inputs that are so many times as large overflow exp in fp32, unless shifted."""

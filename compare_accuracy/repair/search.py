@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base import progress
-from ..errors import CompareError
-from .bench import Bench, Setup
+from ..errors import CompareError, InternalError
+from ..explain.bench import Bench, Setup
+from ..source.index import SourceIndex
 from .edits import Edit, Kept
 from .focus import Focus, Profile, Score
 from .generality import inputs_read, leaves_gaps
 from .plausibility import overflows
 from .sketches import Sketches
-from .sources import Sources
 
 _BUDGET_SECONDS = 24
 _SECONDS_TO_READ_AN_OP = 6e-5
@@ -31,13 +31,13 @@ _FIRST_HALVES, _PARTIAL_GAIN = 3, 0.9
 """So many edits that each shrink the error to this share at least are tried with a second."""
 
 
-class Found(NamedTuple):
+class Candidate(NamedTuple):
     edit: Edit
     setup: Setup
 
 
 class _Holding(NamedTuple):
-    found: Found
+    found: Candidate
     price: float
     surcharge: float
     traffic: int
@@ -45,7 +45,7 @@ class _Holding(NamedTuple):
     deadline: float
 
 
-def _best_first(batch: Sequence[_Holding]) -> Iterator[Found]:
+def _best_first(batch: Sequence[_Holding]) -> Iterator[Candidate]:
     """A bound that is too wide gives the golden too, but moves more elements than it needs. So
     does a constant that equals what should be read from an argument."""
     least = min((holding.traffic for holding in batch), default=0)
@@ -59,7 +59,7 @@ def _best_first(batch: Sequence[_Holding]) -> Iterator[Found]:
 
 
 class Search:
-    def __init__(self, bench: Bench, sketches: Sketches, sources: Sources) -> None:
+    def __init__(self, bench: Bench, sketches: Sketches, sources: SourceIndex) -> None:
         self._bench, self._sketches, self._sources = bench, sketches, sources
         runners = [runner for runner in bench.runners if runner.number in sketches]
         profiles = [Profile(runner, sketches[runner.number].kernel) for runner in runners]
@@ -81,8 +81,8 @@ class Search:
         self,
         edits: Iterable[Edit],
         price: Callable[[Edit], float],
-        surcharge: Callable[[Found], float | None],
-    ) -> Iterator[Found]:
+        surcharge: Callable[[Candidate], float | None],
+    ) -> Iterator[Candidate]:
         """Those that hold, alone or in pairs. `surcharge` is None for one that is refused.
 
         The first that holds may do so by chance, so those that cost little more are tried too.
@@ -99,7 +99,7 @@ class Search:
                 batch = []
             score, setup = self._tried(edit)
             if score.holds:
-                batch += self._assessed(Found(edit, setup), price(edit), surcharge)
+                batch += self._assessed(Candidate(edit, setup), price(edit), surcharge)
             elif score.error < _PARTIAL_GAIN * base:
                 halves.append((score.error, price(edit), len(halves), edit))
         yield from _best_first(batch)
@@ -108,10 +108,10 @@ class Search:
             for second in self._within(partners, _BUDGET_SECONDS / 3 / _FIRST_HALVES):
                 score, setup = self._tried(both := first.joined(second))
                 if score.holds:
-                    yield from _best_first(self._assessed(Found(both, setup), 0, surcharge))
+                    yield from _best_first(self._assessed(Candidate(both, setup), 0, surcharge))
 
     def _assessed(
-        self, found: Found, price: float, surcharge: Callable[[Found], float | None]
+        self, found: Candidate, price: float, surcharge: Callable[[Candidate], float | None]
     ) -> list[_Holding]:
         deadline, kernels = self._spent + _RIVALS_SECONDS, found.setup.kernels
         self._spent += 3 * self._full_seconds
@@ -162,7 +162,7 @@ class Search:
                     return score, setup
             self._spent += self._full_seconds
             return score_of(self._bench, setup), setup
-        except CompareError:  # The edit makes no sense.
+        except (CompareError, InternalError):  # The edit makes no sense.
             return Score(False, math.inf), Setup()
 
     def _are_apart(self, first: Edit, second: Edit) -> bool:

@@ -2,15 +2,16 @@
 
 from contextlib import suppress
 
+from ..base.facts import Fact, fact
 from ..errors import CompareError
-from ..kernel.graph import Kernel
-from .bench import Bench, Setup
+from ..explain.bench import Bench, Setup
+from ..explain.runner import Runner
+from ..ir.graph import Kernel
+from ..source.index import SourceIndex
 from .edits import Edit
-from .runner import Runner
 from .sketch.names import Names
 from .sketch.statements import Parameter, Sketcher
 from .sketch.values import SketchError
-from .sources import Sources
 
 _CALIBRATION = 3
 """A sketch must be so many times nearer to the kernel's output than that is to the golden."""
@@ -19,8 +20,8 @@ _CALIBRATION = 3
 class Sketches(dict[int, Sketcher]):
     """By the call's number."""
 
-    def __init__(self, bench: Bench, sources: Sources) -> None:
-        self.trouble: str | None = None
+    def __init__(self, bench: Bench, sources: SourceIndex) -> None:
+        self.trouble: Fact | None = None
         """Why a kernel has none."""
         for runner in bench.runners:
             try:
@@ -29,9 +30,7 @@ class Sketches(dict[int, Sketcher]):
                     raise SketchError("something in it as PyPTO does")
                 self[runner.number] = sketcher
             except SketchError as error:
-                self.trouble = (
-                    f"No edit of {runner.call.kernel} was tried, as we cannot read {error}."
-                )
+                self.trouble = fact("unreadable_kernel", kernel=runner.call.kernel, what=str(error))
 
     def edited(self, edit: Edit) -> dict[int, Kernel]:
         return {
@@ -42,7 +41,7 @@ class Sketches(dict[int, Sketcher]):
         }
 
 
-def _sketcher(runner: Runner, sources: Sources) -> Sketcher:
+def _sketcher(runner: Runner, sources: SourceIndex) -> Sketcher:
     call, parameters = runner.call, []
     for place, given in enumerate(call.arguments):
         if given.before is None:

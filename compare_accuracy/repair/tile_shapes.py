@@ -3,23 +3,24 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from ..files.pass_check import Tiled
+from ..reference.pass_check import TiledOp
+from ..source.index import SourceIndex
+from ..source.nodes import called_name
 from ..tensors.boxes import Shape
-from .edits import Edit, Kept, written
-from .sources import Sources
+from .edits import Edit, Kept, parse_template
 
 VECTOR, CUBE = "set_vec_tile_shapes", "set_cube_tile_shapes"
 _CUBE_AXES = ("m", "k", "n")
 
 
-def call_in_force(sources: Sources, op: Tiled) -> ast.Call | None:
+def call_in_force(sources: SourceIndex, op: TiledOp) -> ast.Call | None:
     """The last one before its line that can have given its tile shapes; or else, as a helper may
     set them or use them, the only one that can."""
     calls = [
         node
-        for file in sources.lines
+        for file in sources.known
         for node in ast.walk(sources.tree(file))
-        if isinstance(node, ast.Call) and _name_of(node) == (CUBE if op.is_cube else VECTOR)
+        if isinstance(node, ast.Call) and called_name(node) == (CUBE if op.is_cube else VECTOR)
         if op.tiles and _can_give(sources, node, op.tiles)
     ]
 
@@ -33,7 +34,7 @@ def call_in_force(sources: Sources, op: Tiled) -> ast.Call | None:
     return calls[0] if len(calls) == 1 else None
 
 
-def proposals(sources: Sources, op: Tiled, neighbours: Sequence[Tiled]) -> Iterator[Edit]:
+def proposals(sources: SourceIndex, op: TiledOp, neighbours: Sequence[TiledOp]) -> Iterator[Edit]:
     """Passes regroup tiles where two tilings meet, and shorten the last where a tiling does not
     divide its tensor. Each edit leaves them less of that to do."""
     seen = set()
@@ -46,8 +47,8 @@ def proposals(sources: Sources, op: Tiled, neighbours: Sequence[Tiled]) -> Itera
 
 
 def _other_tilings(
-    op: Tiled, neighbours: Sequence[Tiled]
-) -> Iterator[tuple[Tiled, Shape, Tiled | None]]:
+    op: TiledOp, neighbours: Sequence[TiledOp]
+) -> Iterator[tuple[TiledOp, Shape, TiledOp | None]]:
     """An op, the tile shapes to give it, and the op that they are taken from."""
     others = [other for other in neighbours if other.tiles and op.tiles]
     for other in others[:1]:
@@ -62,7 +63,7 @@ def _other_tilings(
         yield op, tuple(op.tiles[place - place % 2] for place in range(len(op.tiles))), None
 
 
-def _agreeing(op: Tiled, model: Tiled) -> Shape:
+def _agreeing(op: TiledOp, model: TiledOp) -> Shape:
     """Where ranks or units differ, the two have only their rows in common."""
     if op.is_cube == model.is_cube and len(op.tiles) == len(model.tiles):
         return model.tiles
@@ -71,12 +72,12 @@ def _agreeing(op: Tiled, model: Tiled) -> Shape:
 
 
 def _changes(
-    sources: Sources, call: ast.Call, op: Tiled, tiles: Shape, model: Tiled | None
+    sources: SourceIndex, call: ast.Call, op: TiledOp, tiles: Shape, model: TiledOp | None
 ) -> dict[ast.expr, ast.expr]:
     nodes = _lengths(call)
     if nodes is None:
         pairs = [list(tiles[at : at + 2]) for at in range(0, len(tiles), 2)]
-        new = [written(str(given)) for given in (pairs if op.is_cube else tiles)]
+        new = [parse_template(str(given)) for given in (pairs if op.is_cube else tiles)]
         rest = [Kept(given) for given in call.args[len(new) :]] if op.is_cube else []
         named = [
             ast.keyword(k.arg, Kept(k.value)) for k in call.keywords if k.arg not in _CUBE_AXES
@@ -92,20 +93,16 @@ def _changes(
         if isinstance(node, ast.Name) and _value_of(sources, node) == length
     }
     return {
-        node: written(names.get(new, str(new)))
+        node: parse_template(names.get(new, str(new)))
         for node, old, new in zip(nodes, op.tiles, tiles, strict=True)
         if new != old
     }
 
 
-def _name_of(call: ast.Call) -> str:
-    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
-
-
 def _lengths(call: ast.Call) -> list[ast.expr] | None:
     """A node for each length, unless some are passed together, as in *TILE."""
     nodes = list(call.args)
-    if _name_of(call) == CUBE:
+    if called_name(call) == CUBE:
         named = {keyword.arg: keyword.value for keyword in call.keywords}
         axes = [*call.args[:3], *(named.get(axis) for axis in _CUBE_AXES[len(call.args) :])]
         lists = [axis.elts for axis in axes if isinstance(axis, ast.List | ast.Tuple)]
@@ -115,7 +112,7 @@ def _lengths(call: ast.Call) -> list[ast.expr] | None:
     return None if any(isinstance(node, ast.Starred) for node in nodes) else nodes
 
 
-def _can_give(sources: Sources, call: ast.Call, tiles: Shape) -> bool:
+def _can_give(sources: SourceIndex, call: ast.Call, tiles: Shape) -> bool:
     if (nodes := _lengths(call)) is None:
         return True
     values = [_value_of(sources, node) for node in nodes]
@@ -124,7 +121,7 @@ def _can_give(sources: Sources, call: ast.Call, tiles: Shape) -> bool:
     )
 
 
-def _value_of(sources: Sources, node: ast.expr) -> object:
+def _value_of(sources: SourceIndex, node: ast.expr) -> object:
     """Of a number, or of a module's name for one. None for anything else."""
     if isinstance(node, ast.Name):
         function = sources.function_of(node)

@@ -2,18 +2,18 @@
 
 import torch
 
-from ..files.tape import Ref
+from ..explain.bench import Bench, Setup
+from ..explain.replayed_bench import replayed
 from ..reference.replay import ReplayError, Variant
-from .bench import Setup
-from .taped_bench import TapedBench
+from ..reference.tape import Ref
 
 
-def removes_a_trap(bench: TapedBench, setup: Setup) -> bool:
+def removes_a_trap(bench: Bench, setup: Setup) -> bool:
     """Whether an edit of the calling code changes only what the reference knows nothing of, in an
     output or beside real data."""
     arguments = [given for given in bench.runners[-1].call.arguments if given.ref]
     refs = [given.ref for given in arguments if given.ref]
-    recorded, edited = (bench.replay(refs, Variant(steps)) for steps in ({}, setup.steps))
+    recorded, edited = (replayed(bench, refs, Variant(steps)) for steps in ({}, setup.steps))
     for given, ref, old, new in zip(arguments, refs, recorded, edited, strict=True):
         if (changed := _differs(old, new)).any():
             is_data = _holds_shared_data(bench, ref, old)
@@ -22,17 +22,17 @@ def removes_a_trap(bench: TapedBench, setup: Setup) -> bool:
     return False
 
 
-def _holds_shared_data(bench: TapedBench, ref: Ref, values: torch.Tensor) -> torch.Tensor:
+def _holds_shared_data(bench: Bench, ref: Ref, values: torch.Tensor) -> torch.Tensor:
     """Which elements change along with the values that the reference starts from too."""
     behind = bench.tape.behind([ref], lambda step: step in bench.shared)
     results = [r for step in behind if step in bench.shared for r in step.results]
     wholes = [Ref(r.ref.node, r.ref.dtype, (r.capacity,), (1,), 0) for r in results]
     is_data = torch.zeros_like(values, dtype=torch.bool)
-    memories = dict(zip(wholes, bench.replay(wholes, Variant()), strict=True))
+    memories = dict(zip(wholes, replayed(bench, wholes, Variant()), strict=True))
     for factor, addend in ((1.5, 1), (0, 0)):  # A clamp may hide one of the two.
         others = {w.node: (x.double() * factor + addend).to(x.dtype) for w, x in memories.items()}
         try:
-            is_data |= _differs(values, bench.replay([ref], Variant(memories=others))[0])
+            is_data |= _differs(values, replayed(bench, [ref], Variant(memories=others))[0])
         except ReplayError:  # An index is out of range, so all may depend on it.
             return ~torch.zeros_like(is_data)
     return is_data

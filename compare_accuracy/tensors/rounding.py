@@ -10,12 +10,12 @@ import numpy as np
 from .dtypes import Array, DType, finite_range, finite_values
 from .tensor import Retyped, Tensor
 
-Step: TypeAlias = Callable[[Array], Array | float]
+StepSize: TypeAlias = Callable[[Array], Array | float]
 """From a magnitude, the distance to the next larger value on some grid."""
 
 
 @cache
-def steps_of(dtype: DType) -> Step:
+def steps_of(dtype: DType) -> StepSize:
     """A float's step depends only on its exponent, so a small table has them all."""
     values = finite_values(dtype).astype("f8")
     powers = np.r_[0, 2.0 ** np.arange(-126, 129)]

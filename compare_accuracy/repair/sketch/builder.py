@@ -6,11 +6,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from ...dumps.listing import Line
-from ...dumps.opcodes import RESHAPE, STORE
-from ...kernel.graph import ALLOCATE, ASSIGN, Op, Statement, Variable
-from ...kernel.ops import opcode_of
-from ...kernel.scalars import Length, Scalar
+from ...ir.graph import ALLOCATE, ASSIGN, RESHAPE, STORE, Op, Statement, Variable
+from ...ir.ops import opcode_of
+from ...ir.scalars import Length, Scalar
+from ...source.lines import Line
 from ...tensors.dtypes import DTYPES, DType
 from .values import SketchError, Symbolic, Tensor, Unknown, scalar_of
 

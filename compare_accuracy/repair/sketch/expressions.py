@@ -5,9 +5,9 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ...kernel.scalars import apply
+from ...ir.scalars import apply
+from ...source.index import SourceIndex
 from ..edits import Kept
-from ..sources import Sources
 from . import builtins
 from .builder import Builder
 from .library import Library
@@ -52,7 +52,7 @@ MISREADINGS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueErr
 """What Python raises for an expression whose parts do not fit."""
 
 
-class Seen(NamedTuple):
+class EvaluatedExpr(NamedTuple):
     """An expression as it was first read."""
 
     node: ast.expr
@@ -62,11 +62,11 @@ class Seen(NamedTuple):
 
 
 class Expressions:
-    def __init__(self, sources: Sources, changes: Mapping[ast.expr, ast.expr]) -> None:
+    def __init__(self, sources: SourceIndex, changes: Mapping[ast.expr, ast.expr]) -> None:
         self.sources, self.changes = sources, changes
         self.builder = Builder()
         self.library = Library(self.builder)
-        self.seen: dict[ast.expr, Seen] | None = None
+        self.seen: dict[ast.expr, EvaluatedExpr] | None = None
         self._globals: dict[tuple[str, str], Any] = {}
 
     def call(self, function: Function, arguments: list[Any], options: dict[str, Any]) -> Any:
@@ -78,7 +78,7 @@ class Expressions:
     def value(self, node: ast.expr, scope: Scope) -> Any:
         value = self._plain_value(self.changes.get(node, node), scope)
         if self.seen is not None and node not in self.seen:
-            self.seen[node] = Seen(node, value, self.visible(scope))
+            self.seen[node] = EvaluatedExpr(node, value, self.visible(scope))
         return value
 
     def visible(self, scope: Scope) -> dict[str, Any]:

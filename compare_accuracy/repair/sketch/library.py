@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ...dumps import codes
-from ...dumps.opcodes import CAST, MATMUL, RESHAPE, TRANSPOSES, VIEW
-from ...kernel.functions import COMPARISONS
-from ...kernel.graph import ALLOCATE
-from ...kernel.numbers import CastMode
-from ...kernel.ops import KINDS, Group, opcode_of
-from ...kernel.scalars import Apply, Element, Scalar, apply
+from ...frontends.pypto import codes
+from ...ir.functions.basic import COMPARISONS
+from ...ir.graph import ALLOCATE, CAST, MATMUL, RESHAPE, VIEW
+from ...ir.numbers import CastMode
+from ...ir.ops import KINDS, Group, opcode_of
+from ...ir.scalars import Apply, Scalar, TableEntry, apply
 from ...tensors.dtypes import DTYPES, DType
 from .builder import Builder
 from .values import Builtin, SketchError, Symbolic, Tensor, constant_of, scalar_of
@@ -56,9 +55,9 @@ class Library:
         if name in COMPARISONS:
             return functools.partial(self._compare, name)
         opcode = opcode_of(name)
-        if opcode and KINDS[opcode].group is Group.REDUCTION:
+        if opcode and Group.REDUCTION in KINDS[opcode].group:
             return functools.partial(self._reduce, opcode)
-        if opcode and KINDS[opcode].group is Group.ELEMENTWISE:
+        if opcode and Group.ELEMENTWISE in KINDS[opcode].group:
             dtype = DTYPES["bool"] if name in _PREDICATES else None
             return lambda input, *_, **__: self._builder.add(
                 opcode, [input], self._builder.like(input, dtype)
@@ -169,7 +168,7 @@ class Library:
         for side in (tile, valid):
             side[dim0], side[dim1] = side[dim1], side[dim0]
         result = self._builder.tensor(input.variable.dtype, tile, valid)
-        return self._builder.add(TRANSPOSES[-1], [input], result, shape=[dim0, dim1])
+        return self._builder.add("TRANSPOSE_VNCHWCONV", [input], result, shape=[dim0, dim1])
 
     def clone(self, input: Any) -> Any:
         return self._builder.add("REGISTER_COPY", [input], self._builder.like(input))
@@ -382,7 +381,7 @@ class Library:
         if not any(isinstance(part, slice) for part in key):
             if input.variable.dtype.name != "int32":
                 raise SketchError("an element of a tensor that is not int32")
-            return Symbolic(Element(input.variable.id, tuple(map(scalar_of, key))))
+            return Symbolic(TableEntry(input.variable.id, tuple(map(scalar_of, key))))
         spans = [part if isinstance(part, slice) else None for part in key]
         shape = [_length(s, n) if s else 1 for s, n in zip(spans, input.variable.tile, strict=True)]
         part = self.view(input, shape, starts_of(input, key))

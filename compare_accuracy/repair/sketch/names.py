@@ -4,14 +4,16 @@ import ast
 from collections.abc import Mapping
 from typing import Any
 
-from ..sources import Sources
+from ...source.index import SourceIndex
 from .values import Builtin, Class, Fields, Function, Scope, SketchError, Unknown
 
 
 class Names:
     """`described` is as `recording.scope` wrote it. A recording of version 1 has none."""
 
-    def __init__(self, sources: Sources, kernel: str, described: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self, sources: SourceIndex, kernel: str, described: Mapping[str, Any] | None
+    ) -> None:
         self._sources = sources
         self._described = described["functions"] if described else []
         self._functions: dict[int, Function | Unknown] = {}
@@ -21,7 +23,7 @@ class Names:
             self.arguments = {k: self._value(v) for k, v in described["arguments"].items()}
         else:
             named = (
-                f for file in sources.lines for f in sources.functions(file) if f.name == kernel
+                f for file in sources.known for f in sources.functions(file) if f.name == kernel
             )
             node, self.arguments = next(named, None), {}
             entry = node and Function(node, self.module(sources.files[node]))

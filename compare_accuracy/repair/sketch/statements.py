@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ...dumps.listing import Line
-from ...kernel.graph import ASSIGN, Argument, Arm, Branch, Kernel, Loop, Op, Statement
-from ...kernel.scalars import Scalar, apply
+from ...ir.graph import ASSIGN, Argument, Arm, Branch, Kernel, Loop, Op, Statement
+from ...ir.scalars import Scalar, apply
+from ...source.index import SourceIndex
+from ...source.lines import Line
 from ...tensors.boxes import Shape
 from ...tensors.dtypes import DType
-from ..sources import Sources
 from .builder import with_own_shape
-from .expressions import MISREADINGS, Expressions, Seen, full_key, truth
+from .expressions import MISREADINGS, EvaluatedExpr, Expressions, full_key, truth
 from .library import starts_of
 from .names import Names
 from .values import (
@@ -53,9 +53,9 @@ class _Jump(Exception):
 
 
 class Sketcher:
-    def __init__(self, sources: Sources, names: Names, parameters: Sequence[Parameter]) -> None:
+    def __init__(self, sources: SourceIndex, names: Names, parameters: Sequence[Parameter]) -> None:
         self._sources, self._names, self._parameters = sources, names, parameters
-        self.seen: dict[ast.expr, Seen] = {}
+        self.seen: dict[ast.expr, EvaluatedExpr] = {}
         reader = _Reader(sources, {})
         reader.seen = self.seen
         self.kernel = self._read(reader)
@@ -97,7 +97,7 @@ def _cause(error: Exception, node: ast.stmt | ast.expr) -> str:
 
 
 class _Reader(Expressions):
-    def __init__(self, sources: Sources, changes: Mapping[ast.expr, ast.expr]) -> None:
+    def __init__(self, sources: SourceIndex, changes: Mapping[ast.expr, ast.expr]) -> None:
         super().__init__(sources, changes)
         self._statement_count = self._depth = 0
         self._loop_numbers = itertools.count()
@@ -191,7 +191,7 @@ class _Reader(Expressions):
 
     def assign(self, target: ast.expr, value: Any, scope: Scope) -> None:
         if self.seen is not None and isinstance(target, ast.Name):
-            self.seen.setdefault(target, Seen(target, value, self.visible(scope)))
+            self.seen.setdefault(target, EvaluatedExpr(target, value, self.visible(scope)))
         match self.changes.get(target, target):
             case ast.Name(name):
                 scope.names[name] = value

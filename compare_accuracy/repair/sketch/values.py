@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ...errors import CompareError
-from ...kernel.graph import Variable
-from ...kernel.scalars import Scalar
+from ...ir.graph import Variable
+from ...ir.scalars import Scalar
 
 
 class SketchError(CompareError):

@@ -1,1 +1,0 @@
-"""Explains a failure from its values. Loaded only for a failure."""

@@ -1,0 +1,1 @@
+"""The three jobs. Each takes its inputs, and gives a Report."""

@@ -1,0 +1,1 @@
+"""From a run's checkpoints and their goldens to a Report."""

@@ -1,0 +1,1 @@
+"""From any two files, folders or runs to a Report."""

@@ -1,0 +1,1 @@
+"""From a test, or its recording, to a Report."""

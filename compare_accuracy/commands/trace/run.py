@@ -1,0 +1,22 @@
+"""Runs a test under trace, and again with each patch that is to be tried."""
+
+import time
+
+from ...compare.settings import Settings
+from ...harness.process.launcher import Test, recorded
+from ...report import Report
+from .report import check_recording
+from .trials import Trials
+
+_TRIAL_FACTOR, _TRIAL_SECONDS = 4, 60
+"""A trial may take so many times as long as the test did, and so much more: with the patch, a test
+goes on past the check at which it had stopped."""
+
+
+def trace_test(test: Test, settings: Settings, *, tries_patches: bool = True) -> Report:
+    began = time.time()
+    with recorded(test) as recording:
+        seconds = _TRIAL_FACTOR * (time.time() - began) + _TRIAL_SECONDS
+        again = test._replace(has_run_at=test.has_run_at or began)
+        trials = Trials(again, recording, settings, seconds) if tries_patches else None
+        return check_recording(recording, settings, trials, saves=True)

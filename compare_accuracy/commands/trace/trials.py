@@ -1,0 +1,146 @@
+"""Runs the test again with a patch, and says what that shows."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from ...base import progress
+from ...base.facts import Fact, fact
+from ...compare.settings import Settings
+from ...errors import CompareError
+from ...explain.targets import target_of
+from ...harness.process.launcher import Test, recorded_with
+from ...reference.recording import Output, Recording
+from ...repair.patches import patched_contents
+from ...repair.trial import TrialOutcome, TrialResult
+from . import passes
+from .outputs import Judged, judged_outputs
+
+Place = tuple[str, str, int, int]
+"""Names an output in both runs: its test, its kernel, which call of that, and which argument."""
+
+
+class _Run:
+    def __init__(self, recording: Recording, settings: Settings) -> None:
+        self.recording = recording
+        self.judged = list(judged_outputs(recording, replace(settings, details=False)))
+        seen: Counter[tuple[str, str]] = Counter()
+        self._calls = []
+        for call in recording.calls:
+            self._calls.append((call.test, call.kernel, seen[call.test, call.kernel]))
+            seen[call.test, call.kernel] += 1
+        self.outputs = {self.place_of(j.output): j for j in self.judged}
+
+    def place_of(self, output: Output) -> Place:
+        return (*self._calls[output.call], output.place)
+
+    @cached_property
+    def failing(self) -> dict[Place, Judged]:
+        return {place: j for place, j in self.outputs.items() if j.row.failed}
+
+    @cached_property
+    def failed_tests(self) -> dict[str, Fact]:
+        """By name, with how each failed. The name of a plain script is empty."""
+        recording, failed = self.recording, {}
+        for call in map(recording.calls.__getitem__, passes.faulty_calls(recording)):
+            failed[call.test] = fact("still_miscompiled", kernel=call.kernel)
+        bad = (end for end in recording.endings if end.outcome in ("assertion", "error"))
+        failed |= {end.test: fact("stopped", reason=end.message) for end in bad}
+        for (_, kernel, *_), j in self.failing.items():
+            later = recording.endings[j.check.ending :] if j.check else []
+            test = later[0].test if later else ""
+            failed[test] = fact("still_wrong", name=j.row.name, kernel=kernel, test=test)
+        return failed
+
+    @cached_property
+    def passed_tests(self) -> set[str]:
+        ended = {end.test for end in self.recording.endings if end.outcome == "ok"}
+        return ended - self.failed_tests.keys()
+
+
+class Trials:
+    def __init__(
+        self, test: Test, recording: Recording, settings: Settings, seconds: float
+    ) -> None:
+        self._test, self._recording = test, recording
+        self._settings, self._seconds = settings, seconds
+
+    @cached_property
+    def _before(self) -> _Run:
+        return _Run(self._recording, self._settings)
+
+    def __call__(self, call: int, texts: Mapping[str, str]) -> TrialResult:
+        """Of an edit that is to mend this call."""
+        progress.announce("trying", 0, 1)
+        # A patch of the kernel's own slip is proven without the compiler.
+        is_compilers = passes.blamed_call(self._recording, self._before.judged) is not None
+        test = self._test._replace(checks_passes=is_compilers)
+        try:
+            contents = patched_contents(self._recording.sources, texts)
+            with recorded_with(contents, test, self._seconds) as (patched, is_confined):
+                if is_compilers and not passes.is_cleared(self._recording, patched, call):
+                    return TrialResult(
+                        TrialOutcome.FAILED,
+                        [fact("still_miscompiled", kernel=self._recording.calls[call].kernel)],
+                    )
+                result = _result(self._before, _Run(patched, self._settings), call)
+                if result.outcome is TrialOutcome.UNDECIDED:
+                    limit = fact("writes_only_to_project" if is_confined else "had_run_before")
+                    return result._replace(reasons=[*result.reasons, limit])
+                return result
+        except CompareError as error:
+            return TrialResult(TrialOutcome.UNDECIDED, [fact("stopped", reason=str(error))])
+
+
+def _result(before: _Run, after: _Run, call: int) -> TrialResult:
+    test, failed = before.recording.calls[call].test, after.failed_tests
+    explained = [place for place, j in before.failing.items() if j.output.call == call]
+    if any(place in after.failing for place in explained):
+        return TrialResult(TrialOutcome.FAILED, list(failed.values()))
+    if broken := list(_broken_by_the_edit(before, after, call)):
+        return TrialResult(TrialOutcome.FAILED, broken)
+    if test in failed and not any(place[0] == test for place in after.failing):
+        endings, calls = after.recording.endings, after.recording.calls
+        is_rejected = any(end.test == test and end.outcome == "assertion" for end in endings)
+        is_rejected |= any(call.test == test and not call.has_finished for call in calls)
+        return TrialResult(
+            TrialOutcome.FAILED if is_rejected else TrialOutcome.UNDECIDED, [failed[test]]
+        )
+    is_checked = all(place in after.outputs for place in explained)
+    if not is_checked or not (test in failed or test in after.passed_tests):
+        reason = list(failed.values()) or [fact("skipped", test=test)]
+        return TrialResult(TrialOutcome.UNDECIDED if failed else TrialOutcome.FAILED, reason)
+    if lost := (before.passed_tests - after.passed_tests) - {""}:
+        return TrialResult(
+            TrialOutcome.FAILED, [failed.get(n, fact("skipped", test=n)) for n in lost]
+        )
+    if failed:
+        return TrialResult(TrialOutcome.PASSED_IN_PART, list(failed.values()))
+    return TrialResult(TrialOutcome.PASSED)
+
+
+def _broken_by_the_edit(before: _Run, after: _Run, call: int) -> Iterator[Fact]:
+    """The outputs that still fail, unless that is seen to be for another fault."""
+    edited = before.recording.calls[call].kernel
+    for place, now in after.failing.items():
+        test, kernel, *_ = place
+        if place in before.failing:
+            is_other = _is_no_worse(before, after, place)
+        else:  # The first run may have stopped before it.
+            was_checked = place in before.outputs and before.outputs[place].row.passed
+            is_other = kernel != edited and not was_checked
+        if not is_other:
+            yield fact("still_wrong", name=now.row.name, kernel=kernel, test=test)
+
+
+def _is_no_worse(before: _Run, after: _Run, place: Place) -> bool:
+    """Whether the edit leaves the output as it was, or mends most of its wrong elements."""
+    old, new = (
+        target_of(run.recording, check, is_failing=True) if check else None
+        for run, check in ((run, run.failing[place].check) for run in (before, after))
+    )
+    if old is None or new is None or old.actual.shape != new.actual.shape:
+        return False
+    is_same = old.between(old.actual, new.actual) <= old.noise
+    return is_same or bool(2 * new.wrong.sum() < old.wrong.sum())

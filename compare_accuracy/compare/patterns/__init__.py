@@ -1,0 +1,1 @@
+"""Explains a failure by the pattern of its wrong values."""

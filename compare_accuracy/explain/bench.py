@@ -1,0 +1,88 @@
+"""Computes what the test's checks would have seen, had the kernels or their caller been others."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..errors import CompareError
+from ..ir.evaluator import Options
+from ..ir.graph import Kernel, Op
+from ..reference.recording import Recording
+from ..reference.tape import KERNEL, Step
+from ..tensors.dtypes import Array
+from .runner import Runner
+from .targets import Target
+
+_MAX_CALLS = 8
+
+
+@dataclass
+class Setup:
+    """What differs from the run that was recorded."""
+
+    kernels: Mapping[int, Kernel] = field(default_factory=dict)
+    """By the call's number."""
+    steps: Mapping[Step, Callable[[Step, Any, Any], Any]] = field(default_factory=dict)
+    """Of the calling code."""
+    rounding: Collection[Op | Step] | None = None
+    """If given, all else is computed in float64."""
+    max_iterations: int | None = None
+    memories: Mapping[int, Any] = field(default_factory=dict)
+    """Other inputs, by their nodes on the tape."""
+
+    @property
+    def rounding_ops(self) -> set[Op] | None:
+        return None if self.rounding is None else {x for x in self.rounding if isinstance(x, Op)}
+
+
+class Bench:
+    def __init__(self, recording: Recording, call: int, targets: Sequence[Target]) -> None:
+        self.recording, self.targets = recording, targets
+        self.tape = tape = recording.tape
+        arguments = recording.calls[call].arguments
+        self.refs = [given.ref for given in arguments if given.ref]
+        pairs = [pair for target in targets for pair in target.check.pairs]
+        self.goldens = list(dict.fromkeys(pair.theirs for pair in pairs))
+        of_reference = set(tape.behind(self.goldens))
+        self.prepared = set(tape.behind(self.refs))
+        """The steps that the kernel's arguments come from."""
+        ours = tape.behind([*self.refs, *(pair.ours for pair in pairs)])
+        outputs = [
+            given.ref for given in arguments if given.ref and given.after and given.is_unread
+        ]
+        inputs = tape.behind(ref for ref in self.refs if ref not in outputs)
+        # The golden may be what an output starts as, and is no input for that.
+        self.shared = of_reference.intersection(ours) - set(tape.behind(outputs)).difference(inputs)
+        """Both sides start from these, so their results are the inputs."""
+        own = [step for step in ours if step not in of_reference]
+        self.calling_steps = [step for step in own if step.op != KERNEL and step.operands]
+        """What only the kernel's side computes in torch."""
+        earlier = [step.state or 0 for step in own if step.op == KERNEL and step in self.prepared]
+        self.runners = [Runner(recording, number) for number in (*earlier[1 - _MAX_CALLS :], call)]
+        """The failing call is the last, after those that its arguments come from."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether there is one call, whose outputs the test checks as they are."""
+        return len(self.runners) == 1 and all(target.check.is_direct for target in self.targets)
+
+    def results(self, setup: Setup) -> list[Array]:
+        """For each target."""
+        is_widened = setup.rounding is not None and any(step.rounds for step in self.calling_steps)
+        if not self.is_plain or setup.steps or setup.memories or is_widened:
+            from .replayed_bench import replayed_results
+
+            return replayed_results(self, setup)
+        outputs = self.run(self.runners[-1], setup)
+        return [outputs[target.check.output.place] for target in self.targets]
+
+    def kernel_of(self, runner: Runner, setup: Setup) -> Kernel:
+        if (kernel := setup.kernels.get(runner.number) or runner.kernel) is None:
+            raise CompareError(f"{runner.call.kernel} ran on PyPTO's interpreter")
+        return kernel
+
+    def run(
+        self, runner: Runner, setup: Setup, arguments: Sequence[Array] | None = None
+    ) -> Sequence[Array]:
+        options = Options(max_iterations=setup.max_iterations)
+        return runner.run(self.kernel_of(runner, setup), setup.rounding_ops, options, arguments)

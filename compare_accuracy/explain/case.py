@@ -1,0 +1,150 @@
+"""One call that is to be explained, with all that is worked out about it, each thing once."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ..base.walk import upstream
+from ..compare.closeness import is_distinctive
+from ..errors import UnreadableError
+from ..frontends.pypto.dumps.verify import VerifyFolder
+from ..ir.stores import Store
+from ..reference.recording import Check, Recording
+from ..reference.tape import COPIES, KERNEL
+from ..reference.taped import TapedReference
+from ..source.index import SourceIndex
+from ..source.lines import Line
+from ..source.statements import scalar_lines
+from .bench import Bench
+from .lines.matcher import Matches
+from .lines.samples import Sampled, dumped, evaluated
+from .runner import Runner
+from .targets import target_of, values_of
+
+_MAX_SIBLINGS = 3
+
+
+class Case:
+    def __init__(
+        self,
+        recording: Recording,
+        checks: Sequence[Check],
+        failing: Collection[Check],
+        source: SourceIndex | None = None,
+    ) -> None:
+        """`checks` are all of one call."""
+        self.recording, self.number = recording, checks[0].output.call
+        self.call = recording.calls[self.number]
+        self.source = source or SourceIndex(recording.sources)
+        targets = (target_of(recording, c, is_failing=c in failing) for c in checks)
+        self.targets = sorted(filter(None, targets), key=lambda target: not target.is_failing)
+        self.failing = [target for target in self.targets if target.is_failing]
+        self.failing_places = sorted({check.output.place for check in failing})
+        self.names = [self.call.arguments[place].name for place in self.failing_places]
+        self.stores: Sequence[Store] | None = None
+        """Of the call, once `ops` is known. None if PyPTO's interpreter ran it."""
+        self.bench = Bench(recording, self.number, self.targets)
+
+    @cached_property
+    def siblings(self) -> list["Case"]:
+        """Some of the kernel's other calls that the test has judged, the last ones first."""
+        by_call: dict[int, list[Check]] = {}
+        for check in reversed(self.recording.checks):
+            call = check.output.call
+            is_sibling = (
+                call != self.number and self.recording.calls[call].kernel == self.call.kernel
+            )
+            if is_sibling and check.golden and check.verdict in ("accepted", "rejected"):
+                by_call.setdefault(call, []).append(check)
+        return [
+            Case(self.recording, own, [c for c in own if c.verdict == "rejected"], self.source)
+            for own in list(by_call.values())[:_MAX_SIBLINGS]
+        ]
+
+    @cached_property
+    def reference(self) -> TapedReference:
+        return TapedReference(self.recording, self.bench.goldens, self.bench.shared)
+
+    @cached_property
+    def ops_by_call(self) -> dict[int, list[Sampled]]:
+        found: dict[int, list[Sampled]] = {}
+        for runner in self.bench.runners:
+            ops = self._ops_of(runner)
+            for name, earlier in self._feeding(runner):
+                writers = [op for op in found.get(earlier, ()) if op.writes]
+                for op in (op for op in ops if op.reads == name):
+                    op.sources += writers
+            found[runner.number] = ops
+        return found
+
+    @cached_property
+    def ops(self) -> list[Sampled]:
+        return [op for ops in self.ops_by_call.values() for op in ops]
+
+    @cached_property
+    def matches(self) -> Matches:
+        return Matches(self.ops, self.reference, self.argument_values)
+
+    @cached_property
+    def argument_values(self) -> dict[str, list[int]]:
+        """By name: the reference's values that each argument is, or is a copy of."""
+        makers = self.bench.tape.makers
+
+        def originals(node: int) -> list[int]:
+            step = makers[node]
+            return [ref.node for ref in step.operands[-1:]] if step.name in COPIES else []
+
+        arguments = (given for runner in self.bench.runners for given in runner.call.arguments)
+        return {a.name: upstream([a.ref.node], originals) for a in arguments if a.ref}
+
+    @cached_property
+    def has_stray_nan(self) -> bool:
+        if self.failing:
+            return any((np.isnan(t.actual) & ~np.isnan(t.golden)).any() for t in self.failing)
+        values = (self.call.arguments[place].after for place in self.failing_places)
+        return any(np.isnan(values_of(self.recording, value)).any() for value in values if value)
+
+    def scalar_lines(self, line: Line) -> list[Line]:
+        """The lines that compute the offsets, lengths and constants that `line` uses."""
+        return scalar_lines(self.source, line, self._lines_with_ops.__contains__)
+
+    @cached_property
+    def _lines_with_ops(self) -> set[Line | None]:
+        return {op.line for op in self.ops}
+
+    def _feeding(self, runner: Runner) -> list[tuple[str, int]]:
+        """The name of each argument that an earlier call gave, with that call's number."""
+        if len(self.bench.runners) == 1:
+            return []
+        return [
+            (given.name, step.state or 0)
+            for given in runner.call.arguments
+            for step in self.bench.tape.behind(filter(None, [given.ref]), lambda s: s.op == KERNEL)
+            if step.op == KERNEL
+        ]
+
+    def _ops_of(self, runner: Runner) -> list[Sampled]:
+        if runner.kernel:
+            ops, self.stores = evaluated(runner.kernel, runner.arguments(runner.kernel))
+            return list(ops.values())
+        self.stores = None
+        verify = VerifyFolder(self.recording.run_of(runner.call))
+        if verify.graph().ends_early:
+            raise UnreadableError("its op index is cut short")
+        sampled = dumped(verify)
+        if not any(op.writes for op in sampled) and any(a.after for a in runner.call.arguments):
+            raise UnreadableError("its op index lacks the stores that gave the outputs")
+        _check_dumps(sampled)
+        return sampled
+
+
+def _check_dumps(ops: Sequence[Sampled]) -> None:
+    """PyPTO's dumps have no checksum. After a crash, a file may hold only zeros."""
+    blank = {op for op in ops if op.samples and not any(values.any() for values in op.samples)}
+    for reader in (op for op in ops if op.sources and blank.issuperset(op.sources)):
+        line = reader.sources[0].line
+        if line and reader.computes and any(is_distinctive(x, 0) for x in reader.samples):
+            raise UnreadableError(
+                f"a dump of line {line.number} holds only zeros, unlike what is made from it"
+            )

@@ -1,0 +1,1 @@
+"""Finds the line at which a traced kernel parts from its reference."""

@@ -1,0 +1,1 @@
+"""Who lost the precision, where both sides have the same mathematics."""

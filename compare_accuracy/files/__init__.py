@@ -1,1 +1,0 @@
-"""All that we know of files of tensors that PyPTO did not write."""

@@ -1,0 +1,1 @@
+"""Checks PyPTO's compiler passes."""

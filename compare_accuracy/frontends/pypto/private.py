@@ -1,0 +1,90 @@
+"""Ways to reach what PyPTO does not offer: its private names, and its C++ side."""
+
+import ctypes
+import functools
+import gc
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib import import_module, metadata
+from typing import Any
+
+from ...base.wrapping import wrap
+from ...errors import CompareError
+
+
+def reach(*places: str) -> tuple[Any, str]:
+    """The owner and the name of the first of these that exists, each as module:a.b."""
+    for place in places:
+        module, _, path = place.partition(":")
+        *owners, name = path.split(".")
+        try:
+            owner = functools.reduce(getattr, owners, import_module(module))
+        except (ImportError, AttributeError):
+            continue
+        if hasattr(owner, name):
+            return owner, name
+    raise CompareError(
+        f"PyPTO {version()} has moved {places[0].replace(':', '.')}, which trace relies on. Use "
+        "checkpoints with this release, and please report it."
+    )
+
+
+def get(*places: str) -> Any:
+    return getattr(*reach(*places))
+
+
+def hook(place: str | Sequence[str], wrapper: Callable[..., Any]) -> None:
+    """Wraps the first of these that exists."""
+    wrap(*reach(*[place] if isinstance(place, str) else place), wrapper)
+
+
+def version() -> str:
+    try:
+        return metadata.version("pypto")
+    except metadata.PackageNotFoundError:
+        return "(unknown release)"
+
+
+def close_open_loops(twin: Any, error: BaseException | None) -> None:
+    """Left to the garbage collector, they would end the scope of a later kernel's options."""
+    twin._parser = None
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+    gc.collect()
+
+
+def call_method(owner: str, method: str, *pointers: int | None) -> int:
+    """Of a class on PyPTO's C++ side. Raises AttributeError if this release lacks it."""
+    function = ctypes.CDLL(None)[f"_ZN3npu8tile_fwk{len(owner)}{owner}{method}"]
+    function.restype = ctypes.c_void_p
+    return int(function(*map(ctypes.c_void_p, pointers)) or 0)
+
+
+def end_compiler_threads() -> None:
+    """A fork has no copies of them, and would wait for them for ever. Once they are ended, the
+    next compilation starts new ones, in either process."""
+    with suppress(AttributeError):
+        call_method(
+            "HostMachine", "13DestroyThreadEv", call_method("HostMachine", "11GetInstanceEv")
+        )
+
+
+def forget_failed_kernel() -> None:
+    """Up to 9.1.0, PyPTO keeps pointers to a failed kernel, and the next one crashes on them.
+
+    Its Python side has no way to drop them, so this calls the methods of its C++ side.
+    """
+    call = call_method
+    with suppress(AttributeError):
+        call("HostMachine", "19ClearStashFuncQueueEv", call("HostMachine", "11GetInstanceEv"))
+        program = call("Program", "11GetInstanceEv")
+        # It refuses the value that it already has, so null follows an address that no function has.
+        for current in (program, None):
+            call("Program", "25SetCurrentDynamicFunctionEPNS0_8FunctionE", program, current)
+
+
+def function_of(kernel: Any) -> Any:
+    """As its author wrote it."""
+    return kernel._original_func

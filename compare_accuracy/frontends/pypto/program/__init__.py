@@ -1,0 +1,1 @@
+"""Loads the graph that PyPTO's front end makes of a kernel."""

@@ -1,0 +1,110 @@
+"""What the functions of one compiled program share: its arguments, slots and symbols."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from ....base.words import shape_text
+from ....errors import CompareError
+from ....ir.graph import Variable
+from ....ir.scalars import Length, Scalar, TableEntry, apply, parts_of
+from ....tensors.dtypes import DTYPES, DType
+from .. import releases
+from . import notation
+
+Json: TypeAlias = Mapping[str, Any]
+
+
+class ProgramScope:
+    def __init__(self, extras: Json) -> None:
+        self.extras = extras
+        self.lacking: dict[str, None] = {}
+        """The names of what the program uses and the evaluator lacks, as an ordered set."""
+        self.indices: set[str] = set()
+        """Of the loops so far."""
+        self.ids = itertools.count()
+        self._by_code = releases.of_program(extras).dtypes
+        self.arguments = {given["name"]: self._argument(given) for given in extras["arguments"]}
+        slots = [given["slot"] for given in extras["arguments"]]
+        self._slots = dict(zip(slots, self.arguments.values(), strict=True))
+        if any(slots.count(slot) > 1 for slot in slots if slot is not None):
+            self.lack("two arguments in one slot")
+        self.argument_slots = set(self._slots)
+        self.extracts: dict[int, Variable] = {}
+
+    def lack(self, name: str) -> None:
+        self.lacking[name] = None
+
+    def dtype(self, code: int) -> DType:
+        if code not in self._by_code:
+            self.lack(f"the dtype with the code {code}")
+        return self._by_code.get(code, DTYPES["uint8"])
+
+    def _argument(self, given: Json) -> Variable:
+        name, shape, dtype = given["name"], tuple(given["shape"]), self.dtype(given["dtype"])
+        size = math.prod(shape) * dtype.bits // 8
+        if size != given["bytes"] and dtype.packed:
+            self.lack(f"{dtype.name} with one element to a byte")
+        elif size != given["bytes"]:
+            raise CompareError(
+                f"The kernel declares {name} as {dtype.name}, and {shape_text(shape)} of that "
+                f"takes {size} bytes, but the tensor passed has {given['bytes']}. Make their "
+                "dtypes agree."
+            )
+        return Variable(next(self.ids), dtype, shape, shape, name)
+
+    def slot(self, number: int, like: Variable) -> Variable:
+        """A slot passes a tensor from one function to another."""
+        if number not in self._slots:
+            self._slots[number] = replace(like, id=next(self.ids))
+        known = self._slots[number]
+        return known if number in self.argument_slots else replace(like, id=known.id)
+
+    def release(self, number: int) -> None:
+        """From now on, an argument's slot holds another tensor than the argument."""
+        if number in self.argument_slots:
+            self.argument_slots.remove(number)
+            del self._slots[number]
+
+    def extract(self, number: int, rank: int) -> Variable:
+        """The one element of a computed tensor that a scalar reads."""
+        if number not in self.extracts:
+            ones = (1,) * rank
+            self.extracts[number] = Variable(next(self.ids), DTYPES["int32"], ones, ones)
+        return self.extracts[number]
+
+    def scalar(self, code: str | Sequence[Any]) -> Any:
+        """Text may give a tuple of scalars."""
+        try:
+            if isinstance(code, str):
+                found = notation.from_text(code, self._call)
+            else:
+                found = notation.from_list(code, self._call)
+        except (LookupError, StopIteration, SyntaxError, ValueError):
+            self.lack(f"the scalar {code}")
+            return 1
+        scalars = found if type(found) is tuple else (found,)
+        names = {part for scalar in scalars for part in parts_of(scalar) if isinstance(part, str)}
+        for name in sorted(names - self.indices):
+            self.lack(f"the symbol {name}")
+        return found
+
+    def _call(self, name: str, *operands: Any) -> Scalar:
+        name = name.removeprefix("RUNTIME_")
+        if name in notation.RUNTIME_FUNCTIONS:
+            return apply(notation.RUNTIME_FUNCTIONS[name], *operands)
+        if name.startswith("GetTensorData"):
+            rank = int(name[-1])
+            return TableEntry(self.extract(operands[0], rank).id, (0,) * rank)
+        if name.startswith("GetInput"):
+            tensor = self.arguments[operands[0].removeprefix("ARG_")]
+            if name == "GetInputShapeDim":
+                return Length(tensor.id, operands[1])
+            if name == "GetInputShapeDimSize":
+                return len(tensor.tile)
+            if name.startswith("GetInputData"):
+                return TableEntry(tensor.id, operands[-len(tensor.tile) :])
+        self.lack(name)
+        return 1

@@ -1,0 +1,88 @@
+"""All that differs between PyPTO's releases. A new release is a row here."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...tensors.dtypes import DTYPES, DType
+from .codes import BY_CODE
+
+
+class Release(NamedTuple):
+    name: str
+    index_name: str
+    """Of the op index in a verify folder."""
+    swaps_fp8_codes: bool = False
+    alternates_saves: bool = True
+    """Whether a body's saves change direction each time that it runs."""
+    names_goldens_by_dump: bool = False
+    """Whether an output's golden is named after its dump, and not after its position."""
+    first_tiled_pass: int | None = None
+    """From this pass on, PyPTO's own check sees only one tile of an output."""
+    counts_slots_from_first_tensor: bool = False
+    has_new_front_end: bool = False
+
+    @property
+    def dtypes(self) -> Mapping[int, DType]:
+        """By their codes."""
+        return BY_CODE | (SWAPPED_FP8_CODES if self.swaps_fp8_codes else {})
+
+
+SWAPPED_FP8_CODES = {17: DTYPES["fp8_e5m2"], 18: DTYPES["fp8_e4m3"]}
+RELEASES = (
+    Release(
+        "0.2.0",
+        "verify_result_metadata.csv",
+        swaps_fp8_codes=True,
+        alternates_saves=False,
+        names_goldens_by_dump=True,
+        first_tiled_pass=28,
+        counts_slots_from_first_tensor=True,
+    ),
+    Release("9.1.0", "verify_graph_data_metainfo.csv"),
+    Release("9.2.0", "verify_graph_data_metainfo.csv", has_new_front_end=True),
+)
+OLDEST, NEWEST = RELEASES[0], RELEASES[-1]
+INDEX_NAMES = (NEWEST.index_name, OLDEST.index_name, "verify_result.csv")
+INDEX_COLUMNS = {
+    "phase": ("passName", "PHASE_NAME"),
+    "opcode": ("opCode", ":opcode"),
+    "file": ("outputTensor", "FILENAME"),
+    "inputs": ("inputTensors", "INPUT_FILENAMES", "INPUT:FILENAMES"),
+    "magic": ("opMagic", ":opmagic"),
+    "function": ("funcID", "FUNC:funcmagic"),
+    "loop": ("loopInfo", "LOOP_INFO"),
+    "tensor": ("tensorMagic", ":magic"),
+    "raw_tensor": ("rawTensorMagic", ":rawmagic"),
+    "dtype": ("outputDtype", ":datatype"),
+    "tile": ("outputShape", ":rawshape"),
+    "valid": ("outputValidShape", ":validshape"),
+    "offset": ("offset", "OP_ATTR_SYM_OFFSET"),
+    "symbol": ("outputSymbol", ":symbol"),
+    "input_valid": ("inputValidShape", ":inputValidShape", "INPUT:validshape"),
+}
+"""Each column's names, from the oldest release to the newest."""
+CALCULATOR_BUILDERS = (
+    "pypto._utils:BuildOnlineManager",
+    "pypto._build_online:BuildOnlineCalculatorManager",
+)
+LOCATION_SETTERS = ("pypto:pypto_impl.SetLocation", "pypto:pypto_impl.SetSpan")
+
+
+def of_verify_folder(folder: Path | None) -> Release | None:
+    """None if its files do not show that. The dumps of 9.1.0 and of later releases are alike."""
+    for release, pattern in ((OLDEST, "verify_result*.csv"), (NEWEST, "verify_graph*.csv")):
+        if folder and any(folder.glob(pattern)):
+            return release
+    return None
+
+
+def of_module(pypto: Any) -> Release:
+    """By what it has, since the version that it reports has not kept up with its code."""
+    swaps = int(pypto.DT_FP8E5M2) < int(pypto.DT_FP8E4M3)
+    is_new = hasattr(pypto.frontend.parser.entry.JitCallableWrapper, "compile_new")
+    return OLDEST if swaps else next(r for r in RELEASES[1:] if r.has_new_front_end == is_new)
+
+
+def of_program(extras: Mapping[str, Any]) -> Release:
+    return OLDEST if extras["old_fp8"] else NEWEST

@@ -1,0 +1,1 @@
+"""The test's process: how it is started, and what is set up in it."""

@@ -1,0 +1,1 @@
+"""Sees what the test makes of each output."""

@@ -1,0 +1,66 @@
+"""Puts a call's arguments in the form that the evaluator works on."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..base.walk import upstream
+from ..tensors.dtypes import Array
+from .graph import LOAD, STORE, Kernel, Op, Variable
+from .numbers import decoded
+
+
+class Passed(NamedTuple):
+    """A tensor as the caller passed it."""
+
+    stored: Array
+    """Dense, of any dtype with the right bytes."""
+    memory: Hashable
+    start: int
+    """In bytes. Two arguments may lie in one memory, and then a write to one shows in both."""
+
+
+def held(kernel: Kernel, passed: Sequence[Passed], *, is_wide: bool = False) -> list[Array]:
+    """Those that the kernel may write to are copies. With `is_wide`, all floats are in float64."""
+    written = {passed[place].memory for place in written_places(kernel)}
+    arrays: list[Array] = []
+    groups: dict[Hashable, list[int]] = {}
+    for place, (argument, given) in enumerate(zip(kernel.arguments, passed, strict=True)):
+        dtype = argument.variable.dtype
+        values = decoded(np.atleast_1d(given.stored).view(dtype.stored), dtype)
+        arrays.append(values.astype("f8") if is_wide and dtype.kind == "float" else values)
+        if given.memory in written:
+            groups.setdefault((given.memory, dtype), []).append(place)
+    for places in groups.values():
+        dtype = kernel.arguments[places[0]].variable.dtype
+        first = min(passed[place].start for place in places)
+        starts = {place: 8 * (passed[place].start - first) // dtype.bits for place in places}
+        size = max(start + arrays[place].size for place, start in starts.items())
+        memory = np.empty(size, arrays[places[0]].dtype)
+        for place, start in starts.items():
+            part = memory[start : start + arrays[place].size].reshape(arrays[place].shape)
+            part[...], arrays[place] = arrays[place], part
+    return arrays
+
+
+def written_places(kernel: Kernel) -> list[int]:
+    """Of the arguments that some op can write to, directly or under another shape."""
+
+    def shared_with(variable: int) -> list[int]:
+        writers = kernel.writers.get(variable, ())
+        return [given.id for op in writers if (given := _sharing_memory(op))]
+
+    changed = [
+        op.output for op in kernel.ops if op.opcode == STORE or "inplace_idx" in op.attributes
+    ]
+    ids = {*kernel.writers, *upstream([variable.id for variable in changed], shared_with)}
+    return [place for place, given in enumerate(kernel.arguments) if given.variable.id in ids]
+
+
+def _sharing_memory(op: Op) -> Variable | None:
+    """The operand whose memory its output has."""
+    if op.opcode == LOAD or any(map(op.attributes.get, ("is_alias", "isInplace"))):
+        return op.inputs[0]
+    place: int | None = op.attributes.get("inplace_idx")
+    return None if place is None else op.inputs[place]

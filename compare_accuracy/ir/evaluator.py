@@ -1,0 +1,178 @@
+"""The evaluator. It runs a kernel as written, or in float64."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from ..base import progress
+from ..errors import CompareError, InternalError
+from ..report import SourceLine, location
+from ..tensors.dtypes import Array
+from .arguments import written_places
+from .computation import computation
+from .functions.basic import OpContext
+from .graph import CAST, Branch, Kernel, Loop, Op, Statement
+from .memory import Memory
+from .ops import kind_of
+from .scalars import Action, State, compiled, compiled_all
+
+Watcher: TypeAlias = Callable[[Op, State], None]
+
+_FAULTS = (ArithmeticError, IndexError, ValueError)
+"""What a wrong divisor, index or valid shape raises. Anything else is a fault of ours."""
+
+
+class KernelError(CompareError):
+    """The kernel cannot go on, as when an index lies outside its tensor."""
+
+    def __init__(self, statement: Statement, cause: Exception) -> None:
+        if isinstance(statement, Branch):
+            name, line = "A condition", None
+        else:
+            name = statement.opcode if isinstance(statement, Op) else "The loop"
+            line = statement.line
+        place = f" at {location(SourceLine(*line))}" if line else ""
+        super().__init__(f"{name}{place} cannot be computed: {str(cause).rstrip('.')}.")
+
+
+@dataclass
+class Options:
+    iterations: Mapping[str, Collection[int]] = field(default_factory=dict)
+    """For loops that are to run only in part, by the name of their index."""
+    watcher: Watcher | None = None
+    """It is called after each op."""
+    watched: Collection[Op] | None = None
+    """Default: all."""
+    max_iterations: int | None = None
+    """Of all loops together, as an edited bound can be anything. Such a trial shows no progress."""
+
+
+def is_quantizing(op: Op) -> bool:
+    """Such a rounding is the purpose of the code, and so a part of its exact result."""
+    return op.opcode == CAST and op.output.dtype.bits <= 8
+
+
+class Evaluator:
+    """`rounding`, if given, are the only ops that round; all else is computed in float64."""
+
+    def __init__(
+        self, kernel: Kernel, rounding: Collection[Op] | None = None, *, garbage: float = 0
+    ) -> None:
+        self.kernel, self._rounding = kernel, rounding
+        self._memory = Memory(kernel, garbage)
+        self.unwritten_reads = self._memory.unwritten_reads
+        """The ops that read scratch which nothing had written, and so got `garbage`."""
+        self._actions: dict[Op, Action] = {}
+        self._written = written_places(kernel)
+
+    def run(self, arguments: Sequence[Array], options: Options | None = None) -> None:
+        """Writes to the arguments, which are as `numbers.decoded` gives them."""
+        self._options = options or Options()
+        self._shows_progress = self._options.max_iterations is None
+        self._iterations = 0
+        state = self._arguments(arguments)
+        actions = self._block(self.kernel.body)
+        with np.errstate(all="ignore"):
+            for action in actions:
+                action(state)
+
+    def _block(self, body: Iterable[Statement]) -> list[Action]:
+        actions, options = [], self._options
+        for statement in body:
+            if isinstance(statement, Loop):
+                actions.append(self._loop(statement))
+            elif isinstance(statement, Branch):
+                actions.append(self._branch(statement))
+            else:
+                actions.append(self._cached(statement))
+                if options.watcher is not None and (
+                    options.watched is None or statement in options.watched
+                ):
+                    actions.append(_bound(options.watcher, statement))
+        return actions
+
+    def _loop(self, loop: Loop) -> Action:
+        bounds, index = compiled_all((loop.start, loop.stop, loop.step)), loop.index
+        chosen, limit = self._options.iterations.get(index), self._options.max_iterations
+        shows_progress = self._shows_progress and not (loop.start == 0 and loop.stop == 1)
+        outer = self._shows_progress
+        self._shows_progress = outer and not shows_progress
+        body = self._block(loop.body)
+        self._shows_progress = outer
+
+        def run(state: State) -> None:
+            try:
+                values: Sequence[int] = range(*bounds(state))
+                if chosen is not None:
+                    values = [value for value in sorted(chosen) if value in values]
+                self._iterations += len(values)
+                if limit is not None and self._iterations > limit:
+                    raise ValueError(f"it takes the kernel past {limit} iterations")
+            except _FAULTS as error:
+                raise KernelError(loop, error) from error
+            for done, state[index] in enumerate(values):
+                if shows_progress:
+                    progress.announce("iterations", done, len(values))
+                for action in body:
+                    action(state)
+
+        return run
+
+    def _branch(self, branch: Branch) -> Action:
+        arms = [(compiled(arm.condition), self._block(arm.body)) for arm in branch.arms]
+
+        def run(state: State) -> None:
+            for holds, body in arms:
+                try:
+                    is_taken = holds(state)
+                except _FAULTS as error:
+                    raise KernelError(branch, error) from error
+                if is_taken:
+                    for action in body:
+                        action(state)
+                    return
+
+        return run
+
+    def _cached(self, op: Op) -> Action:
+        if op not in self._actions:
+            self._actions[op] = _naming_faults(op, self._action(op))
+        return self._actions[op]
+
+    def _action(self, op: Op) -> Action:
+        rounds = self._rounding is None or op in self._rounding or is_quantizing(op)
+        given = OpContext(op, is_wide=self._rounding is not None, rounds=rounds)
+        if (move := self._memory.action(given)) is not None:
+            return move
+        if kind_of(op).function is None:
+            raise KernelError(op, NotImplementedError("the evaluator lacks this op"))
+        return computation(given)
+
+    def _arguments(self, arguments: Sequence[Array]) -> State:
+        """Those that nothing writes to are marked read-only, which saves copies of their tiles."""
+        ids = [argument.variable.id for argument in self.kernel.arguments]
+        written = [arguments[place] for place in self._written]
+        state: State = dict(zip(ids, arguments, strict=True))
+        for key, values in state.items():
+            if not any(np.may_share_memory(values, other) for other in written):
+                state[key] = values.view()
+                state[key].flags.writeable = False
+        return state
+
+
+def _bound(watcher: Watcher, op: Op) -> Action:
+    return lambda state: watcher(op, state)
+
+
+def _naming_faults(op: Op, action: Action) -> Action:
+    def guarded(state: State) -> None:
+        try:
+            action(state)
+        except _FAULTS as error:
+            raise KernelError(op, error) from error
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InternalError(f"{error!r} in {op.opcode}") from error
+
+    return guarded

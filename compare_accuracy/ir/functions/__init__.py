@@ -1,0 +1,1 @@
+"""What the ops in the table compute, where that takes more than a line of numpy."""

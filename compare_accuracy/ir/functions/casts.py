@@ -1,0 +1,71 @@
+"""The ops that give values another dtype."""
+
+import numpy as np
+
+from ...tensors.dtypes import Array, DType
+from ..numbers import TO_WHOLE, CastMode, decoded, encoded, nearest, to_float, to_integer
+from .basic import OpContext, detached, fitted
+
+SATURATE = 0
+"""The `satmode` that saturates."""
+
+
+def mode_of(asked: int, source: DType, target: DType) -> int:
+    """A mode that the device lacks for a pair of dtypes gives way to that pair's default."""
+    if target.name == "hf8":
+        return CastMode.CAST_ROUND
+    is_lacking = asked == CastMode.CAST_ODD and (source.name, target.name) != ("fp32", "fp16")
+    if asked and not is_lacking and not (target.packed and target.kind == "float"):
+        return asked
+    return CastMode.CAST_TRUNC if target.kind == "int" else CastMode.CAST_RINT
+
+
+def saturates(satmode: int | None, source: DType, target: DType) -> bool:
+    """From a float to a wide integer, the device cannot do otherwise."""
+    if target.kind == "float":
+        return satmode == SATURATE and target.bits <= 8
+    return satmode == SATURATE or (source.kind == "float" and target.bits > 16)
+
+
+def cast(context: OpContext, x: Array) -> Array:
+    source, target = context.op.inputs[0].dtype, context.op.output.dtype
+    asked = context.get("mode", CastMode.CAST_NONE)
+    mode = mode_of(asked, source, target)
+    is_saturated = saturates(context.get("satmode"), source, target)
+    if target.kind == "bool":
+        return np.asarray(x != 0)
+    if target.kind == "int":
+        whole = TO_WHOLE[mode](x) if source.kind == "float" else x
+        return to_integer(whole, target, saturates=is_saturated)
+    if source is target and asked:
+        return TO_WHOLE[mode](x)
+    is_plain = mode == CastMode.CAST_RINT and not is_saturated
+    if is_plain or source.bits < target.bits or target.bits > 32 or not context.rounds:
+        return detached(x) if x.dtype == context.floats else x.astype(context.floats)
+    return to_float(x, target, mode, saturates=is_saturated)
+
+
+def reinterpret(context: OpContext, x: Array) -> Array:
+    source, target = context.op.inputs[0].dtype, context.op.output.dtype
+    is_unrounded = x.dtype == np.float64
+    stored = np.array(encoded(nearest(x, source) if is_unrounded else x, source), order="C")
+    length = stored.shape[-1] * stored.itemsize // target.stored.itemsize * target.stored.itemsize
+    raw = np.ascontiguousarray(stored.view("u1")[..., :length])
+    return decoded(raw.view(target.stored), target)
+
+
+def quantize(context: OpContext, x: Array, scale: Array, zero: Array | None = None) -> Array:
+    scaled = x * _per_line(context, scale, x) + (0 if zero is None else _per_line(context, zero, x))
+    return to_integer(np.rint(scaled), context.op.output.dtype, saturates=True)
+
+
+def dequantize(context: OpContext, x: Array, scale: Array, zero: Array) -> Array:
+    shifted = x.astype(context.floats) - _per_line(context, zero, x)
+    return np.asarray(shifted * _per_line(context, scale, x))
+
+
+def _per_line(context: OpContext, values: Array, x: Array) -> Array:
+    values = np.expand_dims(values, context["axis"]) if values.ndim < x.ndim else values
+    shape = list(x.shape)
+    shape[context["axis"]] = 1
+    return fitted(values, tuple(shape))

@@ -1,0 +1,76 @@
+"""Matrix products, with what the cube unit does on the way in and on the way out."""
+
+import numpy as np
+
+from ...tensors.dtypes import Array
+from ..numbers import TO_WHOLE, to_integer
+from .basic import OpContext, fitted
+
+ATTRIBUTES = (
+    "trans_a trans_b trans_mode gm_acc has_bias relu_type scale_value vector_quant_flag "
+    "is_mx scale_a_copy_in_mode scale_b_copy_in_mode"
+)
+_MX_BLOCK = 32
+_TRANSPOSED = 3
+"""The `copy_in_mode` of scales that are given transposed."""
+_TF32_MANTISSA = 10
+_EXACT_INT8_DEPTH = 2**24 // 128**2
+"""Up to here, float32 holds a sum of products of int8 exactly."""
+
+
+def matmul(context: OpContext, a: Array, b: Array, *operands: Array) -> Array:
+    others = iter(operands)
+    a = a.swapaxes(-1, -2) if context.get("trans_a") else a
+    b = b.swapaxes(-1, -2) if context.get("trans_b") else b
+    depth = min(a.shape[-1], b.shape[-2])
+    a, b = a[..., :depth], b[..., :depth, :]
+    if context.get("is_mx"):
+        a = _scaled(a, next(others), context["scale_a_copy_in_mode"] == _TRANSPOSED)
+        b_is_depth_first = context["scale_b_copy_in_mode"] != _TRANSPOSED
+        b = _scaled(b.swapaxes(-1, -2), next(others), b_is_depth_first).swapaxes(-1, -2)
+    if context.get("trans_mode") and context.rounds:
+        a, b = (_as_tf32(x, context["trans_mode"]) for x in (a, b))
+    product: Array = a @ b if a.dtype.kind == "f" else _of_integers(a, b)
+    if context.get("gm_acc"):
+        product += fitted(next(others), product.shape)
+    if context.get("has_bias"):
+        product += _per_column(next(others), product)
+    if context.get("relu_type"):
+        product = np.maximum(product, 0)
+    if context.get("vector_quant_flag"):
+        product = product * _scale_from(_per_column(next(others), product))
+    elif "scale_value" in context:
+        product = product * _scale_from(np.asarray([context["scale_value"]]))
+    dtype = context.op.output.dtype
+    if dtype.kind == "int" and dtype.bits == 8:
+        return to_integer(np.rint(product), dtype, saturates=True)
+    return product
+
+
+def _of_integers(a: Array, b: Array) -> Array:
+    """BLAS has no integers."""
+    numbers = "f4" if a.shape[-1] <= _EXACT_INT8_DEPTH and a.itemsize == 1 else "f8"
+    return np.asarray(a.astype(numbers) @ b.astype(numbers), "i8")
+
+
+def _per_column(row: Array, product: Array) -> Array:
+    return fitted(row, (*row.shape[:-1], product.shape[-1]))
+
+
+def _scaled(matrix: Array, scales: Array, is_depth_first: bool) -> Array:
+    """The scales come in pairs, and each is for one block of a row."""
+    scales = scales.swapaxes(-2, -3) if is_depth_first else scales
+    rows = scales.reshape(*scales.shape[:-2], scales.shape[-2] * 2).repeat(_MX_BLOCK, -1)
+    return np.asarray(matrix * fitted(rows, (*rows.shape[:-2], *matrix.shape[-2:])))
+
+
+def _as_tf32(x: Array, mode: int) -> Array:
+    mantissa, exponent = np.frexp(x)
+    bits = _TF32_MANTISSA + 1
+    return np.asarray(np.ldexp(TO_WHOLE[mode](mantissa * 2**bits), exponent - bits))
+
+
+def _scale_from(words: Array) -> Array:
+    """The low half of each word is a float32, of which the device reads as much as TF32 has."""
+    unread = 23 - _TF32_MANTISSA
+    return np.asarray(words.astype("u4") >> unread << unread).view("f4")

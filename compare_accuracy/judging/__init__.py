@@ -1,1 +1,0 @@
-"""Pairs the tensors of two sources, and gives each pair its status."""

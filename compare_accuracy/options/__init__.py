@@ -1,1 +1,0 @@
-"""What the caller asks for, checked: the flags and the settings file."""

@@ -1,0 +1,21 @@
+"""Places in the user's source."""
+
+from typing import NamedTuple
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+
+
+class Site(NamedTuple):
+    """An expression of the user's that ran."""
+
+    file: str
+    line: int
+    text: str
+    column: int | None = None
+
+    @property
+    def place(self) -> Line:
+        return Line(self.file, self.line)

@@ -1,0 +1,1 @@
+"""Reads the files that tensors are saved in."""

@@ -1,0 +1,436 @@
+"""Which edit is offered for which slip. test_trace.py has the trial of a patch on the real test."""
+
+import pytest
+from support import CAN_RUN_PYPTO, ROOT, kinds
+from support.recorder import edited, opened, record, trying
+
+from compare_accuracy.commands.trace.report import check_recording
+from compare_accuracy.compare.settings import Settings
+
+pytestmark = pytest.mark.skipif(not CAN_RUN_PYPTO, reason="needs pypto, cmake and g++")
+
+
+def kernel(name, *edits):
+    return edited((ROOT / f"benchmarks/kernels/{name}.py").read_text(), *edits)
+
+
+CLAMPED = (
+    kernel("rms_norm", ("expected = x *", "expected = x.clamp(-LIMIT, LIMIT) *"))
+    .replace("ROWS, WIDTH, TILE = 40, 32, 16", "ROWS, WIDTH, TILE, LIMIT = 40, 32, 16, 1.5")
+    .replace("scaled = block /", "scaled = pypto.clip(block, -LIMIT, LIMIT) /")
+)
+PACKED = kernel(
+    "rms_norm",
+    ("    out = torch", "    left, right = weight.chunk(2, 1)\n    out = torch"),
+    ("weight.npu(), out", "torch.cat([left, right], 1).npu(), out"),
+)
+TWICE = kernel(
+    "rms_norm",
+    (
+        "    out = torch",
+        "    expected = expected * torch.rsqrt(expected.pow(2).mean(-1, True) + 1e-6) * weight\n"
+        "    out = torch",
+    ),
+    ("    torch.testing", "    rms_norm(out.clone(), weight.npu(), out)\n    torch.testing"),
+)
+SQUARE = kernel("rms_norm", ("= 40, 32, 16", "= 48, 16, 16"))
+WHOLE_TILES = edited(
+    SQUARE,
+    ("(x.shape[0] + TILE - 1) // TILE", "x.shape[0] // TILE"),
+    ("(x.shape[0] - i * TILE).min(TILE)", "TILE"),
+)
+LONG = kernel("rms_norm", ("= 40, 32, 16", "= 8005, 32, 16"))
+COMPLEX = kernel("rms_norm", ("x.pow(2)", "(1j * x).abs().pow(2)"))
+FOREIGN = kernel(
+    "rms_norm",
+    ("import pypto\n", "import numpy as np\nimport pypto\n"),
+    ("x.pow(2)", "torch.from_numpy(np.polyval([1, 0, 0], x.numpy())).float()"),
+)
+UNSEEN = kernel("rms_norm", ("x.pow(2)", "torch.tensor([[v * v for v in r] for r in x.tolist()])"))
+WRAPPED = kernel(
+    "rms_norm",
+    ("@pypto", "def part(*given, **named):\n    return pypto.view(*given, **named)\n\n\n@pypto"),
+    ("block = pypto.view", "block = part"),
+)
+LIKE_GOLDEN = kernel(
+    "rms_norm", ('zeros(ROWS, WIDTH, device="npu:0")', "zeros_like(expected).npu()")
+)
+NAN_FIRST = kernel(
+    "rms_norm",
+    ("zeros(ROWS, WIDTH,", "full((ROWS, WIDTH), torch.nan,"),
+    ("    torch.testing", "    assert not out.isnan().any()\n    torch.testing"),
+    ("out.cpu(), expected)", "out.cpu(), x * torch.rsqrt(variance + 1e-6) * weight)"),
+    ("    expected = x * torch.rsqrt(variance + 1e-6) * weight\n", ""),
+)
+THROUGH_A_FILE = kernel(
+    "rms_norm",
+    ("    torch.testing", "    torch.save([out.cpu(), expected], 'both.pt')\n    torch.testing"),
+    ("(out.cpu(), expected)", "(*torch.load('both.pt'))"),
+)
+COUNTED = edited(
+    SQUARE,
+    ("    for i in", "    tiles = (x.shape[0] + TILE - 1) // TILE\n    for i in"),
+    ("loop((x.shape[0] + TILE - 1) // TILE)", "loop(tiles)"),
+)
+EQUAL_LENGTHS = """
+import pypto
+import torch
+
+BATCH, LONGEST = 4, 16
+
+
+@pypto.frontend.jit
+def pool(x: pypto.Tensor(), lengths: pypto.Tensor(), out: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(LONGEST, 32)
+    for b in pypto.loop(BATCH):
+        rows = pypto.view(x, [LONGEST, 32], [b * LONGEST, 0], valid_shape=[lengths[b], 32])
+        pypto.assemble(pypto.sum(rows, 0, True), [b, 0], out)
+
+
+torch.manual_seed(0)
+x, out = torch.randn(BATCH, LONGEST, 32), torch.zeros(BATCH, 32)
+lengths = torch.full([BATCH], 4, dtype=torch.int32)
+pool(x.view(-1, 32), lengths, out)
+torch.testing.assert_close(out, torch.stack([x[b, : lengths[b]].sum(0) for b in range(BATCH)]))
+"""
+UNMENDABLE = """
+import pypto
+import torch
+
+
+@pypto.frontend.jit
+def total(x: pypto.Tensor(), out: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(16, 32)
+    out[:] = pypto.sum(x, -1, True)
+
+
+torch.manual_seed(0)
+x, out = torch.randn(16, 24), torch.zeros(16, 1)
+given = x
+total(given, out)
+torch.testing.assert_close(out, x.sum(-1, keepdim=True))
+"""
+TRAPS = {
+    "garbage": edited(
+        UNMENDABLE,
+        ("given = x", "given = pad(x, (0, 8)) + pad(torch.rand(16, 8), (24, 0))"),
+        ("import torch", "import torch\nfrom torch.nn.functional import pad"),
+    ),
+    "dirty output": edited(
+        UNMENDABLE,
+        ("given = x", "given = x\nout.fill_(1)"),
+        (
+            "= pypto.sum(x, -1, True)",
+            "= pypto.sum(x + pypto.expand_clone(out, [16, 24]), -1, True)",
+        ),
+    ),
+    "step after the kernel": edited(
+        UNMENDABLE,
+        ("close(out,", "close(taken_off,"),
+        ("\ntorch.testing", "\ntaken_off = out.flip(0)\ntorch.testing"),
+    ),
+}
+SETTINGS = """
+@dataclasses.dataclass
+class Settings:
+    rows: int
+    shifts: list = dataclasses.field(default_factory=lambda: [1, 4])
+
+
+class Guard:
+    def __init__(self, **given):
+        self.size = given.get("size", 0.5)
+
+    def of(self, x):
+        return x + self.size
+
+
+def tile_rows(settings):
+    if settings.rows < 0:
+        raise ValueError(settings)
+    rows = 1
+    while True:
+        rows = rows << 1
+        if rows >= max(1 << n for n in settings.shifts if n not in {1}):
+            break
+    settings.rows = rows
+    return {"rows": settings.rows}["rows"]
+
+
+@pypto"""
+CONFIGURED = kernel(
+    "rms_norm",
+    ("import pypto\n", "import dataclasses\nimport pypto\n"),
+    ("@pypto", SETTINGS),
+    ("view(x, [TILE,", "view(x, [tile_rows(Settings(0)),"),
+    ("mean + 1e-6", "Guard(size=1e-6).of(mean)"),
+)
+BROADCAST = kernel(
+    "rms_norm", ("Tensor([1, WIDTH]", "Tensor([WIDTH]"), ("rand(1, WIDTH)", "rand(WIDTH)")
+)
+TIES = """
+import pypto
+import torch
+
+
+@pypto.frontend.jit
+def best(x: pypto.Tensor(), places: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(16, 64)
+    places[:] = pypto.topk(x, 8, -1, True)[1]
+
+
+torch.manual_seed(0)
+x, places = torch.randn(16, 64).round(), torch.zeros(16, 8, dtype=torch.int32)
+best(x, places)
+assert torch.equal(places, x.topk(8).indices.int())
+"""
+SHARED = """
+import pypto
+import torch
+
+
+@pypto.frontend.jit
+def both(x: pypto.Tensor(), first: pypto.Tensor(), second: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(16, 64)
+    scaled = x * 2.0
+    first[:] = scaled + 1.0
+    second[:] = scaled - 1.0
+
+
+torch.manual_seed(0)
+x, first, second = torch.randn(16, 64), torch.zeros(16, 64), torch.zeros(16, 64)
+both(x, first, second)
+torch.testing.assert_close(first, x * 2.0 + 1.0)
+torch.testing.assert_close(second, x * 3.0 - 1.0)
+"""
+MASKED = kernel(
+    "online_softmax",
+    ("-30.0", 'float("-inf")'),
+    (
+        "pypto.maximum(peak, pypto.amax(s, -1, True))",
+        "pypto.maximum(pypto.maximum(peak, pypto.amax(s, -1, True)), -1e30)",
+    ),
+    ("    out = torch", "    scores[::2, :BLOCK] = -torch.inf\n    out = torch"),
+)
+SLIPS = {
+    "complex reference": (COMPLEX, "True) / WIDTH", "True) / TILE"),
+    "foreign step in the reference": (FOREIGN, "True) / WIDTH", "True) / TILE"),
+    "helper that passes its arguments on": (WRAPPED, "True) / WIDTH", "True) / TILE"),
+    "reference that we cannot follow": (UNSEEN, "True) / WIDTH", "True) / TILE"),
+    "settings in objects": (CONFIGURED, "True) / WIDTH", "True) / TILE"),
+    "operands of two ranks": (BROADCAST, "True) / WIDTH", "True) / TILE"),
+    "constant": (kernel("rms_norm"), "True) / WIDTH", "True) / TILE"),
+    "epsilon": (kernel("rms_norm"), "mean + 1e-6", "mean + 1e-3"),
+    "loop bound": (kernel("rms_norm"), "(x.shape[0] + TILE - 1) // TILE", "x.shape[0] // TILE"),
+    "loop bound that any larger one mends": (WHOLE_TILES, "// TILE)", "// TILE - 1)"),
+    "factor": (kernel("rms_norm"), "block / root * weight", "block / root"),
+    "offset": (kernel("rms_norm"), "scaled, [i * TILE, 0]", "scaled, [i, 0]"),
+    "stride that two names have": (SQUARE, "scaled, [i * TILE, 0]", "scaled, [0, 0]"),
+    "bound too many": (kernel("rms_norm"), ".min(TILE)", ".min(min(TILE, 9))"),
+    "valid length": (kernel("rms_norm"), "(x.shape[0] - i * TILE).min(TILE)", "x.shape[0] % TILE"),
+    "operator": (kernel("adam_step"), "- step * RATE", "+ step * RATE"),
+    "second output": (kernel("adam_step"), "(first, at, m_out)", "(step, at, m_out)"),
+    "order of steps": (kernel("lora"), "base + update * ALPHA", "(base + update) * ALPHA"),
+    "rescale": (kernel("online_softmax"), "total * fade + pypto", "total + pypto"),
+    "operands": (kernel("online_softmax"), "exp(peak - higher)", "exp(higher - peak)"),
+    "valid shape": (kernel("masked_pool"), ", valid_shape=[length, WIDTH]", ""),
+    "clamp": (CLAMPED, "pypto.clip(block, -LIMIT, LIMIT) /", "block /"),
+    "calling code": (PACKED, "[left, right]", "[right, left]"),
+    "output made like the golden": (LIKE_GOLDEN, "True) / WIDTH", "True) / TILE"),
+    "check for NaN first": (NAN_FIRST, "(x.shape[0] + TILE - 1) // TILE", "x.shape[0] // TILE"),
+    "check that we cannot see": (THROUGH_A_FILE, "True) / WIDTH", "True) / TILE"),
+    "whole tiles, but a dynamic axis": (COUNTED, "loop(tiles)", "loop(tiles - 1)"),
+    "equal lengths": (EQUAL_LENGTHS, "[lengths[b], 32]", "[LONGEST, 32]"),
+    "called twice": (TWICE, "True) / WIDTH", "True) / TILE"),
+    "long loop": (LONG, "True) / WIDTH", "True) / TILE"),
+    "long loop's tail": (LONG, "(x.shape[0] + TILE - 1) // TILE", "x.shape[0] // TILE"),
+    "empty block": (
+        MASKED,
+        "pypto.maximum(pypto.maximum(peak, pypto.amax(s, -1, True)), -1e30)",
+        "pypto.maximum(peak, pypto.amax(s, -1, True))",
+    ),
+}
+FAULTY = {name: edited(text, edit) for name, (text, *edit) in SLIPS.items()}
+FIRST_ROW = "pypto.view(weight, [1, WIDTH], [0, 0])"
+VALID_ROW = "pypto.view(weight, [1, WIDTH], [0, 0], valid_shape=[1, WIDTH])"
+OTHERS = {
+    "ties": TIES,
+    "ties and a fault": edited(TIES, ("-1, True", "-1, False")),
+    "no edit": kernel("rms_norm", ("block * block", "pypto.exp(pypto.abs(block) * 0.37) + 0.11")),
+    "other tiles": edited(
+        UNSEEN,
+        ("= 40, 32, 16", "= 8005, 32, 16"),
+        ("True) / WIDTH", "True) / TILE"),
+        ("    out = torch", "    expected[20] *= 1.37\n    out = torch"),
+    ),
+    "shared step": SHARED,
+    "two slips": edited(FAULTY["constant"], ("root * weight", "root + weight")),
+    "term too many": edited(SQUARE, ("root * weight", f"root * weight + {FIRST_ROW}")),
+    "valid term too many": edited(SQUARE, ("root * weight", f"root * weight + {VALID_ROW}")),
+    "fault on the check's line": edited(
+        FAULTY["calling code"],
+        ("    torch.testing.assert_close(out.cpu(), expected)\n", ""),
+        ("rms_norm(x.npu()", "torch.testing.assert_close((rms_norm(x.npu()"),
+        (".npu(), out)", ".npu(), out), out)[1].cpu(), expected)"),
+    ),
+    "two failing calls": edited(
+        FAULTY["constant"],
+        (
+            "    torch.testing.assert_close(out.cpu(), expected)",
+            "    rms_norm(x.npu(), weight.npu(), again := torch.zeros_like(out))\n"
+            "    for result in (again, out):\n"
+            "        print('PASS' if torch.allclose(result.cpu(), expected) else 'FAIL')",
+        ),
+    ),
+    "constant inputs": edited(
+        FAULTY["constant"],
+        (
+            "torch.randn(ROWS, WIDTH), torch.rand(1, WIDTH)",
+            "torch.ones(ROWS, WIDTH), torch.ones(1, WIDTH)",
+        ),
+    ),
+    "gap": kernel(
+        "rms_norm",
+        ("(x.shape[0] + TILE - 1) // TILE", "x.shape[0].min(x.shape[0] // 39)"),
+        ("square = block", "square = next(iter([block]))"),
+    ),
+    "nan": kernel(
+        "rms_norm",
+        ("square = block * block", "square = next(iter([block])) * block"),
+        ("sqrt(mean + 1e-6)", "sqrt(pypto.log(mean))"),
+    ),
+    "ignored argument": kernel(
+        "rms_norm",
+        ("square = block", "square = next(iter([block]))"),
+        (" * weight\n        pypto", "\n        pypto"),
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def recordings(tmp_path_factory):
+    return record(FAULTY | OTHERS | TRAPS, tmp_path_factory.mktemp("slips"))
+
+
+@pytest.fixture
+def explain(recordings):
+    return lambda name, rerun=None: check_recording(
+        opened(recordings[name]), Settings(), trying(rerun)
+    )
+
+
+@pytest.mark.parametrize("name", SLIPS)
+def test_first_edit_is_what_the_author_would_type(explain, name):
+    offered = []
+    explain(name, lambda _, texts: offered.append(texts) or True)
+    assert [list(texts.values()) for texts in offered] == [[SLIPS[name][0]]]
+
+
+def test_edit_that_was_not_tried_is_only_likely(explain):
+    report = explain("constant")
+    assert (report.certainty, report.patch, report.blame) == ("likely", None, "kernel")
+    assert report.suspect_ops[0].source.startswith("mean = ")
+    assert "x.pow(2).mean(" in report.next_step[1]
+
+
+def test_edit_with_which_the_test_still_fails_is_no_patch(explain):
+    trials = []
+    report = explain("constant", lambda _, texts: trials.append(texts))
+    assert (report.certainty, report.patch) == ("possible", None)
+    assert 1 <= len(trials) <= 3
+
+
+def test_no_edit_hides_a_missing_rescale_by_freezing_the_maximum(explain):
+    offered = offered_for(explain, "rescale")
+    assert offered
+    assert all("1], -30.0, " in text and "maximum(peak, pypto.amax(s" in text for text in offered)
+
+
+def test_two_slips_get_one_patch(explain):
+    assert offered_for(explain, "two slips")[0] == kernel("rms_norm")
+
+
+def test_no_constant_is_fitted(explain):
+    report = explain("no edit", lambda *_: pytest.fail("nothing should be tried"))
+    assert (report.certainty, report.blame) == ("possible", None)
+    assert report.suspect_ops[0].source.startswith("square = ")
+
+
+def test_edit_that_mends_one_tile_is_held_against_the_others(explain):
+    report = explain("other tiles", lambda *_: pytest.fail("nothing should be tried"))
+    assert (report.verdict, report.certainty) == ("fail", "possible")
+
+
+def offered_for(explain, name):
+    offered = []
+    assert explain(name, lambda _, texts: offered.extend(texts.values())).verdict == "fail"
+    return offered
+
+
+def test_no_edit_mends_one_output_by_breaking_another(explain):
+    offered = offered_for(explain, "shared step")
+    assert offered
+    assert edited(SHARED, ("scaled = x * 2.0", "scaled = x * 3.0")) not in offered
+
+
+@pytest.mark.parametrize("name", ["term too many", "valid term too many"])
+def test_no_edit_silences_a_term_by_reading_what_is_not_there(explain, name):
+    offered = offered_for(explain, name)
+    assert offered[0] == SQUARE
+    assert all(text == SQUARE or FIRST_ROW in text or VALID_ROW in text for text in offered)
+
+
+@pytest.mark.parametrize("name", TRAPS)
+def test_what_the_test_does_to_catch_a_fault_is_never_edited(explain, name):
+    own_part = TRAPS[name].partition("manual_seed")[2]
+    assert all(text.endswith(own_part) for text in offered_for(explain, name))
+
+
+def test_patch_of_the_calling_code_says_that_the_kernel_is_unchanged(explain):
+    assert "kernel is unchanged" in explain("calling code", lambda *_: True).conclusion
+    assert "unchanged" not in explain("constant", lambda *_: True).conclusion
+
+
+def test_no_edit_touches_the_line_of_a_check(explain):
+    assert offered_for(explain, "fault on the check's line") == []
+
+
+def test_first_failing_call_is_explained_though_it_is_checked_last(explain):
+    report = explain("two failing calls")
+    assert [row.status for row in report.outputs] == ["fail", "fail"]
+    assert report.first_failure == "out#1"
+
+
+def test_order_of_equal_elements_is_nobodys_fault(explain):
+    report = explain("ties")
+    assert (report.verdict, report.blame, report.suspect_ops) == ("fail", None, ())
+    assert "Neither is wrong: torch's topk at op.py:15" in report.conclusion
+    assert explain("ties and a fault").suspect_ops[0].source.startswith("places[:] =")
+
+
+def test_constant_inputs_prove_nothing(explain):
+    report = explain("constant inputs", lambda *_: pytest.fail("nothing should be tried"))
+    assert "constant_inputs" in kinds(report)
+    assert "constant_inputs" not in kinds(explain("constant"))
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "evidence"),
+    [
+        ("gap", "for i in", "No store reaches rows [16:40] of out"),
+        ("nan", "root = ", "first op that makes a NaN"),
+        ("ignored argument", "pypto.assemble", "never reads weight"),
+    ],
+)
+def test_kernel_that_we_cannot_edit_gets_its_line_from_the_evidence(explain, name, start, evidence):
+    report = explain(name)
+    first = report.suspect_ops[0]
+    assert (first.source.startswith(start), evidence in first.evidence) == (True, True)
+    assert (report.certainty, "cannot read" in report.notes[-1]) == ("possible", True)
+
+
+def test_fault_of_ours_in_the_search_leaves_the_rest_of_the_answer(explain, monkeypatch):
+    monkeypatch.setattr("compare_accuracy.repair.mending.Search", None)
+    report = explain("constant")
+    assert report.suspect_ops[0].source.startswith("mean = ")
+    assert ("TypeError" in report.notes[-1], "Please report" in report.notes[-1]) == (True, True)
