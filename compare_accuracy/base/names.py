@@ -1,4 +1,4 @@
-"""Orders and matches the names of tensors."""
+"""Orders, matches and lists names."""
 
 import re
 from fnmatch import fnmatchcase
@@ -9,6 +9,10 @@ def natural_key(name: str) -> tuple[int, list[str | int], str]:
     parts = re.split(r"([0-9]+)", name)
     rank = 2 if len(parts) == 1 else 1 if parts[0] else 0
     return rank, [int(part) if i % 2 else part for i, part in enumerate(parts)], name
+
+
+def name_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
 
 
 def matches(name: str, glob: str) -> bool:

@@ -12,7 +12,7 @@ from ..frontends.pypto.dumps.verify import VerifyFolder
 from ..ir.stores import Store
 from ..reference.recording import Check, Recording
 from ..reference.tape import COPIES, KERNEL
-from ..reference.taped import TapedReference
+from ..reference.values import TapedReference
 from ..source.index import SourceIndex
 from ..source.lines import Line
 from ..source.statements import scalar_lines

@@ -6,7 +6,8 @@ from functools import partial
 import torch
 
 from ..ir.arguments import held
-from ..reference.replay import Variant, as_array, dtype_named, replay
+from ..reference.functions import dtype_named
+from ..reference.replay import Variant, as_array, replay
 from ..reference.saved import SavedInFile
 from ..reference.tape import Ref, Step
 from ..tensors.dtypes import Array

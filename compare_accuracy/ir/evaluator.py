@@ -8,7 +8,6 @@ import numpy as np
 
 from ..base import progress
 from ..errors import CompareError, InternalError
-from ..report import SourceLine, location
 from ..tensors.dtypes import Array
 from .arguments import written_places
 from .computation import computation
@@ -33,7 +32,7 @@ class KernelError(CompareError):
         else:
             name = statement.opcode if isinstance(statement, Op) else "The loop"
             line = statement.line
-        place = f" at {location(SourceLine(*line))}" if line else ""
+        place = f" at {line}" if line else ""
         super().__init__(f"{name}{place} cannot be computed: {str(cause).rstrip('.')}.")
 
 

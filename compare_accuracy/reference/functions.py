@@ -7,63 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..base.names import name_set
 from .tape import leaves, mapped
 
-NUMPY_FUNCTIONS = frozenset(
-    [
-        "all",
-        "allclose",
-        "amax",
-        "amin",
-        "any",
-        "argmax",
-        "argmin",
-        "argsort",
-        "around",
-        "array",
-        "array_equal",
-        "ascontiguousarray",
-        "broadcast_to",
-        "clip",
-        "concatenate",
-        "copy",
-        "count_nonzero",
-        "cumsum",
-        "dot",
-        "einsum",
-        "expand_dims",
-        "isclose",
-        "max",
-        "mean",
-        "median",
-        "min",
-        "nan_to_num",
-        "nanmax",
-        "nanmean",
-        "norm",
-        "outer",
-        "pad",
-        "percentile",
-        "prod",
-        "ravel",
-        "repeat",
-        "reshape",
-        "round",
-        "sort",
-        "squeeze",
-        "stack",
-        "std",
-        "sum",
-        "take",
-        "take_along_axis",
-        "tile",
-        "transpose",
-        "tril",
-        "triu",
-        "var",
-        "vdot",
-        "where",
-    ]
+NUMPY_FUNCTIONS = name_set(
+    "all allclose amax amin any argmax argmin argsort around array array_equal ascontiguousarray "
+    "broadcast_to clip concatenate copy count_nonzero cumsum dot einsum expand_dims isclose max "
+    "mean median min nan_to_num nanmax nanmean norm outer pad percentile prod ravel repeat "
+    "reshape round sort squeeze stack std sum take take_along_axis tile transpose tril triu var "
+    "vdot where"
 )
 ARRAY_METHODS = ("astype", "copy", "flatten", "ravel", "reshape", "__getitem__")
 _UFUNC_METHODS = ("reduce", "accumulate", "outer")
@@ -87,6 +39,13 @@ def function_named(op: str) -> Callable[..., Any]:
     if found and name in NUMPY_FUNCTIONS:
         return _on_arrays(found)
     raise ValueError(f"{op} is no function of torch's or numpy's own")
+
+
+def dtype_named(name: str) -> torch.dtype:
+    dtype = getattr(torch, name, None)
+    if not isinstance(dtype, torch.dtype):
+        raise ValueError(f"{name} is no dtype")
+    return dtype
 
 
 def stable_topk(

@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..errors import CompareError
-from .functions import function_named
+from .functions import dtype_named, function_named
+from .saved import SavedInFile
 from .tape import (
     INPUT,
     KERNEL,
@@ -38,20 +39,6 @@ class ReplayError(CompareError):
         super().__init__(f"{name}{place} cannot be evaluated again ({reason})")
 
 
-class Saved(Protocol):
-    """Where the values come from that the tape cannot compute."""
-
-    def has_memory(self, node: int) -> bool: ...
-
-    def memory(self, node: int) -> Tensor:
-        """Its bytes."""
-
-    def value(self, number: int) -> Tensor: ...
-
-    def results_of(self, call: int) -> Sequence[Tensor]:
-        """For each result of the kernel's step."""
-
-
 @dataclass
 class Variant:
     """How a replay differs from the run that was recorded."""
@@ -76,7 +63,7 @@ class Variant:
 
 
 def replay(
-    tape: Tape, saved: Saved, refs: Sequence[Ref], variant: Variant | None = None
+    tape: Tape, saved: SavedInFile, refs: Sequence[Ref], variant: Variant | None = None
 ) -> list[Tensor]:
     with torch.no_grad():
         return _Replay(tape, saved, variant or Variant()).run(refs)
@@ -91,15 +78,8 @@ def passing_on(place: int) -> Callable[[Step, Any, Any], Any]:
     return lambda step, arguments, options: arguments[place].clone()
 
 
-def dtype_named(name: str) -> torch.dtype:
-    dtype = getattr(torch, name, None)
-    if not isinstance(dtype, torch.dtype):
-        raise ValueError(f"{name} is no dtype")
-    return dtype
-
-
 class _Replay:
-    def __init__(self, tape: Tape, saved: Saved, variant: Variant) -> None:
+    def __init__(self, tape: Tape, saved: SavedInFile, variant: Variant) -> None:
         self._tape, self._saved, self._variant = tape, saved, variant
         self._memories: dict[int, Tensor] = {}
         self._dtypes: dict[int, torch.dtype] = {}

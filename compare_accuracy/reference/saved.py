@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from ..tensors.dtypes import BY_LIBRARY_NAME, DType
+from .functions import dtype_named
 from .recording import VALUES, Recording, Value
-from .replay import dtype_named
 
 _LIBRARY_NAMES = {dtype: name for name, dtype in BY_LIBRARY_NAME.items()}
 

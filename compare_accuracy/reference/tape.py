@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 
+from ..base.names import name_set
 from ..base.walk import upstream
 from ..source.lines import Site
 from ..tensors.boxes import Shape
@@ -19,37 +20,10 @@ INPUT, UNSET, KERNEL = "input", "unset", "kernel"
 """The ops of our own: a value of unknown origin, memory that was only allocated, and a call."""
 OPAQUE = "opaque"
 """How the op of a step starts that cannot be evaluated again. Its results are saved."""
-COPIES = frozenset(
-    [
-        "_to_copy",
-        "clone",
-        "copy_",
-        "astype",
-        "copy",
-        "flatten",
-        "ravel",
-        "reshape",
-        "array",
-        "ascontiguousarray",
-    ]
-)
-MOVES = COPIES | frozenset(
-    [
-        "cat",
-        "stack",
-        "index",
-        "index_select",
-        "gather",
-        "flip",
-        "roll",
-        "repeat",
-        "masked_select",
-        "take",
-        "concatenate",
-        "__getitem__",
-        "permute_copy",
-        "transpose_copy",
-    ]
+COPIES = name_set("_to_copy clone copy_ astype copy flatten ravel reshape array ascontiguousarray")
+MOVES = COPIES | name_set(
+    "cat stack index index_select gather flip roll repeat masked_select take concatenate "
+    "__getitem__ permute_copy transpose_copy"
 )
 
 

@@ -1,11 +1,15 @@
 """Places in the user's source."""
 
+import os
 from typing import NamedTuple
 
 
 class Line(NamedTuple):
     file: str
     number: int
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.number}"
 
 
 class Site(NamedTuple):

@@ -3,9 +3,12 @@
 The test's first run is its own. Every further run, be it a fork or a trial, enters the sandbox.
 """
 
+import json
 import os
+import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ...errors import CompareError
 from . import inherited, landlock, namespace
@@ -34,3 +37,23 @@ def enter(scratch: Path, shared: Sequence[Path], kept_files: Collection[int]) ->
             raise NoSandboxError(reason, error.strerror or str(error)) from error
     os.chdir(os.getcwd())  # It was entered before the mounts were made.
     inherited.disarm(kept_files)
+
+
+MIRROR, REFUSAL = "mirror", "refusal.txt"
+"""In the scratch folder: the working directory's stand-in, and why there is no sandbox."""
+
+
+class Request(NamedTuple):
+    command: Sequence[str]
+    scratch: str
+    shared: Sequence[str]
+    kept_files: Sequence[int]
+    first_run_began: float
+
+    def launch_words(self) -> list[str]:
+        return [sys.executable, "-m", __package__, json.dumps(self._asdict())]
+
+    def refusal(self) -> str | None:
+        """Once it has ended: why the command was not run."""
+        path = Path(self.scratch, REFUSAL)
+        return path.read_text() if path.exists() else None

@@ -6,9 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import NoSandboxError, enter
+from . import MIRROR, REFUSAL, NoSandboxError, Request, enter
 from .mirror import mirror, project_of
-from .request import MIRROR, REFUSAL, Request
 
 
 def main(request: Request) -> None:

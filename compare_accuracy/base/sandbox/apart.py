@@ -3,19 +3,18 @@
 import ctypes
 import faulthandler
 import os
-import resource
 import shutil
 import signal
 import time
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from .lifeline import fork
+
 DISK_RESERVE = 64 << 20
 """What is left free for the recording."""
-_PR_SET_PDEATHSIG = 1
 _POLL_SECONDS = 0.02
 _ERROR_FILE, _MAX_MESSAGE = "raised.txt", 200
 
@@ -28,11 +27,7 @@ class ForkEnd(NamedTuple):
 
 def run_apart(work: Callable[[], None], folder: Path, seconds: float) -> ForkEnd:
     """The fork is silent. It is stopped after `seconds`, or if it fills the disk of `folder`."""
-    ctypes.CDLL(None).fflush(None)  # Or the fork would write C's buffers a second time.
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # About torch's threads, which the fork avoids.
-        process = os.fork()
-    if not process:
+    if not (process := fork()):
         _work_and_exit(work, folder / _ERROR_FILE)
     deadline, status, trouble = time.monotonic() + seconds, None, None
     try:
@@ -74,12 +69,10 @@ def _work_and_exit(work: Callable[[], None], error_file: Path) -> NoReturn:
 
 
 def _withdraw() -> None:
-    """It says nothing, leaves no core file, dies with the test, and before it if memory ends."""
+    """It says nothing, and is killed before the test if memory ends."""
     silence = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):
         os.dup2(silence, descriptor)
     faulthandler.disable()
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")

@@ -8,12 +8,12 @@ import re
 import socket
 import struct
 import tempfile
-import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from ctypes import c_ulong
 from pathlib import Path
 
+from .lifeline import fork
 from .syscalls import LIBC, checked
 
 _NEW_MOUNTS, _NEW_USERS, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
@@ -27,10 +27,7 @@ _SYSTEM_FOLDERS = ("proc", "sys", "dev", "run", "boot", "etc", "usr")
 def refusal(scratch: Path, shared: Sequence[Path]) -> str | None:
     """Why `enter` would fail. A fork finds out, as a process cannot undo half of it."""
     answers, asked = os.pipe()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # About threads, which the fork does not use.
-        process = os.fork()
-    if not process:
+    if not (process := fork()):
         try:
             enter(scratch, shared)
             os.write(asked, b"ok")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Collection, Iterable
 from functools import cache
 
-from ...base.walk import upstream
+from ...base.walk import parting, upstream
 from ...compare.judge import would_pass
 from ...compare.pairing import Pairer
 from ...errors import UnreadableError
@@ -85,17 +85,15 @@ class OpOutputs:
 
     def _origin(self, node: int, suspects: Collection[int], kind: str) -> int | None:
         """Follow one kind of value back to an op that has it, though none of its inputs do."""
-        origin = None
-        candidates = [node] if self._has_own_output(node) else self._computed_from(node, suspects)
-        while True:
-            for candidate in candidates:
-                if (counts := self._nonfinite(candidate)) is None:
-                    return None
-                if getattr(counts, kind):
-                    origin, candidates = candidate, self._computed_from(candidate, suspects)
-                    break
-            else:
-                return origin
+        starts = [node] if self._has_own_output(node) else self._computed_from(node, suspects)
+        unknown: list[int] = []
+
+        def is_free(near: int) -> bool:
+            unknown.extend([near] if (counts := self._nonfinite(near)) is None else [])
+            return not getattr(counts, kind, 0)
+
+        having = parting(starts, lambda near: self._computed_from(near, suspects), is_free)
+        return None if unknown else min(having, default=None)
 
     def _computed_from(self, node: int, suspects: Collection[int]) -> list[int]:
         """The suspect ops that feed a node, looking through assembled tensors."""

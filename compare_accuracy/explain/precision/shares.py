@@ -12,7 +12,8 @@ from ...ir.evaluator import Options, is_quantizing
 from ...ir.graph import CAST, Op
 from ...ir.ops import computes
 from ...ir.scalars import State
-from ...reference.replay import Variant, dtype_named
+from ...reference.functions import dtype_named
+from ...reference.replay import Variant
 from ...reference.tape import Step
 from ...source.lines import Line
 from ...tensors.dtypes import BY_LIBRARY_NAME, Array, DType

@@ -166,7 +166,7 @@ class Hooks:
     def compile(
         self, kernel: Any, tensors: list[torch.Tensor], definitions: list[Any]
     ) -> dict[str, Any]:
-        """The kernel's tensor graph, as `kernel.program` loads it."""
+        """The kernel's tensor graph, as `program.loader` takes it."""
         twin = self._twin(kernel, {"enable_pass_verify": False})
         arguments: list[dict[str, Any]] = []
         first_ids: list[int] = []

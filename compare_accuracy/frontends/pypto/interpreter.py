@@ -14,7 +14,6 @@ from ...ir.functions.casts import SATURATE
 from ...ir.graph import ASSIGN, CAST, LOAD, RESHAPE, STORE, Branch, Kernel, Loop, Op, Statement
 from ...ir.numbers import CastMode
 from ...ir.scalars import State, compiled_all
-from ...report import SourceLine, location
 from ...tensors.dtypes import Array
 
 _COPIES_PER_ITERATION = 2
@@ -90,7 +89,7 @@ def doubt_about(
     for op in kernel.ops:
         for departure, applies_to in DEPARTURES.items():
             if applies_to(op):
-                place = f" at {location(SourceLine(*op.line))}" if op.line else ""
+                place = f" at {op.line}" if op.line else ""
                 return f"PyPTO's interpreter {departure}, and the kernel has such an op{place}."
     return None
 

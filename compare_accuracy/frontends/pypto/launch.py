@@ -16,7 +16,7 @@ from ...ir.graph import Kernel
 from ...ir.numbers import decoded, encoded
 from ...reference.pass_check import PassCheck
 from ...reference.traced_runs import MARKER
-from ...report import Finding, SourceLine, location
+from ...report import Finding
 from ...tensors.dtypes import Array
 from ..interface import Launch
 from . import interpreter
@@ -196,9 +196,7 @@ def _garbage_shows(
 
 def _unwritten_notice(evaluator: Evaluator) -> Finding:
     reads = (
-        f"{variable.name or 'scratch'} at {location(SourceLine(*op.line))}"
-        if op.line
-        else variable.name or "scratch"
+        f"{variable.name or 'scratch'} at {op.line}" if op.line else variable.name or "scratch"
         for op, variable in evaluator.unwritten_reads.items()
     )
     return Finding(

@@ -62,6 +62,44 @@ INDEX_COLUMNS = {
     "input_valid": ("inputValidShape", ":inputValidShape", "INPUT:validshape"),
 }
 """Each column's names, from the oldest release to the newest."""
+_EXECUTION = {"body": ("verifyType", "PATH_FUNC:func_magicname"), "loop": INDEX_COLUMNS["loop"]}
+PASS_OP_COLUMNS = {
+    "phase": INDEX_COLUMNS["phase"],
+    **_EXECUTION,
+    **{key: INDEX_COLUMNS[key] for key in ("function", "magic", "opcode")},
+    "raw": INDEX_COLUMNS["raw_tensor"],
+    "callers_raw": ("callopRawMagic", "ROOT_CALL:rawmagic"),
+    **{key: INDEX_COLUMNS[key] for key in ("symbol", "dtype")},
+    "shape": ("outputShape", ":shape"),
+    **{key: INDEX_COLUMNS[key] for key in ("valid", "file", "offset", "inputs", "input_valid")},
+}
+PASS_RESULT_COLUMNS = {
+    "phase": ("passName", "B>PHASE_NAME"),
+    **_EXECUTION,
+    "position": ("ioflag", "IO_FLAG"),
+    "raw": ("A>:rawmagic",),
+    "dtype": ("outputDtype", ":datatype"),
+    "shape": ("outputShape", ":shape"),
+    "valid": ("outputValidShape", ":validshape"),
+    "file": ("outputTensor", "B>FILENAME"),
+    "golden_file": ("goldenTensor", "A>FILENAME"),
+}
+VERDICT_TABLES = ("verify_graph_result_brief.csv", "verify_result_brief.csv", "verify_result.csv")
+VERDICT_LOGS = ("interpreter.log", "verify_exception.log", "verify_graph_result_brief.log")
+VERDICT_COLUMNS = {
+    "phase": ("B>PHASE_NAME", "passName"),
+    "result": ("AB>RESULT", "verifyResult"),
+    "nonfinite": ("B>infnan",),
+    "file": ("B>FILENAME", "outputTensor"),
+    "golden_file": ("A>FILENAME", "goldenTensor"),
+    "dtype": (":datatype", "outputDtype"),
+    "shape": (":validshape", "outputValidShape"),
+    "symbol": (":symbol",),
+    "whole_shape": ("outputShape",),
+    "function": ("verifyType",),
+    "loop": ("loopInfo",),
+    "position": ("ioflag",),
+}
 CALCULATOR_BUILDERS = (
     "pypto._utils:BuildOnlineManager",
     "pypto._build_online:BuildOnlineCalculatorManager",

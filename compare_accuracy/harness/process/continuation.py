@@ -6,15 +6,13 @@ The test itself fails as it would have. The fork runs in the sandbox, or not at 
 import errno
 import os
 import posix
-import resource
 import signal
 import threading
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 
 from ...base import sandbox
-from ...base.sandbox.lifeline import die_with_parent
+from ...base.sandbox.lifeline import die_with_parent, fork
 from ...base.sandbox.syscalls import answer_calls
 from ..tape.journal import Journal
 
@@ -35,10 +33,7 @@ class Continuation:
             return False
         self.is_forking = True
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # About torch's threads, which the fork avoids.
-                process = os.fork()
-            if not process:
+            if not (process := fork()):
                 self._withdraw()
         except OSError:
             return False
@@ -64,7 +59,6 @@ class Continuation:
         try:
             if not self.depth:
                 os.setsid()
-                resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
                 sandbox.enter(self._journal.scratch, (), self._journal.descriptors)
                 # The processes that the test has started are still the test's.
                 answer_calls(dict.fromkeys(("kill", "pidfd_send_signal"), errno.ESRCH))

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...base.cache import cache_folder
-from ...base.sandbox.request import MIRROR, Request
+from ...base.sandbox import MIRROR, Request
 from ...errors import CompareError, UsageError
 from ...reference.recording import EVENTS, Recording
 from ...reference.traced_runs import FOLDER, output_root

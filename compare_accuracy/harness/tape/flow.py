@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+from ...base.names import name_set
 from ...reference.recording import Output
 from ...reference.tape import KERNEL, MOVES, Ref, Step
 from ...tensors.tolerance import Tolerance
@@ -15,20 +16,8 @@ _DISTANCES = frozenset(["dist", "mse_loss", "l1_loss", "smooth_l1_loss", "huber_
 _DIFFERENCES = frozenset(["sub", "sub_", "rsub", "subtract"])
 _MEASURES = _TESTS | _DISTANCES | _DIFFERENCES
 _PRODUCTS = frozenset(["mul", "multiply", "dot", "vdot", "div", "divide", "true_divide"])
-_MAGNITUDES = frozenset(
-    [
-        "abs",
-        "abs_",
-        "absolute",
-        "fabs",
-        "pow",
-        "pow_",
-        "power",
-        "square",
-        "linalg_vector_norm",
-        "norm",
-        "count_nonzero",
-    ]
+_MAGNITUDES = name_set(
+    "abs abs_ absolute fabs pow pow_ power square linalg_vector_norm norm count_nonzero"
 )
 _DEFAULT_TOLERANCE = Tolerance(1e-5, 1e-8)
 """Of isclose and allclose, in torch as in numpy."""

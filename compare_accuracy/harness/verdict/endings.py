@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from ...base.wrapping import wrap
 from ...errors import CompareError, InternalError
 from ...reference.recording import Ending, EndingKind
-from ...report import SourceLine, location
 from ...source.frames import is_users_file
+from ...source.lines import Line
 from .guards import Lines
 
 PYTEST_PLUGIN = "compare-accuracy-endings"
@@ -47,7 +47,7 @@ def ended_by(error: BaseException, test: str = "") -> Ended:
     if _is_unknown_option(shown):
         lines = ["invalid option for PyPTO"]
     own = [(f.f_code.co_filename, n) for f, n in traceback.walk_tb(shown.__traceback__)]
-    places = [f" at {location(SourceLine(*at))}" for at in own if is_users_file(at[0])]
+    places = [f" at {Line(*at)}" for at in own if is_users_file(at[0])]
     kind, words = type(shown).__name__, "".join(lines[:1])[:_MAX_MESSAGE]
     raised = f"{test or 'The test'} raised {kind}{''.join(places[-1:])}"
     message = whole = ": ".join(filter(None, [raised, words]))

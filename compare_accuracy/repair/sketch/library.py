@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...base.names import name_set
 from ...frontends.pypto import codes
 from ...ir.functions.basic import COMPARISONS
 from ...ir.graph import ALLOCATE, CAST, MATMUL, RESHAPE, VIEW
@@ -18,19 +19,7 @@ from .builder import Builder
 from .values import Builtin, SketchError, Symbolic, Tensor, constant_of, scalar_of
 
 _FP32 = DTYPES["fp32"]
-_BINARY = [
-    "add",
-    "sub",
-    "mul",
-    "div",
-    "maximum",
-    "minimum",
-    "pow",
-    "fmod",
-    "remainder",
-    "floor_div",
-    "logical_and",
-]
+_BINARY = name_set("add sub mul div maximum minimum pow fmod remainder floor_div logical_and")
 _PREDICATES = ("logical_not", "isnan", "isfinite", "signbit")
 
 

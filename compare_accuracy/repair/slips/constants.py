@@ -10,7 +10,7 @@ from ...source.nodes import called_name
 from ..edits import Edit, parse_template
 from ..sketch.expressions import EvaluatedExpr
 from ..sketch.values import Tensor
-from .context import Context, is_number
+from .context import Context, is_number, slip
 
 _MAX_TYPED_DIGITS = 8
 _FORMS: dict[str, Callable[[float], float]] = {
@@ -65,6 +65,7 @@ def _lengths_beside(context: Context, known: EvaluatedExpr) -> list[float]:
     return [type(known.value)(n) for n in sorted(lengths) if n > 1]
 
 
+@slip
 def other_constant(context: Context) -> Iterator[Edit]:
     numbers = dict.fromkeys(n for step, _ in reference_numbers(context) for n in step.scalars)
     for known in context.scalars:

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeGuard
 
@@ -11,7 +11,7 @@ from ...reference.values import ReferenceValue
 from ...source.index import SourceIndex
 from ...source.nodes import called_name, names_in
 from ...tensors.dtypes import DType
-from ..edits import Kept
+from ..edits import Edit, Kept
 from ..sketch.expressions import EvaluatedExpr
 from ..sketch.values import Builtin, Symbolic, Tensor
 
@@ -29,6 +29,14 @@ class Hints(NamedTuple):
     """Those without which the reference gives the kernel's output."""
     has_nan: bool = False
     """Whether that output has one where the golden does not."""
+
+
+SLIPS: list[Callable[["Context"], Iterator[Edit]]] = []
+
+
+def slip(propose: Callable[["Context"], Iterator[Edit]]) -> Callable[["Context"], Iterator[Edit]]:
+    SLIPS.append(propose)
+    return propose
 
 
 def is_number(value: Any) -> TypeGuard[float]:

@@ -8,7 +8,7 @@ from ...source.nodes import called_name
 from ..edits import Edit, parse_template, with_arguments
 from ..sketch.expressions import EvaluatedExpr
 from ..sketch.values import Symbolic, Tensor
-from .context import Context, is_index, rebuilt
+from .context import Context, is_index, rebuilt, slip
 
 _MAX_NAMES = 10
 _OPPOSITES: dict[type, tuple[type, ...]] = {
@@ -59,6 +59,7 @@ def _loop_indices(context: Context, known: EvaluatedExpr) -> list[str]:
     ]
 
 
+@slip
 def rounded_count(context: Context) -> Iterator[Edit]:
     """A count of tiles that leaves out the last, short one."""
     for known in _indices(context):
@@ -68,6 +69,7 @@ def rounded_count(context: Context) -> Iterator[Edit]:
             yield Edit({node: ceiling}, 2 if is_rounded else 0.5)
 
 
+@slip
 def remaining_length(context: Context) -> Iterator[Edit]:
     """A tile's valid length that is not what is left of the whole."""
     for known in _wholes(context):
@@ -85,6 +87,7 @@ def remaining_length(context: Context) -> Iterator[Edit]:
                 yield Edit({call: left}, 1)
 
 
+@slip
 def other_index(context: Context) -> Iterator[Edit]:
     """One name, number or operator for another, or a term too many."""
     by_statement: dict[tuple[ast.stmt, str], list[EvaluatedExpr]] = {}
@@ -135,6 +138,7 @@ def _others(context: Context, known: EvaluatedExpr) -> Iterator[tuple[str, float
         yield "0", 1.2
 
 
+@slip
 def missing_term(context: Context) -> Iterator[Edit]:
     """A stride, a base or a 1 that is left out."""
     for known in _indices(context):
@@ -155,6 +159,7 @@ def missing_term(context: Context) -> Iterator[Edit]:
                 yield Edit({node: parse_template(f"_x {sign} {term}", _x=node)}, cost)
 
 
+@slip
 def copied_index(context: Context) -> Iterator[Edit]:
     """What another view or store has in that place, or what a name already stands for."""
     wholes = [known for known in _wholes(context) if isinstance(known.value, Symbolic)]
@@ -168,6 +173,7 @@ def copied_index(context: Context) -> Iterator[Edit]:
                 yield Edit({known.node: parse_template(name)}, 1.3)
 
 
+@slip
 def valid_length(context: Context) -> Iterator[Edit]:
     """The valid_shape of a view, where it is wrong or left out."""
     for call, known in context.calls("view"):

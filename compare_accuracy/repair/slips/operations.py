@@ -8,7 +8,7 @@ from ...ir.numbers import CastMode
 from ...ir.ops import KINDS
 from ..edits import Edit, parse_template, with_arguments
 from ..sketch.values import Builtin, Tensor
-from .context import Context, rebuilt
+from .context import Context, rebuilt, slip
 
 _OPERATORS: dict[type, str] = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
 _MISTAKEN_FOR = {
@@ -33,6 +33,7 @@ _AXIS_PLACES = {
 _NARROW = ("DT_FP16", "DT_BF16")
 
 
+@slip
 def other_tensor(context: Context) -> Iterator[Edit]:
     """One name for another: in one place, all through a statement, or the two exchanged."""
     by_statement: dict[ast.stmt, dict[str, list[ast.expr]]] = {}
@@ -68,6 +69,7 @@ def _is_alike(a: Tensor, b: Tensor) -> bool:
     return a.variable.dtype.kind == b.variable.dtype.kind and len(a.shape) == len(b.shape)
 
 
+@slip
 def other_operator(context: Context) -> Iterator[Edit]:
     by_name = {name: operator for operator, name in _OPERATORS.items()}
     for known in context.seen:
@@ -84,6 +86,7 @@ def other_operator(context: Context) -> Iterator[Edit]:
                 )
 
 
+@slip
 def swapped_operands(context: Context) -> Iterator[Edit]:
     for known in context.seen:
         node, pair = known.node, None
@@ -103,6 +106,7 @@ def swapped_operands(context: Context) -> Iterator[Edit]:
             )
 
 
+@slip
 def other_option(context: Context) -> Iterator[Edit]:
     """A flag, an axis, or the mode of a cast."""
     library = context.library
@@ -129,6 +133,7 @@ def other_option(context: Context) -> Iterator[Edit]:
             yield Edit({call: with_arguments(call, satmode=on)}, 1)
 
 
+@slip
 def missing_argument(context: Context) -> Iterator[Edit]:
     """An optional tensor that is not passed, and so is never used."""
     for known in context.tensors:
@@ -140,6 +145,7 @@ def missing_argument(context: Context) -> Iterator[Edit]:
                     yield Edit({call: changed}, 0.9)
 
 
+@slip
 def wider_dtype(context: Context) -> Iterator[Edit]:
     """In one place, or wherever a statement has to do with one variable."""
     wide = f"{context.library}.DT_FP32"
@@ -168,6 +174,7 @@ def wider_dtype(context: Context) -> Iterator[Edit]:
             yield Edit({call: rebuilt(inner, casts)}, 1.6)
 
 
+@slip
 def exact_function(context: Context) -> Iterator[Edit]:
     """log1p and expm1, which keep what adding or taking 1 would round away."""
     library = context.library
@@ -182,6 +189,7 @@ def exact_function(context: Context) -> Iterator[Edit]:
             yield Edit({parent: parse_template(f"{library}.expm1(_x)", _x=call.args[0])}, 1)
 
 
+@slip
 def lost_store(context: Context) -> Iterator[Edit]:
     """`out = value` only gives the name another meaning."""
     for known in context.seen:

@@ -8,7 +8,7 @@ from ..edits import Edit, parse_template
 from ..sketch.expressions import EvaluatedExpr
 from ..sketch.values import Symbolic, Tensor
 from .constants import reference_numbers, spelled
-from .context import Context, is_number, rebuilt
+from .context import Context, is_number, rebuilt, slip
 
 _WITH_TENSOR = {"_x * _y": 0, "_x + _y": 0, "_x / _y": 0.1, "_x - _y": 0.1}
 _FUNCTIONS = {
@@ -27,6 +27,7 @@ _RESCALE = -0.9
 _MASKED = ("0.0", "-1e30")
 
 
+@slip
 def extra_step(context: Context) -> Iterator[Edit]:
     for known in context.tensors:
         for operand in context.operands(known.node):
@@ -35,6 +36,7 @@ def extra_step(context: Context) -> Iterator[Edit]:
                     yield Edit({known.node: parse_template("_x", _x=kept)}, 1.1)
 
 
+@slip
 def swapped_steps(context: Context) -> Iterator[Edit]:
     """Two steps in a row, in one expression or in two statements."""
     for known in context.tensors:
@@ -74,6 +76,7 @@ def _places(context: Context) -> Iterator[tuple[EvaluatedExpr, float]]:
             yield known, 0 if is_whole else 0.1
 
 
+@slip
 def missing_operand(context: Context) -> Iterator[Edit]:
     """A factor, a term, a running maximum or a mask."""
     library, factors = context.library, _factors_of_states(context)
@@ -143,6 +146,7 @@ def _fitting(
             yield f"{library}.expand_clone({one}, [1, {spelled(context, known, wanted[1])}])", 0.3
 
 
+@slip
 def missing_constant(context: Context) -> Iterator[Edit]:
     """A scale, an epsilon or a clamp: one that the reference has, or a constant that is unused."""
     library = context.library
@@ -166,6 +170,7 @@ def missing_constant(context: Context) -> Iterator[Edit]:
             yield Edit({known.node: parse_template("_x / _y", _x=known.node, _y=name)}, 2.6)
 
 
+@slip
 def missing_function(context: Context) -> Iterator[Edit]:
     """One that the reference calls. A sign can be lost without that."""
     costs = {"neg": 2.2} | {step.op: 2.0 for step in context.hints.steps}
@@ -180,6 +185,7 @@ def missing_function(context: Context) -> Iterator[Edit]:
             yield Edit({known.node: parse_template(template, _x=known.node)}, cost + costs[name])
 
 
+@slip
 def missing_guard(context: Context) -> Iterator[Edit]:
     """Where all is masked, a maximum is -inf and a sum is 0. Either makes a NaN of what uses it."""
     guards: dict[type, list[Edit]] = {ast.Sub: [], ast.Div: []}

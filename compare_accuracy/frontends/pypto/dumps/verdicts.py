@@ -15,7 +15,7 @@ from ....errors import UnreadableError
 from ....report import PyptoCheck
 from ....source.lines import Line
 from ....tensors.nonfinite import count_nonfinite
-from ..releases import OLDEST, Release
+from ..releases import OLDEST, VERDICT_COLUMNS, VERDICT_LOGS, VERDICT_TABLES, Release
 from .index import KERNEL_PHASE, numbers
 from .listing import is_users_file
 from .tables import Table
@@ -23,22 +23,6 @@ from .verify import VerifyFolder
 
 DECIDING_PASS = "CodegenPreproc"
 
-_TABLES = ("verify_graph_result_brief.csv", "verify_result_brief.csv", "verify_result.csv")
-_LOGS = ("interpreter.log", "verify_exception.log", "verify_graph_result_brief.log")
-_COLUMNS = {
-    "phase": ("B>PHASE_NAME", "passName"),
-    "result": ("AB>RESULT", "verifyResult"),
-    "nonfinite": ("B>infnan",),
-    "file": ("B>FILENAME", "outputTensor"),
-    "golden_file": ("A>FILENAME", "goldenTensor"),
-    "dtype": (":datatype", "outputDtype"),
-    "shape": (":validshape", "outputValidShape"),
-    "symbol": (":symbol",),
-    "whole_shape": ("outputShape",),
-    "function": ("verifyType",),
-    "loop": ("loopInfo",),
-    "position": ("ioflag",),
-}
 _RESULTS = {"PASS": True, "FAIL": False, "FAILED": False, "EXCEPTION": False}
 _LOGGED_RESULT = re.compile(
     r"(tensor_graph|Pass_\d+_\w+) Verify (?:for .{1,80} index (\d{1,9}) result )?(\w+)"
@@ -85,11 +69,11 @@ class Verdicts:
         self._tabled: Counter[str] = Counter()
         self._phases: dict[str, PyptoCheck] = {}
         self._valid_shapes: dict[tuple[str, str, str], str] = {}
-        for name in (*_TABLES, *_LOGS):
+        for name in (*VERDICT_TABLES, *VERDICT_LOGS):
             if verify.path and os.path.isfile(path := verify.path / name):
                 # What was read up to any damage still counts, and our verdict needs none of it.
                 with suppress(UnreadableError):
-                    (self._read_table if name in _TABLES else self._read_log)(path)
+                    (self._read_table if name in VERDICT_TABLES else self._read_log)(path)
 
     @property
     def checks(self) -> tuple[PyptoCheck, ...]:
@@ -97,7 +81,7 @@ class Verdicts:
         return tuple(self._phases.values())
 
     def _read_table(self, path: Path) -> None:
-        for _, cells in Table(path, _COLUMNS, ("phase", "result")):
+        for _, cells in Table(path, VERDICT_COLUMNS, ("phase", "result")):
             row = VerdictRow._make(cells)
             if (passed := _RESULTS.get(row.result)) is None:
                 continue

@@ -6,40 +6,9 @@ from typing import NamedTuple
 
 from ....errors import UnreadableError
 from ....tensors.boxes import Box
+from .. import releases
 from ..dumps.index import numbers
 from ..dumps.tables import Table
-
-_INDEX_NAMES = ("verify_graph_data_metainfo.csv", "verify_result_metadata.csv")
-_TABLE_NAMES = ("verify_graph_result_brief.csv", "verify_result_brief.csv")
-_EXECUTION = {"body": ("verifyType", "PATH_FUNC:func_magicname"), "loop": ("loopInfo", "LOOP_INFO")}
-_OP_COLUMNS = {
-    "phase": ("passName", "PHASE_NAME"),
-    **_EXECUTION,
-    "function": ("funcID", "FUNC:funcmagic"),
-    "magic": ("opMagic", ":opmagic"),
-    "opcode": ("opCode", ":opcode"),
-    "raw": ("rawTensorMagic", ":rawmagic"),
-    "callers_raw": ("callopRawMagic", "ROOT_CALL:rawmagic"),
-    "symbol": ("outputSymbol", ":symbol"),
-    "dtype": ("outputDtype", ":datatype"),
-    "shape": ("outputShape", ":shape"),
-    "valid": ("outputValidShape", ":validshape"),
-    "file": ("outputTensor", "FILENAME"),
-    "offset": ("offset", "OP_ATTR_SYM_OFFSET"),
-    "inputs": ("inputTensors", "INPUT_FILENAMES", "INPUT:FILENAMES"),
-    "input_valid": ("inputValidShape", ":inputValidShape", "INPUT:validshape"),
-}
-_RESULT_COLUMNS = {
-    "phase": ("passName", "B>PHASE_NAME"),
-    **_EXECUTION,
-    "position": ("ioflag", "IO_FLAG"),
-    "raw": ("A>:rawmagic",),
-    "dtype": ("outputDtype", ":datatype"),
-    "shape": ("outputShape", ":shape"),
-    "valid": ("outputValidShape", ":validshape"),
-    "file": ("outputTensor", "B>FILENAME"),
-    "golden_file": ("goldenTensor", "A>FILENAME"),
-}
 
 
 class Execution(NamedTuple):
@@ -97,12 +66,12 @@ class PassIndex:
         self.compared: dict[tuple[str, Execution], list[ComparedRow]] = {}
         required = ("phase", "body", "loop", "valid", "file")
         for _, (phase, body, loop, *cells) in Table(
-            _first_of(folder, _INDEX_NAMES), _OP_COLUMNS, required
+            _first_of(folder, releases.INDEX_NAMES[:2]), releases.PASS_OP_COLUMNS, required
         ):
             if keeps(phase, execution := Execution(body, loop)):
                 self.ops.setdefault((phase, execution), []).append(PassOp._make(cells))
         for _, (phase, body, loop, *cells) in Table(
-            _first_of(folder, _TABLE_NAMES), _RESULT_COLUMNS, required
+            _first_of(folder, releases.VERDICT_TABLES[:2]), releases.PASS_RESULT_COLUMNS, required
         ):
             row = ComparedRow._make(cells)
             # The row of an exception has no file.

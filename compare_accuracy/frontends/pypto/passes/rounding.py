@@ -12,7 +12,6 @@ from ....ir.evaluator import Evaluator, Options
 from ....ir.graph import ASSIGN, CAST, STORE, Kernel, Op
 from ....ir.ops import Group, kind_of
 from ....ir.scalars import State
-from ....report import SourceLine, location
 from ....tensors.dtypes import Array, DType
 
 _LEAST, _STEPS_ALLOWED, _INT8_STEP = 1e-4, 4, 2.0**-7
@@ -82,7 +81,7 @@ class Rounding:
     def amplifier(self) -> str | None:
         """A clause, if an op can make a difference of any size out of rounding or of a tie."""
         for op in self._kernel.ops:
-            place = f" at {location(SourceLine(*op.line))}" if op.line else ""
+            place = f" at {op.line}" if op.line else ""
             if Group.ORDERING in kind_of(op).group:
                 return f"{op.opcode}{place} may settle a tie in another way"
             is_step = Group.STEPPING in kind_of(op).group and op.inputs[0].dtype.kind == "float"
