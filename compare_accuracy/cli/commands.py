@@ -135,9 +135,20 @@ def diff(**options: Any) -> int:
     help="Run the test again with each patch, three times at most. Default: yes.",
 )
 @click.option(
+    "--compile/--no-compile",
+    "compiles",
+    default=True,
+    help="Run PyPTO's passes on each kernel, beside the test. Default: yes.",
+)
+@click.option(
+    "--chip",
+    type=click.Choice(["910B", "950"], case_sensitive=False),
+    help="The target, where there is no NPU. Default: the one that PyPTO assumes.",
+)
+@click.option(
     "--passes",
     is_flag=True,
-    help="Also check the compiled graph, and name the pass that breaks it.",
+    help="Also run the compiled graph, and name the pass that breaks it.",
 )
 @click.option(
     "--engine",
@@ -160,7 +171,14 @@ def trace(**options: Any) -> int:
         settings = config.settings(**flags.judging_arguments(options))
         is_stdout_taken = report_files.STDOUT in targets_of(options).values()
         output = _STDERR if is_stdout_taken else None
-        test = Test(options["test"], options["engine"], output, checks_passes=options["passes"])
+        test = Test(
+            options["test"],
+            options["engine"],
+            output,
+            options["passes"],
+            options["compiles"],
+            options["chip"],
+        )
         return trace_test(test, settings, tries_patches=options["trial"])
 
     return deliver(run_and_explain, options)

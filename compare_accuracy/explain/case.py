@@ -29,12 +29,13 @@ class Case:
     def __init__(
         self,
         recording: Recording,
+        number: int,
         checks: Sequence[Check],
         failing: Collection[Check],
         source: SourceIndex | None = None,
     ) -> None:
         """`checks` are all of one call."""
-        self.recording, self.number = recording, checks[0].output.call
+        self.recording, self.number = recording, number
         self.call = recording.calls[self.number]
         self.source = source or SourceIndex(recording.sources)
         targets = (target_of(recording, c, is_failing=c in failing) for c in checks)
@@ -58,8 +59,10 @@ class Case:
             if is_sibling and check.golden and check.verdict in ("accepted", "rejected"):
                 by_call.setdefault(call, []).append(check)
         return [
-            Case(self.recording, own, [c for c in own if c.verdict == "rejected"], self.source)
-            for own in list(by_call.values())[:_MAX_SIBLINGS]
+            Case(
+                self.recording, call, own, [c for c in own if c.verdict == "rejected"], self.source
+            )
+            for call, own in list(by_call.items())[:_MAX_SIBLINGS]
         ]
 
     @cached_property

@@ -39,6 +39,7 @@ class Runner:
                 given.ref.offset * given.before.dtype.stored.itemsize
                 if given.ref and given.before
                 else 0,
+                given.is_unset,
             )
             for place, given in enumerate(self.call.arguments)
         ]

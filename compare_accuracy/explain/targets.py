@@ -30,6 +30,8 @@ class Target:
     golden: Array
     mask: Array | None
     is_failing: bool
+    undefined: Array | None = None
+    """Which of the output's checked elements a device leaves undefined, if any."""
 
     @cached_property
     def base_error(self) -> float:
@@ -124,6 +126,23 @@ def target_of(recording: Recording, check: Check, *, is_failing: bool) -> Target
         return None
     mask = values_of(recording, check.mask).reshape(actual.shape) if check.mask else None
     dtype = (argument.after or argument.before or ours).dtype
-    return Target(
-        check, argument.name, dtype, actual, golden.reshape(actual.shape), mask, is_failing
-    )
+    golden, undefined = golden.reshape(actual.shape), undefined_checked(recording, check)
+    return Target(check, argument.name, dtype, actual, golden, mask, is_failing, undefined)
+
+
+def undefined_checked(recording: Recording, check: Check) -> Array | None:
+    """The undefined elements of an output that reach this check, if any do."""
+    argument = recording.calls[check.output.call].arguments[check.output.place]
+    if argument.undefined is None or check.verdict == "guessed":
+        return None
+    found = np.atleast_1d(recording.stored(argument.undefined)) != 0
+    if check.golden is None:
+        return found if check.verdict == "rejected" else None
+    if not check.is_direct:  # They are NaN, and so is all that is computed from them.
+        is_reached = (
+            check.verdict == "rejected" or np.isnan(values_of(recording, check.actual)).any()
+        )
+        return found if is_reached else None
+    if check.mask and check.mask.size == found.size:
+        found &= values_of(recording, check.mask).reshape(found.shape)
+    return found if found.any() else None

@@ -1,16 +1,43 @@
 """All that the harness knows of a kernel language, and all that a language knows of the harness."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import FunctionType
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
+from ..base.facts import Fact
 from ..reference.pass_check import PassCheck
-from ..report import Finding
+from ..tensors.dtypes import Array
+
+
+class RefusedError(Exception):
+    """The language does not take a kernel."""
+
+    def __init__(self, refusal: Fact) -> None:
+        self.refusal = refusal
+
+
+class Build(ABC):
+    """The making of one kernel from its source. A fork of the test can do it again."""
+
+    name: str
+    key: Hashable
+    """A device compiles once for each, and runs that binary in all later calls."""
+
+    @abstractmethod
+    def program(self, folder: Path) -> dict[str, Any]:
+        """What `frontends.load` takes. It writes only to `folder`, and raises RefusedError."""
+
+    @abstractmethod
+    def compile(self, folder: Path) -> None:
+        """Goes on through the compiler, as far as that works without a device."""
+
+    def outer_names(self) -> Mapping[str, Any]:
+        """The variables of the function that defines the kernel."""
+        return {}
 
 
 @dataclass
@@ -19,14 +46,23 @@ class CallResult:
 
     run: Path | None = None
     """The folder for this call."""
+    standby: int | None = None
+    """As the host has numbered it."""
+    chip: str | None = None
     program: dict[str, Any] | None = None
     """What `frontends.load` takes, if our evaluator ran it."""
     outputs: dict[int, Tensor] = field(default_factory=dict)
     """By position, for the arguments that the kernel writes to."""
+    undefined: Mapping[int, Array] = field(default_factory=dict)
+    """By position, which elements of an output a device leaves undefined."""
+    faults: list[Fact] = field(default_factory=list)
+    """What fails the call whatever its outputs hold, such as a store outside a tensor."""
+    refusal: Fact | None = None
+    stale: Fact | None = None
+    """If it ran an earlier call's binary, and its source would now give another."""
     unread: set[int] = field(default_factory=set)
     """The positions of the arguments that it is known never to read."""
     source_files: Collection[str] = ()
-    notices: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     doubt: str | None = None
     """Why wrong outputs would prove nothing."""
@@ -37,17 +73,20 @@ class CallResult:
 class Launch(ABC):
     """One call of a kernel."""
 
-    function: FunctionType
-    """As its author wrote it."""
+    kernel: str
+    identity: Hashable
+    """The same for all calls of one kernel."""
     names: Sequence[str]
     tensors: Sequence[Tensor]
-    keywords: Mapping[str, Any]
-    """The arguments that are no tensors."""
     on_device: Callable[[], None] | None
     """Runs it as it would run without us, if it is meant for a device and there is one."""
     goldens: Sequence[Any] = ()
     """By position, if the test has handed them to the language's own check."""
+    unset: Collection[int] = ()
+    """The positions of the tensors that were only allocated."""
     result: CallResult = field(default_factory=CallResult)
+    function: Any = None
+    keywords: Mapping[str, Any] = field(default_factory=dict)
 
     @abstractmethod
     def compute(self) -> None:
@@ -57,15 +96,22 @@ class Launch(ABC):
 class Host(NamedTuple):
     launch: Callable[[Launch], None]
     """Is called in place of each launch."""
+    stand_by: Callable[[Build], int | None]
+    """Is called just before a kernel is built."""
     note: Callable[[str], None]
     has_device: bool
+    chip: str | None = None
+    """If the user has chosen one."""
     engine: str = "own"
     passes_folder: Path | None = None
-    """Where to work, if the compiler's passes are to be checked."""
+    """Where to work, if the results of the compiler's passes are to be checked."""
 
 
 class FrontEnd(Protocol):
     def __init__(self, host: Host) -> None: ...
+
+    def chip(self) -> str | None:
+        """The one that its kernels are for, if the test uses this language."""
 
     def notes(self) -> Iterable[str]:
         """Why kernels may have run without reaching the host."""

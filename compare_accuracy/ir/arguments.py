@@ -19,6 +19,8 @@ class Passed(NamedTuple):
     memory: Hashable
     start: int
     """In bytes. Two arguments may lie in one memory, and then a write to one shows in both."""
+    is_unset: bool = False
+    """Whether nothing is known to have written to it since it was allocated."""
 
 
 def held(kernel: Kernel, passed: Sequence[Passed], *, is_wide: bool = False) -> list[Array]:
@@ -42,6 +44,21 @@ def held(kernel: Kernel, passed: Sequence[Passed], *, is_wide: bool = False) -> 
             part = memory[start : start + arrays[place].size].reshape(arrays[place].shape)
             part[...], arrays[place] = arrays[place], part
     return arrays
+
+
+def unset_elements(kernel: Kernel, passed: Sequence[Passed]) -> dict[int, Array]:
+    """By argument. Memory starts with all bits set: as a float, that is a NaN which nothing
+    computes; but it is a common integer, so there it counts only if it is all that there is."""
+    found = {}
+    for place, (argument, given) in enumerate(zip(kernel.arguments, passed, strict=True)):
+        dtype = argument.variable.dtype
+        if dtype.packed or not (given.is_unset or (dtype.kind == "float" and dtype.bits > 8)):
+            continue
+        bits = np.atleast_1d(given.stored).view(f"u{dtype.stored.itemsize}")
+        ones = 1 if dtype.kind == "bool" else np.iinfo(bits.dtype).max
+        if bits.size and (bits.max() if dtype.kind == "float" else bits.min()) == ones:
+            found[place] = bits == ones
+    return found
 
 
 def written_places(kernel: Kernel) -> list[int]:

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..tensors.boxes import Shape
 from ..tensors.dtypes import Array
-from .functions.basic import OpContext, fitted
+from .functions.basic import OpContext
 from .graph import Op, Variable
 from .memory import at_least_zero
 from .numbers import held_as, nearest
@@ -28,6 +27,8 @@ def computation(given: OpContext) -> Action:
         for name, value in op.scalars.items()
     }
     is_elementwise = Group.ELEMENTWISE in kind.group
+    if any(v.dtype.kind != "float" or v.dtype.packed for v in op.outputs):
+        function = _losing_nans(function)
 
     if is_elementwise and not scalars and _keeps_its_shape(op):
         target, rounded, _ = results[0]
@@ -43,12 +44,12 @@ def computation(given: OpContext) -> Action:
         given.shape = at_least_zero(results[0][2](state)) if results else ()
         if is_elementwise:
             pairs = zip(operands, op.inputs, strict=True)
-            operands = [_to_shape(x, variable, given.shape) for x, variable in pairs]
+            operands = [_to_shape(given, x, variable) for x, variable in pairs]
         values = function(given, *operands)
         values = values if isinstance(values, tuple) else (values,)
         for (target, rounded, valid), result in zip(results, values, strict=False):
             shape = given.shape if target == op.output.id else at_least_zero(valid(state))
-            state[target] = fitted(rounded(result), shape)
+            state[target] = given.fitted(rounded(result), shape)
 
     return compute
 
@@ -62,6 +63,16 @@ def _widening(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda given, *operands: function(
         given, *[x.astype("f8") if x.dtype == np.float32 else x for x in operands]
     )
+
+
+def _losing_nans(function: Callable[..., Any]) -> Callable[..., Any]:
+    def noted(given: OpContext, *operands: Array) -> Any:
+        if not given.undefined.may_hide:
+            floats = (x for x in operands if x.dtype.kind == "f" and x.size)
+            given.undefined.may_hide = any(np.isnan(x.max()) for x in floats)
+        return function(given, *operands)
+
+    return noted
 
 
 def _rounding(given: OpContext, variable: Variable) -> Callable[[Array], Array]:
@@ -88,9 +99,11 @@ def _keeps_its_shape(op: Op) -> bool:
     ) and all(any(given.valid[at] == n for given in op.inputs) for at, n in enumerate(valid))
 
 
-def _to_shape(values: Array, variable: Variable, shape: Shape) -> Array:
+def _to_shape(given: OpContext, values: Array, variable: Variable) -> Array:
     """Crop or pad to the shape, leaving broadcast axes at 1."""
+    shape = given.shape
     if not values.ndim == len(variable.tile) <= len(shape):
         return values
     axes = zip(variable.tile, shape[len(shape) - values.ndim :], strict=True)
-    return fitted(values, tuple(min(1, n) if tile == 1 else n for tile, n in axes))
+    wanted = tuple(min(1, n) if tile == 1 else n for tile, n in axes)
+    return given.undefined.fitted(values, wanted, variable)

@@ -16,6 +16,7 @@ from .graph import CAST, Branch, Kernel, Loop, Op, Statement
 from .memory import Memory
 from .ops import kind_of
 from .scalars import Action, State, compiled, compiled_all
+from .undefined import Undefined
 
 Watcher: TypeAlias = Callable[[Op, State], None]
 
@@ -46,6 +47,7 @@ class Options:
     """Default: all."""
     max_iterations: int | None = None
     """Of all loops together, as an edited bound can be anything. Such a trial shows no progress."""
+    undefined: Undefined = field(default_factory=Undefined)
 
 
 def is_quantizing(op: Op) -> bool:
@@ -56,14 +58,9 @@ def is_quantizing(op: Op) -> bool:
 class Evaluator:
     """`rounding`, if given, are the only ops that round; all else is computed in float64."""
 
-    def __init__(
-        self, kernel: Kernel, rounding: Collection[Op] | None = None, *, garbage: float = 0
-    ) -> None:
+    def __init__(self, kernel: Kernel, rounding: Collection[Op] | None = None) -> None:
         self.kernel, self._rounding = kernel, rounding
-        self._memory = Memory(kernel, garbage)
-        self.unwritten_reads = self._memory.unwritten_reads
-        """The ops that read scratch which nothing had written, and so got `garbage`."""
-        self._actions: dict[Op, Action] = {}
+        self._memory = Memory(kernel)
         self._written = written_places(kernel)
 
     def run(self, arguments: Sequence[Array], options: Options | None = None) -> None:
@@ -72,6 +69,7 @@ class Evaluator:
         self._shows_progress = self._options.max_iterations is None
         self._iterations = 0
         state = self._arguments(arguments)
+        self._options.undefined.begin(self.kernel, state)
         actions = self._block(self.kernel.body)
         with np.errstate(all="ignore"):
             for action in actions:
@@ -85,7 +83,7 @@ class Evaluator:
             elif isinstance(statement, Branch):
                 actions.append(self._branch(statement))
             else:
-                actions.append(self._cached(statement))
+                actions.append(self._guarded(statement))
                 if options.watcher is not None and (
                     options.watched is None or statement in options.watched
                 ):
@@ -96,14 +94,15 @@ class Evaluator:
         bounds, index = compiled_all((loop.start, loop.stop, loop.step)), loop.index
         chosen, limit = self._options.iterations.get(index), self._options.max_iterations
         shows_progress = self._shows_progress and not (loop.start == 0 and loop.stop == 1)
-        outer = self._shows_progress
+        outer, undefined = self._shows_progress, self._options.undefined
         self._shows_progress = outer and not shows_progress
         body = self._block(loop.body)
         self._shows_progress = outer
 
         def run(state: State) -> None:
+            undefined.at = loop
             try:
-                values: Sequence[int] = range(*bounds(state))
+                values: Sequence[int] = _indices(*bounds(state))
                 if chosen is not None:
                     values = [value for value in sorted(chosen) if value in values]
                 self._iterations += len(values)
@@ -123,6 +122,7 @@ class Evaluator:
         arms = [(compiled(arm.condition), self._block(arm.body)) for arm in branch.arms]
 
         def run(state: State) -> None:
+            self._options.undefined.at = branch
             for holds, body in arms:
                 try:
                     is_taken = holds(state)
@@ -135,14 +135,24 @@ class Evaluator:
 
         return run
 
-    def _cached(self, op: Op) -> Action:
-        if op not in self._actions:
-            self._actions[op] = _naming_faults(op, self._action(op))
-        return self._actions[op]
+    def _guarded(self, op: Op) -> Action:
+        action, undefined = self._action(op), self._options.undefined
+
+        def guarded(state: State) -> None:
+            undefined.at = op
+            try:
+                action(state)
+            except _FAULTS as error:
+                raise KernelError(op, error) from error
+            except (KeyError, TypeError, AttributeError) as error:
+                raise InternalError(f"{error!r} in {op.opcode}") from error
+
+        return guarded
 
     def _action(self, op: Op) -> Action:
         rounds = self._rounding is None or op in self._rounding or is_quantizing(op)
         given = OpContext(op, is_wide=self._rounding is not None, rounds=rounds)
+        given.undefined = self._options.undefined
         if (move := self._memory.action(given)) is not None:
             return move
         if kind_of(op).function is None:
@@ -165,13 +175,8 @@ def _bound(watcher: Watcher, op: Op) -> Action:
     return lambda state: watcher(op, state)
 
 
-def _naming_faults(op: Op, action: Action) -> Action:
-    def guarded(state: State) -> None:
-        try:
-            action(state)
-        except _FAULTS as error:
-            raise KernelError(op, error) from error
-        except (KeyError, TypeError, AttributeError) as error:
-            raise InternalError(f"{error!r} in {op.opcode}") from error
-
-    return guarded
+def _indices(start: int, stop: int, step: int) -> range:
+    """A device goes on while the index is below the end, whatever the step."""
+    if step <= 0 and start < stop:
+        raise ValueError(f"with a step of {step}, it never ends")
+    return range(start, stop, max(1, step))

@@ -102,6 +102,11 @@ class Kernel:
         return dict(nested(self.body))
 
     @cached_property
+    def variables(self) -> dict[int, Variable]:
+        results = (variable for op in self.ops for variable in op.outputs)
+        return {v.id: v for v in (*results, *(given.variable for given in self.arguments))}
+
+    @cached_property
     def writers(self) -> dict[int, list[Op]]:
         """By the variable's id."""
         return _by_variable(self.ops, lambda op: op.outputs)

@@ -1,23 +1,24 @@
 """The ops that read and write whole tensors: arguments, scratch and carried state."""
 
+import sys
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..tensors.boxes import Shape
 from ..tensors.dtypes import Array
-from .functions.basic import OpContext, fitted
-from .graph import ALLOCATE, ASSIGN, LOAD, RESHAPE, STORE, VIEW, Kernel, Op, Variable
-from .scalars import Action, Scalar, State, apply, compiled_all
+from .functions.basic import OpContext
+from .graph import ALLOCATE, ASSIGN, LOAD, RESHAPE, STORE, VIEW, Kernel, Variable
+from .scalars import Action, State, compiled_all
+from .undefined import fitted, outside
 
 _ATOMIC = {"add": np.add, "max": np.maximum, "min": np.minimum}
 _PAGED_GATHERS = ("GATHER_IN_L1", "GATHER_IN_UB")
 
 
 class Memory:
-    def __init__(self, kernel: Kernel, garbage: float) -> None:
-        self._kernel, self._garbage = kernel, garbage
-        self.unwritten_reads: dict[Op, Variable] = {}
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
         self._argument_ids = {argument.variable.id for argument in kernel.arguments}
         self._stored_ids = {op.output.id for op in kernel.ops if op.opcode == STORE}
 
@@ -32,28 +33,23 @@ class Memory:
         }
         return makers[given.op.opcode](given) if given.op.opcode in makers else None
 
-    def _start(self, state: State, given: OpContext, variable: int, shape: Shape) -> None:
+    def _start(self, state: State, given: OpContext, variable: Variable, shape: Shape) -> None:
         """Makes scratch that nothing has written, or enlarges it."""
-        old = state.get(variable)
+        old, key = state.get(variable.id), _written_key(variable.id)
+        shape = shape if old is None else tuple(map(max, shape, old.shape))
+        state[variable.id] = given.undefined.unwritten(shape, given.result_type, variable)
         if old is None:
-            garbage = np.asarray(self._garbage).astype(given.result_type)
-            state[variable] = np.full(shape, garbage)
-            state[_written_key(variable)] = np.zeros(shape, bool)
-            return
-        shape = tuple(map(max, shape, old.shape))
-        for key in {variable, _written_key(variable)} & state.keys():
-            dtype = given.result_type if key == variable else bool
-            state[key] = fitted(state[key], shape).astype(dtype)
+            state[key] = np.zeros(shape, bool)
+        else:
+            state[variable.id][tuple(map(slice, old.shape))] = old
+            state[key] = fitted(state.get(key, np.ones(old.shape, bool)), shape)
 
     def _allocate(self, given: OpContext) -> Action:
-        target, valid = given.op.output.id, compiled_all(given.op.output.valid)
+        target, valid = given.op.output, compiled_all(given.op.output.valid)
 
         def allocate(state: State) -> None:
-            if given.get("is_scratch"):
-                state.pop(target, None)
-                self._start(state, given, target, at_least_zero(valid(state)))
-            else:
-                state[target] = np.zeros(at_least_zero(valid(state)), given.result_type)
+            state.pop(target.id, None)
+            self._start(state, given, target, at_least_zero(valid(state)))
 
         return allocate
 
@@ -72,21 +68,21 @@ class Memory:
         def load(state: State) -> None:
             shape = at_least_zero(valid(state))
             if source.id not in state:
-                self._start(state, given, source.id, shape)
+                self._start(state, given, source, shape)
             if written in state:
                 state[_written_key(target)] = state[written]
                 if readers and not state[written].all():
-                    self.unwritten_reads.setdefault(readers[0], source)
+                    given.undefined.read_unwritten(state[source.id], readers[0])
             else:
                 state.pop(_written_key(target), None)
-            state[target] = fitted(state[source.id], shape)
+            state[target] = given.undefined.fitted(state[source.id], shape, source)
 
         return load_argument if source.id in self._argument_ids else load
 
     def _view(self, given: OpContext) -> Action:
         op = given.op
         source, target = op.inputs[0], op.output.id
-        offset, valid = compiled_all(op.offset), compiled_all(_within_tile(op.output))
+        offset, valid = compiled_all(op.offset), compiled_all(op.output.valid)
         written, is_shared = _written_key(source.id), "isInplace" in given
 
         def view(state: State) -> None:
@@ -96,11 +92,19 @@ class Memory:
             if part.shape == shape and min(starts) >= 0:
                 state[target] = part.copy() if part.flags.writeable and not is_shared else part
             else:
-                state[target] = np.zeros(shape, part.dtype)
-                in_tile, in_tensor = overlap(starts, shape, state[source.id].shape)
-                state[target][in_tile] = state[source.id][in_tensor]
+                state[target] = overhanging(state[source.id], starts, shape)
             if written in state and not is_shared and not state[written][place].all():
-                self.unwritten_reads.setdefault(op, source)
+                given.undefined.read_unwritten(state[source.id], op)
+
+        def overhanging(tensor: Array, starts: Shape, shape: Shape) -> Array:
+            tile, span = np.empty(shape, tensor.dtype), outside(starts, shape, tensor.shape)
+            if span and tile.size:
+                is_padding = span.start >= 0 and span.stop <= source.tile[span.axis]
+                kind = "padding" if is_padding else "read_outside"
+                tile[...] = given.undefined.value(kind, tensor.dtype, source, span)
+            in_tile, in_tensor = overlap(starts, shape, tensor.shape)
+            tile[in_tile] = tensor[in_tensor]
+            return tile
 
         def rows_from(state: State) -> None:
             """A paged gather takes only an address from its view, and reads past its end."""
@@ -117,18 +121,38 @@ class Memory:
         offset, valid = compiled_all(op.offset), compiled_all(op.output.valid)
         written, combine = _written_key(target), _ATOMIC.get(given.get("atomic", ""))
         is_argument = target in self._argument_ids
+        is_unordered = is_argument and given.get("parallel") and not combine
+        is_unordered = is_unordered and target not in self._kernel.readers
+        reached = f"reached by {id(op)}"
+
+        def unordered(state: State, box: tuple[slice, ...], values: Array) -> Array:
+            """Of two parallel stores to one place, either may be the last."""
+            if reached not in state:
+                state[reached] = np.zeros(state[target].shape, bool)
+            is_raced = state[reached][box] & (state[target][box] != values)
+            state[reached][box] = True
+            if not is_raced.any():
+                return values
+            garbage = given.undefined.value("parallel_stores", values.dtype, op.output)
+            return np.where(is_raced, garbage, values)
 
         def store(state: State) -> None:
             tile, tensor = state[source], state.get(target)
             if not is_argument and _needs_room(tensor, shape := at_least_zero(valid(state))):
-                self._start(state, given, target, shape)
-            tensor = state[target]
-            in_tile, in_tensor = overlap(offset(state), tile.shape, tensor.shape)
+                self._start(state, given, op.output, shape)
+            tensor, starts = state[target], offset(state)
+            in_tile, in_tensor = overlap(starts, tile.shape, tensor.shape)
             values = tile[in_tile]
+            if values.size < tile.size:
+                room = tensor.shape if is_argument else _room_of(op.output)
+                if span := outside(starts, tile.shape, room):
+                    given.undefined.store_outside(op.output, span)
+            if is_unordered:
+                values = unordered(state, in_tensor, values)
             if combine:
                 values = given.rounded(combine(tensor[in_tensor], values))
                 if written in state and not state[written][in_tensor].all():
-                    self.unwritten_reads.setdefault(op, op.output)
+                    given.undefined.read_unwritten(tensor, op)
             tensor[in_tensor] = values
             if written in state:
                 state[written][in_tensor] = True
@@ -136,7 +160,8 @@ class Memory:
         return store
 
     def _assign(self, given: OpContext) -> Action:
-        source, target = given.op.inputs[0].id, given.op.output.id
+        op = given.op
+        source, target = op.inputs[0].id, op.output.id
         valid, written = compiled_all(given.op.output.valid), _written_key(target)
         is_shared = given.get("is_alias", False)
         is_exposed = target in self._stored_ids or any(
@@ -146,7 +171,7 @@ class Memory:
         def assign(state: State) -> None:
             values = state[source]
             if not is_shared:
-                values = fitted(values, at_least_zero(valid(state)))
+                values = given.undefined.fitted(values, at_least_zero(valid(state)), op.inputs[0])
                 is_copied = is_exposed or not values.flags.writeable
                 values = values.astype(given.result_type, copy=is_copied)
             state[target] = values
@@ -210,6 +235,6 @@ def _written_key(variable: int) -> int:
     return ~variable
 
 
-def _within_tile(variable: Variable) -> tuple[Scalar, ...]:
-    axes = zip(variable.valid, variable.tile, strict=True)
-    return tuple(valid if tile < 0 else apply("min", valid, tile) for valid, tile in axes)
+def _room_of(scratch: Variable) -> Shape:
+    """A dynamic axis grows with what is stored."""
+    return tuple(sys.maxsize if length < 0 else length for length in scratch.tile)

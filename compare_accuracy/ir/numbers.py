@@ -68,6 +68,14 @@ def encoded(values: Array, dtype: DType) -> Array:
     return found[..., ::2] | found[..., 1::2] << 4 if dtype.packed else found
 
 
+def encoded_with_garbage(values: Array, dtype: DType, is_undefined: Array | None) -> Array:
+    """An undefined float gets the bits of memory that nothing has written."""
+    stored = encoded(values, dtype)
+    if is_undefined is not None and dtype.kind == "float" and dtype.bits > 8:
+        stored.view(f"i{stored.itemsize}")[is_undefined] = -1
+    return stored
+
+
 @cache
 def _codes_by_value(dtype: DType) -> tuple[Array, Array]:
     table = dtype.decode(np.arange(1 << dtype.bits, dtype="u1"))

@@ -42,7 +42,7 @@ class Kind(NamedTuple):
     """Of the function that a kernel calls for it."""
     group: Group
     function: Callable[..., Any] | None
-    """Takes a `Given` and the operands. None if the evaluator itself does it."""
+    """Takes an `OpContext` and the operands. None if the evaluator itself does it."""
     mistaken_for: tuple[str, ...] = ()
     """The names of the functions that people write in its place."""
     with_tensor: str | None = None
@@ -79,7 +79,9 @@ def _binary(
         tuple(mistaken_for.split()),
     )
     scalar_kind = kind._replace(
-        function=with_scalar, with_tensor=first, attributes="scalar reverseOperand"
+        function=with_scalar,
+        with_tensor=first,
+        attributes="scalar reverseOperand has_narrow_scalar",
     )
     return {first: kind, **dict.fromkeys(others, scalar_kind)}
 
@@ -122,7 +124,7 @@ KINDS: dict[str, Kind] = {
     **_binary("DIV DIVS", "div", np.divide, "mul sub"),
     **_binary("MAXIMUM MAXS", "maximum", np.maximum, "minimum add"),
     **_binary("MINIMUM MINS", "minimum", np.minimum, "maximum"),
-    **_binary("POW POWS", "pow", np.power),
+    **_binary("POW POWS", "pow", f.power),
     **_binary("MOD MODS", "fmod", np.fmod, "remainder", _STEPS),
     **_binary("REM REMS REMRS", "remainder", np.remainder, "fmod", _STEPS),
     **_binary("FLOORDIV FLOORDIVS", "floor_div", np.floor_divide, group=_STEPS),
@@ -145,7 +147,7 @@ KINDS: dict[str, Kind] = {
     "SIGN": _unary("sign", np.sign).also(_STEPS),
     "EXP": _unary("exp", np.exp, "exp2", "expm1"),
     "EXP2": _unary("exp2", np.exp2, "exp"),
-    "EXPM1": _unary("expm1", np.expm1, "exp"),
+    "EXPM1": _elementwise("expm1", f.expm1, "", "exp"),
     "LN": _unary("log", np.log, "log1p"),
     "Log1p": _unary("log1p", np.log1p, "log"),
     "SQRT": _unary("sqrt", np.sqrt, "rsqrt"),
@@ -241,10 +243,10 @@ KINDS: dict[str, Kind] = {
     ),
     CHECKPOINT: _movement("pass_verify_save", lambda *_: (), "fname format scalars cond"),
     VIEW: _movement("view", None, "isInplace").also(Group.PLACED),
-    STORE: _movement("assemble", None, "atomic").also(Group.PLACED),
+    STORE: _movement("assemble", None, "atomic parallel").also(Group.PLACED),
     LOAD: _movement("", None),
     ASSIGN: _movement("", None, "is_alias"),
-    ALLOCATE: _movement("", None, "is_scratch"),
+    ALLOCATE: _movement("", None),
 }
 _UNKNOWN = _other("", None)
 

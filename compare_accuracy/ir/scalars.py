@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 
@@ -32,6 +33,8 @@ Scalar: TypeAlias = int | str | Apply | Length | TableEntry
 State: TypeAlias = dict[int | str, Any]
 """Tensors by their variable's id, and loop indices by name."""
 Action: TypeAlias = Callable[[State], None]
+UNDEFINED = "<undefined>"
+"""Under this key, the state holds the run's `undefined.Undefined`."""
 
 
 def _quotient(a: int, b: int) -> int:
@@ -79,8 +82,7 @@ def compiled(scalar: Scalar) -> Callable[[State], int]:
         case Length(variable, axis):
             return lambda state: state[variable].shape[axis]
         case TableEntry(variable, index):
-            place = compiled_all(index)
-            return lambda state: int(state[variable][place(state)])
+            return partial(_entry, variable, compiled_all(index))
         case Apply(name, (left, int() as constant)):
             function, first = FUNCTIONS[name], compiled(left)
             return lambda state: function(first(state), constant)
@@ -89,6 +91,13 @@ def compiled(scalar: Scalar) -> Callable[[State], int]:
             return lambda state: function(first(state), second(state))
     function, operands = FUNCTIONS[scalar.function], compiled_all(scalar.operands)
     return lambda state: function(*operands(state))
+
+
+def _entry(variable: int, index: Callable[[State], tuple[int, ...]], state: State) -> int:
+    table, place = state[variable], index(state)
+    if min(place) >= 0 and all(map(operator.lt, place, table.shape)):
+        return int(table[place])
+    return int(state[UNDEFINED].entry(variable, place, table.shape))
 
 
 def compiled_all(scalars: tuple[Scalar, ...]) -> Callable[[State], tuple[int, ...]]:

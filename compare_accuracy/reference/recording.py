@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from ..base.facts import Fact
 from ..base.inputs import open_input
 from ..errors import UnreadableError
 from ..report import Finding
@@ -104,6 +105,23 @@ class RecordedArgument(NamedTuple):
     on_device: Value | None = None
     ref: Ref | None = None
     is_unread: bool = False
+    is_unset: bool = False
+    undefined: Value | None = None
+    """Which of its elements a device leaves undefined, if any."""
+
+
+@dataclass
+class Compilation:
+    """What the compiler made of one kernel."""
+
+    kernel: str
+    standby: int | None
+    refusal: Fact | None = None
+    trouble: str | None = None
+    """Why that is not known."""
+    outcome: EndingKind | None = None
+    """Of the script or test that built it."""
+    test: str = ""
 
 
 @dataclass
@@ -125,17 +143,24 @@ class RecordedCall:
     """That test's name."""
     passes: PassCheck | None = None
     """If it was traced with --passes."""
+    standby: int | None = None
+    chip: str | None = None
+    faults: Sequence[Fact] = ()
+    """What fails it whatever its outputs hold."""
+    stale: Fact | None = None
 
 
 class Recording:
     def __init__(self, folder: Path, *, verify: bool = True, private: Path | None = None) -> None:
         """`private` has the events that the command which made the recording did not keep."""
-        self.folder = folder
+        self.folder, self.scratch = folder, private and private.parent
+        """The scratch folder is there only while the command that made the recording runs."""
         self.values: dict[int, Value] = {}
         self.saved_nodes: dict[int, Value] = {}
         """The nodes of the tape whose memory was saved."""
         self.calls: list[RecordedCall] = []
         self.checks: list[Check] = []
+        self.compilations: list[Compilation] = []
         self.sources: dict[str, list[str]] = {}
         self.endings: list[Ending] = []
         self.notes: list[str] = []
@@ -238,13 +263,20 @@ class Recording:
             case "source":
                 self.sources[event["file"]] = event["text"].split("\n")
             case "call":
-                self.calls.append(self._call(event))
+                self.calls.append(call := self._call(event))
+                if refusal := event.get("refusal"):
+                    self.compilations.append(Compilation(call.kernel, None, refusal))
+            case "compiled":
+                told = map(event.get, ("refusal", "trouble"))
+                self.compilations.append(Compilation(event["kernel"], event["standby"], *told))  # type: ignore[arg-type]
             case "check":
                 self.checks.append(self._check(event))
             case "ending":
                 self.endings.append(Ending(event["ending"], event["message"], event["test"]))
                 for call in self.calls[event["first_call"] :]:
                     call.outcome, call.test = event["ending"], event["test"]
+                for known in (known for known in self.compilations if not known.outcome):
+                    known.outcome, known.test = event["ending"], event["test"]
             case "names" if event["call"] < len(self.calls):
                 self.calls[event["call"]].function = event["function"]
             case "message" if (place := event["ending"]) < len(self.endings):
@@ -268,6 +300,8 @@ class Recording:
                 self._known(given["device"]),
                 ref=given.get("ref"),
                 is_unread=bool(given.get("unread")),
+                is_unset=bool(given.get("unset")),
+                undefined=self._known(given.get("undefined")),
             )
             for given in event["arguments"]
         ]
@@ -280,6 +314,10 @@ class Recording:
             event.get("function"),
             [Finding(*notice) for notice in event.get("notices", ())],
             event.get("doubt"),
+            standby=event.get("standby"),
+            chip=event.get("chip"),
+            faults=event.get("faults", ()),
+            stale=event.get("stale"),
         )
 
     def _check(self, event: dict[str, Any]) -> Check:

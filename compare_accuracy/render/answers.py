@@ -16,7 +16,7 @@ _VERDICTS = {
     "on_evaluator": "No device was used: the kernels ran on the CPU, on our evaluator.",
     "on_interpreter": "No device was used: the kernels ran on the CPU, on PyPTO's interpreter.",
     "no_kernel_call": "The test called no kernel, so there is nothing to judge. trace follows the "
-    "functions that are decorated with pypto.frontend.jit.",
+    "functions that are decorated with pypto.frontend.jit, and blocks of pypto.function.",
     "ending": "{message:ending}",
     "no_output": "{kernels:and} changed none of its arguments, or all are ignored, so there is no "
     "verdict. Check that it stores its result.",
@@ -29,9 +29,15 @@ _VERDICTS = {
     "constant_inputs": "Each input of {kernels:and} holds one value throughout, so a wrong offset "
     "or axis may not show, and no patch is sought. Use random inputs.",
     "strict": "Deal with the notices: with --strict, they fail the run.",
-    "trace_on_device": "If it is wrong on a device, trace it there.",
-    "trace_passes": "If it is wrong on a device, the fault is in a compiler pass or on the device: "
-    "trace it with --passes, and then on the device.",
+    "passed": "Checked for the Ascend {chips:and}: {parts:and}.",
+    "passed_in_part": "Checked for the Ascend {chips:and}: {parts:and}. Not checked: {left:and}.",
+    "passed_on_device": "Checked on the device: the outputs are right.",
+    "passed_on_cpu": "Checked on the CPU: the outputs are right.",
+    "checked_values": "the outputs are right",
+    "checked_compiling": "PyPTO's passes take each kernel",
+    "checked_undefined": "nothing undefined reaches them",
+    "compiling": "compiling",
+    "undefined_behaviour": "whether anything is undefined",
     "wrong_on_device": "{name} is right on the CPU and wrong on the device.",
     "not_arithmetic": "The fault is in a compiler pass or on the device, not in the kernel's "
     "arithmetic.",
@@ -154,6 +160,8 @@ _PRECISION = {
     "rounds_often": "rounds to {dtype} {count:time}",
     "own_rounding": "the output's own rounding",
     "overflows": "overflows {dtype}",
+    "scalar_overflows": "has a scalar that a device holds in {dtype}, where it is infinite",
+    "expm1_cancels": "is exp(x) - 1 on a device, which loses what is near zero",
     "cancels": "cancels: its operands are {ratio:n} times as large as its result",
     "magnified": "needs more than {dtype} holds: a value overflows, or a later step magnifies the "
     "loss",
@@ -185,7 +193,62 @@ _COMPILER = {
     "passes_in_part": "The compiler was checked on {compared} of the {total:result} of {kernel}'s "
     "loop bodies. {reasons:sentences}",
 }
-TEMPLATES = _VERDICTS | _LINES | _PATCHES | _PRECISION | _COMPILER
+_UNDEFINED = {
+    "plainly": "{fault:sentence}.",
+    "passes_but": "The test passes here, but {fault:say}.",
+    "depends_on": "{name} depends on {source:say}",
+    "store_outside_found": "the kernel stores outside {name:tensor}",
+    "index_store_outside_found": "the kernel stores outside {name:tensor}",
+    "read_outside_source": "a read outside {name:tensor}",
+    "index_outside_source": "a read outside {name:tensor}",
+    "entry_outside_source": "a read outside {name:tensor}",
+    "padding_source": "the padding of a tile",
+    "unwritten_source": "{name:tensor}, where nothing has written it",
+    "unset_source": "what {name} held before the call, and nothing had set that",
+    "repeated_index_source": "the order of two updates of one place",
+    "parallel_stores_source": "the order of two parallel stores to one place",
+    "store_outside": "{iteration:it} stores {span:span}. A device does not cut a store at the "
+    "tensor's edge.",
+    "index_store_outside": "{iteration:it} stores at {span:index}. A device neither wraps an index "
+    "nor checks it.",
+    "read_outside": "{iteration:it} reads {span:span}. A device does not cut a load at the "
+    "tensor's edge.",
+    "index_outside": "{iteration:it} looks up {span:index}. A device neither wraps an index nor "
+    "checks it.",
+    "entry_outside": "{iteration:it} uses the entry of {name:tensor} at {span:index}. A device "
+    "neither wraps an index nor checks it.",
+    "padding": "{iteration:it} takes {span:valid}. On a device, the rest holds garbage.",
+    "unwritten": "{iteration:it} reads {name:tensor} where nothing has written it. On a device, "
+    "that is garbage.",
+    "unset": "It sets nothing, so {name} holds garbage.",
+    "reads_unset": "It reads {name} before anything has set it.",
+    "repeated_index": "{iteration:it} updates one place of {name:tensor} twice, and PyPTO leaves "
+    "open which value stays.",
+    "parallel_stores": "{iteration:it} stores where an earlier iteration did, with parallel=True.",
+    "gives_valid_shape": "It gives the tile its valid shape.",
+    "stale": "This call runs the binary of an earlier call of {kernel}, as it would on a device.",
+    "stale_line": "It would compile to something else now, but PyPTO does not compile again when "
+    "a global or an attribute changes.",
+    "pass_as_argument": "Pass what changes to the kernel as an argument.",
+}
+_REFUSALS = {
+    "refused": "PyPTO cannot compile {kernel}{place:at?}{source:code?}. It says: {reason}.",
+    "refused_too": "PyPTO does not compile {kernel}",
+    "operands": "The operands are {operands:and}.",
+    "tensor": "{dtype} {shape:shape}",
+    "number": "the {type} {value}",
+    "tilings": "The tile shapes in force are {tilings:and}.",
+    "vector_tiles": "{tiles:tiles} from {place:at}",
+    "cube_tiles": "{tiles:cube} from {place:at}",
+    "comprehension": "In a kernel's own body, a comprehension or a lambda sees none of its names: "
+    "write it out, or move it into a helper.",
+    "cycle": "One loop body reads a tensor and stores into the same tensor. Store into another "
+    "argument; the caller may pass one tensor for both.",
+    "other_chip": "If it is meant for the Ascend 950, give --chip 950.",
+    "tiling_compiles": "With these tile shapes, it compiles and the test passes:",
+    "compiling_unchecked": "Whether PyPTO compiles {kernel} was not checked: {reason:clause}.",
+}
+TEMPLATES = _VERDICTS | _LINES | _UNDEFINED | _REFUSALS | _PATCHES | _PRECISION | _COMPILER
 
 _LACKED_BY_PYPTO = re.compile(
     r"module '?pypto[\w.]*'? has no attribute|No module named 'pypto|cannot import name .* 'pypto"
@@ -215,6 +278,16 @@ def _ending(message: str) -> str:
     return f"{message.rstrip('.!')}." + hint * bool(_LACKED_BY_PYPTO.search(message))
 
 
+def _subject(iteration: Any) -> str:
+    indices = ", ".join(f"{name}={value}" for name, value in iteration)
+    return f"At {indices}, it" if indices else "It"
+
+
+def _span(span: Any) -> str:
+    axis, start, stop, length = span
+    return f"{start}:{stop} of axis {axis}, whose length is {length}"
+
+
 _FORMS: dict[str, Callable[[Any], str]] = {
     "say": _said,
     "and": lambda items: joined(map(_said, items)),
@@ -231,6 +304,16 @@ _FORMS: dict[str, Callable[[Any], str]] = {
     "sentences": lambda texts: " ".join(f"{capitalized(text)}." for text in texts),
     "differ": lambda names: "differ" if len(names) > 1 else "differs",
     "ending": _ending,
+    "sentence": lambda found: re.sub("^the ", "The ", say(found)),
+    "tensor": lambda name: name or "a tensor",
+    "it": _subject,
+    "span": _span,
+    "index": lambda span: f"index {span[1]} of axis {span[0]}, whose length is {span[3]}",
+    "valid": lambda span: f"{span[1]}:{span[2]} of axis {span[0]}, where only {span[3]} are valid",
+    "code?": lambda text: f", in `{text}`" if text else "",
+    "shape": lambda shape: "x".join("?" if n < 0 else str(n) for n in shape),
+    "tiles": lambda tiles: f"({', '.join(map(str, tiles))})",
+    "cube": lambda tiles: str(tuple(tiles[at : at + 2] for at in range(0, len(tiles), 2))),
 }
 
 

@@ -92,13 +92,13 @@ def write_remarks(page: Page, report: Report, *, verbose: bool) -> None:
 
 
 def write_ending(page: Page, report: Report) -> None:
+    if report.error:
+        page.say(report.error, label="Error: ", style="bold red")
     if report.conclusion:
-        label = f"{str(report.verdict).upper()}: "
+        label = "" if report.error else f"{str(report.verdict).upper()}: "
         page.say(report.conclusion, label=label, style=_VERDICT_STYLES[report.verdict])
     write_patch(page, report.patch)
     _write_shares(page, report.shares)
-    if report.error:
-        page.say(report.error, label="Error: ", style="bold red")
     for step in report.next_step:
         page.say(step, label="- ", style="bold")
 

@@ -1,17 +1,22 @@
 """Explains a fault of the compiler, and tries other tile shapes as a way round it."""
 
 import itertools
+import re
+import time
 from collections.abc import Iterator
 
 from ..base.facts import Fact, fact
 from ..explain.answer import Answer, Suspect
+from ..harness.process.workshop import Workshop
 from ..reference.pass_check import Fault, TiledOp
 from ..source.index import SourceIndex
 from ..source.lines import Line
-from .edits import edited_texts
+from .edits import Edit, edited_texts
 from .patches import patch_of
-from .tile_shapes import call_in_force, proposals
+from .tile_shapes import against_refusal, call_in_force, proposals
 from .trial import MAX_TRIALS, Trial, TrialOutcome
+
+_SECONDS = 45
 
 
 def explain_fault(kernel: str, fault: Fault, source: SourceIndex, trial: Trial | None) -> Answer:
@@ -34,6 +39,33 @@ def explain_fault(kernel: str, fault: Fault, source: SourceIndex, trial: Trial |
             return answer
     answer.steps += [*[fact("tilings_tried", count=len(tried))] * bool(tried), fact("try_tilings")]
     return answer
+
+
+def other_tile_shapes(
+    refusal: Fact, source: SourceIndex, workshop: Workshop, trial: Trial
+) -> Answer:
+    """Changes the tile shapes that are refused, one line after the other, until all compiles."""
+    edit, deadline = Edit({}), time.monotonic() + _SECONDS
+    while re.search(r"tile|MEM_|align", refusal["reason"], re.IGNORECASE):
+        further = None
+        for other in against_refusal(source, refusal, edit):
+            if (seconds := deadline - time.monotonic()) <= 0:
+                return Answer()
+            texts = edited_texts(source, both := edit.joined(other))
+            if not (reply := workshop.ask("compile", texts, seconds).reply()):
+                if trial(texts).outcome is not TrialOutcome.PASSED:
+                    return Answer()
+                patch = patch_of(source.known, texts)
+                return Answer([fact("tiling_compiles")], certainty="proven", patch=patch)
+            mended = {source.line_of(source.statement_of(node)) for node in both.changes}
+            tilings = reply.get("refusal", {}).get("tilings", ())
+            if tilings and mended.isdisjoint(Line(*tiling["place"]) for tiling in tilings):
+                further = both, reply["refusal"]
+                break
+        if further is None:
+            break
+        edit, refusal = further
+    return Answer()
 
 
 def _which_pass(fault: Fault) -> Fact:

@@ -25,7 +25,7 @@ class Kept(ast.expr):
 
 class Edit(NamedTuple):
     changes: Mapping[ast.expr, ast.expr]
-    cost: float
+    cost: float = 1
     """How unusual such a slip is: 1 for the commonest."""
     name: str = ""
     """Of the pass that proposes it."""

@@ -1,16 +1,22 @@
-"""Proposes other tile shapes around a line that the compiler gets wrong."""
+"""Proposes other tile shapes, where the compiler refuses a line or gets it wrong."""
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 
+from ..base.facts import Fact
 from ..reference.pass_check import TiledOp
 from ..source.index import SourceIndex
+from ..source.lines import Line
 from ..source.nodes import called_name
 from ..tensors.boxes import Shape
 from .edits import Edit, Kept, parse_template
 
 VECTOR, CUBE = "set_vec_tile_shapes", "set_cube_tile_shapes"
 _CUBE_AXES = ("m", "k", "n")
+_ALIGNMENTS = (8, 16, 32)
+"""32 bytes, in elements of each size."""
+_HALVINGS = 10
 
 
 def call_in_force(sources: SourceIndex, op: TiledOp) -> ast.Call | None:
@@ -46,6 +52,47 @@ def proposals(sources: SourceIndex, op: TiledOp, neighbours: Sequence[TiledOp]) 
                 yield Edit(changes, 1, "tile shapes")
 
 
+def against_refusal(sources: SourceIndex, refusal: Fact, so_far: Edit) -> Iterator[Edit]:
+    """For each line that sets tile shapes which are in force: the nearest others first."""
+    is_cube = bool(re.search(r"L0|L1|[Cc]ube", refusal["reason"]))
+    own = [t for t in refusal["tilings"] if (t["kind"] == "cube_tiles") == is_cube]
+    for tiling in own or refusal["tilings"]:
+        statement, tiles = sources.statement_at(Line(*tiling["place"])), tuple(tiling["tiles"])
+        calls = (
+            [n for n in ast.walk(statement) if called_name(n) in (VECTOR, CUBE)]
+            if statement
+            else []
+        )
+        op = TiledOp("", "", 0, tiling["kind"] == "cube_tiles", tiles, ())
+        for call in calls[:1]:
+            for others in dict.fromkeys(_nearby(op, refusal["reason"])):
+                assert isinstance(call, ast.Call)
+                changes = _changes(sources, call, op, others, None)
+                if changes and so_far.changes.keys().isdisjoint(changes):
+                    yield Edit(changes)
+
+
+def _nearby(op: TiledOp, reason: str) -> Iterator[Shape]:
+    tiles = op.tiles
+    if "align" in reason.lower():
+        for multiple in _ALIGNMENTS:
+            rounded = [-(-length // multiple) * multiple for length in tiles]
+            yield tuple(rounded) if op.is_cube else (*tiles[:-1], rounded[-1])
+    elif ranks := re.search(r"size \d+ is not matched .* size (\d+)", reason):
+        missing = int(ranks[1]) - len(tiles)
+        yield from ((*[1] * (missing - 1), rows, *tiles) for rows in (16, 4, 1))
+    else:
+        for _ in range(_HALVINGS):
+            # Vector ops run along the rows, so the last axis is cut last.
+            cut = max(tiles) if op.is_cube or max(tiles[:-1], default=1) == 1 else max(tiles[:-1])
+            last = len(tiles) if op.is_cube else tiles.index(cut) + 1
+            yield (
+                tiles := tuple(
+                    -(-n // 2) if n == cut and at < last else n for at, n in enumerate(tiles)
+                )
+            )
+
+
 def _other_tilings(
     op: TiledOp, neighbours: Sequence[TiledOp]
 ) -> Iterator[tuple[TiledOp, Shape, TiledOp | None]]:
@@ -75,7 +122,7 @@ def _changes(
     sources: SourceIndex, call: ast.Call, op: TiledOp, tiles: Shape, model: TiledOp | None
 ) -> dict[ast.expr, ast.expr]:
     nodes = _lengths(call)
-    if nodes is None:
+    if nodes is None or len(nodes) != len(tiles):
         pairs = [list(tiles[at : at + 2]) for at in range(0, len(tiles), 2)]
         new = [parse_template(str(given)) for given in (pairs if op.is_cube else tiles)]
         rest = [Kept(given) for given in call.args[len(new) :]] if op.is_cube else []

@@ -31,5 +31,5 @@ class TrialResult(NamedTuple):
 
 Trial: TypeAlias = Callable[[Mapping[str, str]], TrialResult]
 """Runs the user's test with these texts for its files."""
-Rerun: TypeAlias = Callable[[int, Mapping[str, str]], TrialResult]
+Rerun: TypeAlias = Callable[[int | None, Mapping[str, str]], TrialResult]
 """The same, after the number of the call that they are to mend."""

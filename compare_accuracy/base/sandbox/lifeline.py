@@ -22,6 +22,10 @@ def fork() -> int:
     return process
 
 
+def outlive_parent() -> None:
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, 0)
+
+
 def die_with_parent(lifeline: int | None = None) -> None:
     """Linux sends the signal, so it works while native code holds Python's lock.
 

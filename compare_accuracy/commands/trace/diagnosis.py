@@ -13,6 +13,7 @@ from ...explain.case import Case
 from ...explain.lines.counterparts import counterpart_of_line, counterparts
 from ...explain.lines.leads import Lead, leads_of
 from ...explain.ranking import Rank, Strength
+from ...explain.undefined import undefined_behaviour
 from ...reference.values import ReferenceValue
 from ...repair.edits import edited_texts, text_of
 from ...repair.mending import Mender, Mending
@@ -54,6 +55,19 @@ def explain_failure(case: Case, trial: Trial | None, *, may_edit: bool = True) -
         _ = case.ops
     except UnreadableError as error:
         answer.warnings.append(fact("damaged", reason=str(error)))
+        return answer
+    if stale := case.call.stale:
+        lead = Lead(Rank(Strength.SHOWN), Line(*stale["place"]), "", [fact("stale_line")])
+        answer = _with_leads(case, Answer([*answer.conclusion, stale], "kernel"), [lead])
+        answer.steps = [fact("pass_as_argument")]
+        return answer
+    if found := undefined_behaviour(case):
+        is_accepted = all(target.check.verdict == "accepted" for target in case.targets)
+        answer.conclusion = [
+            fact("passes_but" if is_accepted and case.targets else "plainly", fault=found[0])
+        ]
+        _with_leads(case, answer, found[1])
+        answer.blame = "kernel"
         return answer
     if not case.failing:
         answer.conclusion = [fact("rejected", names=case.names)]

@@ -10,6 +10,7 @@ from ...base.facts import fact
 from ...compare.judge import judge
 from ...compare.pairing import Pairer
 from ...compare.settings import Allowance, Settings
+from ...explain.targets import undefined_checked
 from ...reference.recording import Check, Output, RecordedArgument, Recording, Value
 from ...render.answers import say
 from ...report import Checkpoint, Finding
@@ -46,7 +47,18 @@ def judged_outputs(recording: Recording, settings: Settings) -> Iterator[Judged]
             rows = _Rows(recording, replace(settings, align=True), name, argument)
             found = [rows.judged(check) for check in checks.get(output, ())]
             unchecked = Judged(output, argument, None, rows.missing(None))
-            yield max(found, key=_weight, default=unchecked)
+            judged = max(found, key=_weight, default=unchecked)
+            yield _with_faults(recording, judged)
+
+
+def _with_faults(recording: Recording, judged: Judged) -> Judged:
+    """A fault of the call fails the output that it names, or else each that the kernel writes."""
+    call = recording.calls[judged.output.call]
+    names = {given.name for given in call.arguments if given.after}
+    is_hit = any(f["name"] == judged.argument.name or f["name"] not in names for f in call.faults)
+    if not is_hit or judged.row.failed or not judged.argument.after:
+        return judged
+    return judged._replace(row=replace(judged.row, status="fail", message=None))
 
 
 def _weight(judged: Judged) -> tuple[object, ...]:
@@ -75,6 +87,10 @@ class _Rows:
     def judged(self, check: Check) -> Judged:
         row, ours = self._row(check), self._argument.after
         is_device_only = False
+        if undefined_checked(self._recording, check) is not None:
+            return Judged(
+                check.output, self._argument, check, replace(row, status="fail", findings=())
+            )
         if row.failed and self._argument.on_device and ours and check.is_direct and check.golden:
             is_device_only = self._measured(check, ours, explain=False).passed
         return Judged(check.output, self._argument, check, row, is_device_only)

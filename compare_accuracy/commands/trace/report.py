@@ -18,13 +18,15 @@ from ...explain.answer import Answer, save_answer, saved_answer
 from ...explain.targets import target_of
 from ...frontends.pypto.dumps.verdicts import Verdicts
 from ...frontends.pypto.dumps.verify import VerifyFolder
-from ...reference.recording import Check, Ending, Output, Recording
+from ...harness.process.workshop import Workshop
+from ...reference.recording import Check, Compilation, Ending, Output, Recording
 from ...render.answers import say, sentences
 from ...repair.trial import Rerun
 from ...report import Finding, Report
+from ...source.index import SourceIndex
 from .. import rows
 from ..checkpoints import run_health
-from . import passes
+from . import compiling, passes
 from .answers import with_answer
 from .notices import calls_with_constant_inputs, notices
 from .outputs import Judged, judged_outputs, output_names
@@ -54,6 +56,8 @@ class _Trace:
         recording, judged = self._recording, self._judged
         miscompiled = passes.blamed_call(recording, judged)
         report = self._unjudged(miscompiled)
+        if refused := next(compiling.refused(recording), None):
+            return self._refused(report, refused)
         if miscompiled is not None:
             trial = self._rerun and partial(self._rerun, miscompiled)
             explain = partial(passes.explain, recording, miscompiled, trial)
@@ -80,6 +84,7 @@ class _Trace:
             engine = [
                 fact("on_evaluator" if any(c.program for c in finished) else "on_interpreter")
             ]
+        engine += compiling.unchecked(recording)
         notes = (*sentences(engine), *recording.notes, *settings.ignored_notes(names))
         return Report(
             job="trace",
@@ -90,6 +95,31 @@ class _Trace:
             findings=tuple(dict.fromkeys(findings)),
             notes=(*notes, *sentences(passes.notes(recording, miscompiled))),
             warnings=tuple(settings.unmatched_warnings(all_names)) if all_names else (),
+        )
+
+    def _refused(self, report: Report, refused: Compilation) -> Report:
+        from ...repair.compiler import other_tile_shapes
+
+        assert refused.refusal
+        source = SourceIndex(self._recording.sources)
+        error = say(*compiling.explained(refused.refusal, source))
+        rerun, scratch = self._rerun, self._recording.scratch
+
+        def mended() -> Answer:
+            if not (rerun and scratch and refused.refusal):
+                return Answer()
+            standbys = [
+                c.standby for c in self._recording.compilations if c.kernel == refused.kernel
+            ]
+            if (standby := refused.standby) is None and (standby := standbys[-1]) is None:
+                return Answer()
+            workshop = Workshop(scratch, standby)
+            return other_tile_shapes(refused.refusal, source, workshop, partial(rerun, None))
+
+        answer = self._kept([Output(-1, -1)], mended)
+        answer.steps = [*answer.steps, *self._lint_findings()]
+        return with_answer(
+            replace(report, error=error, outputs=(), notes=()), answer, self._recording
         )
 
     def _error(self) -> str | None:
@@ -132,9 +162,8 @@ class _Trace:
         answer = Answer() if call is None else self._explanation(call, [])
         if report.verdict == "fail":
             answer.steps = [fact("strict")]
-        elif not recording.has_device:
-            has_passes = any(call.passes for call in recording.calls)
-            answer.steps = [fact("trace_on_device" if has_passes else "trace_passes")]
+        else:
+            answer.conclusion = [compiling.what_was_checked(recording)]
         return self._answered(report, answer, call, None)
 
     def _failing(self, report: Report, calls: Sequence[Sequence[Judged]]) -> Report:
@@ -236,16 +265,16 @@ class _Trace:
         from ...explain.lines.rivals import explain_rivals
         from .diagnosis import explain_failure, explain_pass
 
-        if wrong and wrong[0].check and wrong[0].check.rival:
+        if wrong and wrong[0].check and wrong[0].check.rival and not recording.calls[call].faults:
             return explain_rivals(recording, wrong[0].output, wrong[0].check.rival)
         passing = [j.check for j in self._judged if j.output.call == call and j.row.passed]
         passed = [check for check in passing if check and check.verdict != "guessed"]
         if not wrong:
-            return explain_pass(Case(recording, passed, [])) if passed else Answer()
+            return explain_pass(Case(recording, call, passed, [])) if passed else Answer()
 
         def explain(failed: Sequence[Check]) -> Answer:
             trial = self._rerun and partial(self._rerun, call)
-            case = Case(recording, [*failed, *passed], failed)
+            case = Case(recording, call, [*failed, *passed], failed)
             return explain_failure(case, trial, may_edit=call not in self._constant_calls)
 
         if guesses := list(filter(None, (self._guess_for(j.output) for j in wrong))):
@@ -253,4 +282,4 @@ class _Trace:
             if answer.patch or any(map(self._differs_from_guess, wrong)):
                 return answer
         failed = [j.check for j in wrong if j.check and j.check.verdict != "guessed"]
-        return explain(failed) if failed else Answer()
+        return explain(failed) if failed or recording.calls[call].faults else Answer()

@@ -14,7 +14,7 @@ from ...harness.process.launcher import Test, recorded_with
 from ...reference.recording import Output, Recording
 from ...repair.patches import patched_contents
 from ...repair.trial import TrialOutcome, TrialResult
-from . import passes
+from . import compiling, passes
 from .outputs import Judged, judged_outputs
 
 Place = tuple[str, str, int, int]
@@ -45,6 +45,9 @@ class _Run:
         recording, failed = self.recording, {}
         for call in map(recording.calls.__getitem__, passes.faulty_calls(recording)):
             failed[call.test] = fact("still_miscompiled", kernel=call.kernel)
+        failed |= {
+            c.test: fact("refused_too", kernel=c.kernel) for c in compiling.refused(recording)
+        }
         bad = (end for end in recording.endings if end.outcome in ("assertion", "error"))
         failed |= {end.test: fact("stopped", reason=end.message) for end in bad}
         for (_, kernel, *_), j in self.failing.items():
@@ -70,8 +73,8 @@ class Trials:
     def _before(self) -> _Run:
         return _Run(self._recording, self._settings)
 
-    def __call__(self, call: int, texts: Mapping[str, str]) -> TrialResult:
-        """Of an edit that is to mend this call."""
+    def __call__(self, call: int | None, texts: Mapping[str, str]) -> TrialResult:
+        """Of an edit that is to mend this call, or else to have a kernel compiled."""
         progress.announce("trying", 0, 1)
         # A patch of the kernel's own slip is proven without the compiler.
         is_compilers = passes.blamed_call(self._recording, self._before.judged) is not None
@@ -79,12 +82,18 @@ class Trials:
         try:
             contents = patched_contents(self._recording.sources, texts)
             with recorded_with(contents, test, self._seconds) as (patched, is_confined):
+                after = _Run(patched, self._settings)
+                if call is None or any(compiling.refused(patched)):
+                    failed = list(after.failed_tests.values())
+                    return TrialResult(
+                        TrialOutcome.FAILED if failed else TrialOutcome.PASSED, failed
+                    )
                 if is_compilers and not passes.is_cleared(self._recording, patched, call):
                     return TrialResult(
                         TrialOutcome.FAILED,
                         [fact("still_miscompiled", kernel=self._recording.calls[call].kernel)],
                     )
-                result = _result(self._before, _Run(patched, self._settings), call)
+                result = _result(self._before, after, call)
                 if result.outcome is TrialOutcome.UNDECIDED:
                     limit = fact("writes_only_to_project" if is_confined else "had_run_before")
                     return result._replace(reasons=[*result.reasons, limit])

@@ -16,7 +16,7 @@ from ...reference.functions import dtype_named
 from ...reference.replay import Variant
 from ...reference.tape import Step
 from ...source.lines import Line
-from ...tensors.dtypes import BY_LIBRARY_NAME, Array, DType
+from ...tensors.dtypes import BY_LIBRARY_NAME, Array, DType, finite_range
 from ..bench import Bench, Setup
 from ..case import Case
 from ..replayed_bench import replayed
@@ -144,6 +144,13 @@ def _explained_on_kernel(
             loss = loss._replace(
                 opcode=op.opcode, remark=fact("overflows", dtype=op.output.dtype.name)
             )
+        elif op := next(filter(_has_infinite_scalar, ops), None):
+            loss = loss._replace(remark=fact("scalar_overflows", dtype=op.output.dtype.name))
+        elif (
+            any(op.opcode == "EXPM1" for op in ops)
+            and loss.error > _CANCELLATION * loss.dtype.epsilon
+        ):
+            loss = loss._replace(remark=fact("expm1_cancels"))
         elif op := min(ops, key=lambda op: op.output.dtype.bits, default=None):
             is_last = any(
                 reader.output.name == target.name for reader in _readers(kernel.readers, op)
@@ -162,6 +169,11 @@ def _explained_on_kernel(
     first = groups[losses[0].line] if losses else ()
     later = [op for op in watch.energies if not set(kernel.upstream([op])).isdisjoint(first)]
     return _with_cancellation(explained, later, lambda op: _ratio(watch.energies[op]))
+
+
+def _has_infinite_scalar(op: Op) -> bool:
+    scalar = op.attributes["scalar"] if op.attributes.get("has_narrow_scalar") else 0
+    return math.inf > abs(scalar) > finite_range(op.output.dtype)[1]
 
 
 def _readers(readers: Mapping[int, list[Op]], op: Op) -> Iterator[Op]:

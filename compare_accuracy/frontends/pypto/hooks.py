@@ -1,12 +1,13 @@
-"""Takes over the launch of each kernel, and has PyPTO compile or interpret a copy of it."""
+"""Takes over the launch of each of PyPTO's kernels."""
 
-import copy
 import json
+import logging
 import os
 import re
+import shutil
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -15,49 +16,37 @@ from typing import Any
 import torch
 
 from ...errors import CompareError
-from ...source.frames import count_as_users, is_users_file
+from ...source.frames import count_as_users
 from ..interface import Host
-from . import releases
-from .calculator import load_calculator
-from .launch import PyptoLaunch
-from .lines import LineHooks, Tilings
-from .private import (
-    close_open_loops,
-    end_compiler_threads,
-    forget_failed_kernel,
-    function_of,
-    get,
-    hook,
-    reach,
-)
-from .program.extras import CHOICES_LABEL, control_flow, lost_attributes, parameter_slots
-from .program.loader import EXTRAS
+from . import private, releases
+from .builds import SIM, BlockBuild, JitBuild
+from .launch import Binary, PyptoLaunch
+from .lines import LineHooks
+from .private import function_of, get, hook, reach
+from .program.extras import CHOICES_LABEL
 
 _ENTRY = "pypto.frontend.parser.entry"
-_VERIFY_OPTIONS = {
-    "enable_pass_verify": True,
-    "pass_verify_save_tensor": True,
-    "pass_verify_save_tensor_dir": "",
-    "pass_verify_pass_filter": [],
-}
-_SIM = 1
-_NEWEST_CHIP = "DAV_3510"
-_WRONG_CHIP = re.compile(f"{_NEWEST_CHIP}|A2A3 architecture")
 
 
 class Hooks:
     """Hands each kernel's launch to the host."""
 
     def __init__(self, host: Host) -> None:
-        self._pypto: Any = import_module("pypto")
-        self.host, self.release = host, releases.of_module(self._pypto)
-        self.lines = LineHooks(self._pypto)
+        self.pypto: Any = import_module("pypto")
+        self.host, self.release = host, releases.of_module(self.pypto)
+        self.lines = LineHooks(self.pypto)
         self.stderr = os.dup(2)
         """As it was before a test runner captured it."""
-        self._is_interpreting = False
-        self._argument_ids: list[int] = []
+        self.binaries: dict[Hashable, Binary] = {}
+        self.is_interpreting = False
+        self.argument_ids: list[int] = []
+        self.repeated: BlockBuild | None = None
+        """The block that a fork is running again."""
+        self._block: tuple[BlockBuild, int | None] | None = None
         self._goldens: Sequence[Any] = ()
         self._notes: list[str] = []
+        if host.chip and host.chip != releases.DEFAULT_CHIP and not host.has_device:
+            self._choose_chip(host.chip)
         try:
             self._hook()
         except CompareError as error:
@@ -65,9 +54,45 @@ class Hooks:
         if not host.has_device:
             self._do_without_device()
 
+    def chip(self) -> str:
+        """A test may choose one itself."""
+        return releases.chip_of(self.pypto.platform.npuarch)
+
     def notes(self) -> list[str]:
-        pro = "The test uses pypto_pro, whose kernels have no tensor graph for trace to run."
-        return [*self._notes, *[pro] * ("pypto_pro" in sys.modules)]
+        return self._notes
+
+    def last_run(self) -> Path:
+        return Path(self._top_folder()).absolute()
+
+    def execute(self, twin: Any, tensors: list[torch.Tensor], definitions: list[Any]) -> None:
+        """As PyPTO would, without us."""
+        self._execute(twin, tensors, definitions)
+
+    def recover(self, error: BaseException) -> None:
+        """A kernel that raises leaves behind what would spoil every later one."""
+        if not self.release.has_new_front_end:
+            private.close_open_loops(error)
+            private.forget_failed_kernel()
+        self.pypto._utils._source_location_depth = 0
+        self.pypto._controller.Controller.in_function = False
+
+    def _choose_chip(self, chip: str) -> None:
+        """PyPTO reads a chip's limits once, after it has begun its first function."""
+        if not self.release.knows_all_chips:
+            raise CompareError(
+                f"PyPTO {private.version()} can compile for the {chip} only on a machine that has "
+                "one. Leave --chip out, or use PyPTO 9.1.0 or later."
+            )
+        self.pypto.set_codegen_options(soc_version=releases.PLATFORMS[chip])
+        stage = self.pypto.CompStage.TENSOR_GRAPH
+        with private.options(compile_stage=stage), self.pypto.function("platform"):
+            found = self.chip()
+        self.pypto.set_codegen_options(soc_version="")
+        shutil.rmtree(run := self.pypto.pypto_impl.LogTopFolder(), ignore_errors=True)
+        with suppress(OSError):
+            Path(run).parent.rmdir()
+        if found != chip:
+            raise CompareError(f"PyPTO has settled on the {found} already. Leave --chip out.")
 
     def _do_without_device(self) -> None:
         """Lets a script that was written for an NPU call its kernels where there is none."""
@@ -81,17 +106,10 @@ class Hooks:
         self._execute = get(f"{_ENTRY}:JitCallableWrapper._execute_kernel")
         self._set_data = get("pypto:set_verify_golden_data")
         self._top_folder = get("pypto:pypto_impl.LogTopFolder")
-        self._dump = get("pypto:pypto_impl.Dump")
+        reach("pypto:pypto_impl.Dump")
         reach("pypto:pypto_impl.SetPassDefaultConfig")
         for name in ("_run_with_cpu", "_convert_tensors_with_metadata", "_create_parser"):
             reach(f"{_ENTRY}:JitCallableWrapper.{name}")
-
-        def execute(original: Any, kernel: Any, tensors: list[Any], definitions: list[Any]) -> None:
-            is_for_device = self.host.has_device and kernel._runtime_options.get("run_mode") != _SIM
-            on_device = partial(original, kernel, tensors, definitions) if is_for_device else None
-            launch = PyptoLaunch(self, kernel, tensors, definitions, on_device)
-            launch.goldens, self._goldens = self._goldens, ()
-            self.host.launch(launch)
 
         def set_goldens(original: Any, in_out_tensors: Any = None, goldens: Any = None) -> None:
             self._goldens = list(goldens or ())
@@ -104,16 +122,55 @@ class Hooks:
         hook(f"{_ENTRY}:JitCallableWrapper.__init__", define)
         hook("pypto:set_verify_golden_data", set_goldens)
         self.lines.hook()
-        os.register_at_fork(before=end_compiler_threads)
+        os.register_at_fork(before=private.end_compiler_threads)
         hook("pypto:pypto_impl.Where", self._where)
         hook("pypto:function", self._function)
+        # Both print the C++ stack of an error that is raised anyway.
+        logging.getLogger().addFilter(lambda record: record.module != "_controller")
+        with suppress(CompareError):
+            hook("pypto.frontend.parser.diagnostics:Diagnostics._render", lambda *_: None)
+        hook("pypto:from_torch", private.remembering_torch)
         self._hook_verify_data()
-        # It comes last, so that a release which lacks another hook runs as it would without us.
-        hook(f"{_ENTRY}:JitCallableWrapper._execute_kernel", execute)
+        # These come last, so that a release which lacks another hook runs as it would without us.
+        hook(f"{_ENTRY}:JitCallableWrapper._execute_kernel", self._launch_function)
+        hook("pypto.runtime:_device_run_once_data_from_host", self._launch_block)
+
+    def _launch_function(
+        self, original: Any, kernel: Any, tensors: list[Any], definitions: list[Any]
+    ) -> None:
+        is_for_device = self.host.has_device and kernel._runtime_options.get("run_mode") != SIM
+        launch = PyptoLaunch(
+            self,
+            lambda on_cpu: JitBuild(self, kernel, on_cpu, definitions),
+            kernel.__name__,
+            function_of(kernel).__code__,
+            [definition.name for definition in definitions],
+            tensors,
+            partial(original, kernel, tensors, definitions) if is_for_device else None,
+        )
+        launch.function, launch.keywords = function_of(kernel), dict(kernel.kwargs or {})
+        launch.goldens, self._goldens = self._goldens, ()
+        self.host.launch(launch)
+
+    def _launch_block(self, original: Any, *tensors: Any) -> None:
+        """It runs the last block."""
+        if self._block is None:
+            original(*tensors)
+            return
+        build, standby = self._block
+        if len(tensors) != len(build.names):
+            raise CompareError(
+                f"{build.name} is built for {len(build.names)} tensors, but is run on "
+                f"{len(tensors)}. Pass the same ones to pypto.function, in the same order."
+            )
+        reals = build.bind(tensors)
+        launch = PyptoLaunch(self, lambda _: build, build.name, build.place, build.names, reals)
+        launch.standby = standby
+        self.host.launch(launch)
 
     def _hook_verify_data(self) -> None:
         def set_up(original: Any, *arguments: Any, **options: Any) -> Any:
-            if not self._is_interpreting:
+            if not self.is_interpreting:
                 return original(*arguments, **options)
             tensors = next(given for given in arguments if isinstance(given, list | tuple))
             for tensor in tensors:  # The stand-in's say that they are on an NPU, which is refused.
@@ -137,21 +194,34 @@ class Hooks:
             wrapper._setup_verify_data = staticmethod(wrapper._setup_verify_data)
         self.lines.hook_old_front_end()
 
-    def _function(self, original: Any, *arguments: Any, **options: Any) -> Any:
+    def _function(self, original: Any, name: str, *tensors: Any) -> Any:
         caller = sys._getframe(2)
+        is_users = not caller.f_globals.get("__name__", "").startswith(("pypto", __package__))
         if self.lines.is_compiling:
-            self._argument_ids = [tensor.base().Id() for tensor in arguments[1:]]
-        elif is_users_file(caller.f_code.co_filename):
-            place = f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
-            self.host.note(
-                f"{place} builds a kernel with pypto.function, which trace cannot run. Make it a "
-                "function with @pypto.frontend.jit, or use checkpoints."
-            )
-        return original(*arguments, **options)
+            self.argument_ids = [tensor.base().Id() for tensor in tensors]
+        elif self.repeated:
+            return self.repeated.recording(original, name, *tensors)
+        elif is_users and self.host.has_device:
+            self.host.note("What pypto.function builds is traced only where there is no NPU.")
+        elif is_users:
+            build = BlockBuild(self, name, caller)
+            return self._recorded(build, self.host.stand_by(build), original, name, *tensors)
+        return original(name, *tensors)
+
+    @contextmanager
+    def _recorded(self, build: BlockBuild, standby: int | None, *given: Any) -> Iterator[Any]:
+        self._block = None
+        try:
+            with build.recording(*given) as function:
+                yield function
+        except Exception as error:
+            self.recover(error)
+            raise
+        self._block = build, standby
 
     def _where(self, original: Any, condition: Any, *choices: Any) -> Any:
         """A label carries two scalar choices into program.json."""
-        impl = self._pypto.pypto_impl
+        impl = self.pypto.pypto_impl
         if not self.lines.is_compiling or not all(isinstance(x, impl.Element) for x in choices):
             return original(condition, *choices)
         values = [
@@ -162,139 +232,3 @@ class Hooks:
             return original(condition, *choices)
         finally:
             impl.SetSemanticLabel("", "", 0)
-
-    def compile(
-        self, kernel: Any, tensors: list[torch.Tensor], definitions: list[Any]
-    ) -> dict[str, Any]:
-        """The kernel's tensor graph, as `program.loader` takes it."""
-        twin = self._twin(kernel, {"enable_pass_verify": False})
-        arguments: list[dict[str, Any]] = []
-        first_ids: list[int] = []
-
-        def convert(*given: Any) -> Any:
-            converted = kernel._convert_tensors_with_metadata(*given)
-            arguments[:] = [
-                {
-                    "name": d.name,
-                    "dtype": int(t.dtype),
-                    "shape": list(t.ori_shape or [1]),
-                    "bytes": real.nbytes,
-                    "dynamic": [
-                        at for at, n in enumerate(t.shape) if not isinstance(n, int) or n < 0
-                    ],
-                    "is_nz": self._pypto.TileOpFormat.TILEOP_NZ in (d.format, t.format),
-                }
-                for d, t, real in zip(definitions, converted, tensors, strict=True)
-            ]
-            return converted
-
-        def create_parser() -> Any:
-            # A slot is a tensor's id. This one is the kernel's first tensor.
-            first = self._pypto.Tensor([1], self._pypto.DT_FP32).base().Id()
-            first_ids.append(first * self.release.counts_slots_from_first_tensor)
-            return type(twin)._create_parser(twin)
-
-        twin._convert_tensors_with_metadata, twin._create_parser = convert, create_parser
-        self._launch(twin, tensors, definitions)
-        path = self.last_run() / "program.json"
-        program: dict[str, Any] = json.loads(path.read_bytes())
-        path.unlink()  # The recording keeps it, at a twentieth of the size.
-        program[EXTRAS] = {
-            "arguments": arguments,
-            "attributes": lost_attributes(program, self._dump),
-            "old_fp8": self.release.swaps_fp8_codes,
-        }
-        slots: Sequence[int | None]
-        if first_ids:
-            slots = [number - first_ids[0] for number in self._argument_ids]
-        else:
-            slots = parameter_slots(program, twin._pto_function)
-            program[EXTRAS]["control"] = list(control_flow(twin._pto_function.body))
-        for argument, slot in zip(arguments, slots, strict=True):
-            argument["slot"] = slot
-        return program
-
-    @contextmanager
-    def _without_passes(self) -> Iterator[None]:
-        """The first few would run before the graph is written, and their faults would be ours."""
-        impl = self._pypto.pypto_impl
-        were_disabled = impl.GetPassDefaultConfig("disable_pass", False)
-        impl.SetPassDefaultConfig("disable_pass", True)
-        try:
-            yield
-        finally:
-            impl.SetPassDefaultConfig("disable_pass", were_disabled)
-
-    def interpret(self, kernel: Any, tensors: list[torch.Tensor], definitions: list[Any]) -> None:
-        """Run a kernel on PyPTO's interpreter and dump every op, whatever its decorator says."""
-        load_calculator()
-        twin = self._twin(kernel, _VERIFY_OPTIONS)
-        self._is_interpreting = True
-        try:
-            self._launch(twin, tensors, definitions)
-        finally:
-            self._is_interpreting = False
-
-    def interpret_passes(
-        self,
-        kernel: Any,
-        tensors: list[torch.Tensor],
-        definitions: list[Any],
-        which: str,
-        folder: Path,
-    ) -> Tilings:
-        """Interprets the graph after one pass or after "all", and dumps every op into `folder`.
-
-        Only for a fork.
-        """
-        options = {"pass_verify_pass_filter": [which], "pass_verify_save_tensor_dir": str(folder)}
-        twin = self._twin(kernel, _VERIFY_OPTIONS | options)
-        # It ends after the last pass, and before the code generator, which needs CANN.
-        twin._host_options["compile_stage"] = self._pypto.CompStage.EXECUTE_GRAPH
-        self._is_interpreting, self.lines.tilings = True, {}
-        self._launch(twin, tensors, definitions, runs_passes=True)
-        return self.lines.tilings
-
-    def _twin(self, kernel: Any, verify_options: dict[str, Any]) -> Any:
-        """A copy of the kernel that stops at its tensor graph, and needs no device."""
-        twin, stage = copy.copy(kernel), self._pypto.CompStage.TENSOR_GRAPH
-        twin._verify_options = {**(kernel._verify_options or {}), **verify_options}
-        twin._host_options = {**(kernel._host_options or {}), "compile_stage": stage}
-        twin._runtime_options = {**kernel._runtime_options, "run_mode": _SIM}
-        twin._run_with_cpu = lambda *_: None  # Only the cost model, which computes no values.
-        return twin
-
-    def _launch(
-        self,
-        twin: Any,
-        tensors: list[torch.Tensor],
-        definitions: list[Any],
-        *,
-        runs_passes: bool = False,
-    ) -> None:
-        with self.lines.compiling(twin), nullcontext() if runs_passes else self._without_passes():
-            self._execute_on_any_chip(twin, tensors, definitions)
-
-    def _execute_on_any_chip(self, *launch: Any) -> None:
-        """With no device to ask, PyPTO assumes a chip that lacks fp8 products and more."""
-        try:
-            self._execute(*launch)
-        except Exception as error:
-            if not self.release.has_new_front_end:
-                close_open_loops(launch[0], error)
-                forget_failed_kernel()
-            # A kernel that raises leaves these set, and they would spoil every later one.
-            self._pypto._utils._source_location_depth = 0
-            self._pypto._controller.Controller.in_function = False
-            impl = self._pypto.pypto_impl
-            if not (_WRONG_CHIP.search(str(error)) and hasattr(impl, "SetNPUArch")):
-                raise
-            assumed = impl.GetNPUArch()
-            impl.SetNPUArch(_NEWEST_CHIP)
-            try:
-                self._execute(*launch)
-            finally:
-                impl.SetNPUArch(assumed)
-
-    def last_run(self) -> Path:
-        return Path(self._top_folder()).absolute()

@@ -1,88 +1,114 @@
 """Computes what a kernel call gives: on our evaluator, or else on PyPTO's interpreter."""
 
 import shutil
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 
-from ...base.words import joined
+from ...base.facts import fact
 from ...errors import CompareError
 from ...ir.arguments import Passed, held, written_places
+from ...ir.dependence import undefined_elements
 from ...ir.evaluator import Evaluator
 from ...ir.graph import Kernel
-from ...ir.numbers import decoded, encoded
+from ...ir.numbers import decoded, encoded_with_garbage
+from ...ir.outline import Outline, first_difference, outline
+from ...ir.undefined import described
 from ...reference.pass_check import PassCheck
 from ...reference.traced_runs import MARKER
-from ...report import Finding
 from ...tensors.dtypes import Array
 from ..interface import Launch
 from . import interpreter
+from .builds import JitBuild, PyptoBuild
+from .calculator import load_calculator
 from .checkpoints import Checkpoints
 from .dumps.outputs import final_value_files, last_stored_file, remove_stand_in_goldens
 from .dumps.verify import VerifyFolder
-from .private import function_of
-from .program.loader import EXTRAS, UnsupportedError, load_outline, load_program
+from .program.loader import EXTRAS, UnsupportedError, load_outline, load_program, with_arguments_of
+from .refusals import refusal_of
 
 if TYPE_CHECKING:
     from .hooks import Hooks
 
-_GARBAGE = 12345.0
+
+class Binary(NamedTuple):
+    """What a device has compiled, and runs for every later call with the same key."""
+
+    program: dict[str, Any]
+    outline: Outline
 
 
 class PyptoLaunch(Launch):
     def __init__(
         self,
         pypto: "Hooks",
-        kernel: Any,
-        tensors: list[torch.Tensor],
-        definitions: list[Any],
-        on_device: Callable[[], None] | None,
+        build_for: Callable[[list[torch.Tensor]], PyptoBuild],
+        kernel: str,
+        identity: Hashable,
+        names: Sequence[str],
+        tensors: Sequence[torch.Tensor],
+        on_device: Callable[[], None] | None = None,
     ) -> None:
-        names = [definition.name for definition in definitions]
-        super().__init__(function_of(kernel), names, tensors, dict(kernel.kwargs or {}), on_device)
-        self._pypto, self._kernel, self._definitions = pypto, kernel, definitions
+        super().__init__(kernel, identity, names, tensors, on_device)
+        self._pypto, self._build_for = pypto, build_for
+        self.standby: int | None = None
 
     def compute(self) -> None:
+        pypto, result = self._pypto, self.result
         self._tensors = [tensor.detach().cpu() for tensor in self.tensors]
-        self.result.source_files = self._pypto.lines.files
-        self._run(self._pypto.host.engine)
-        if folder := self._pypto.host.passes_folder:
-            self.result.passes = self._check_passes(folder)
+        self._build = build = self._build_for(self._tensors)
+        result.standby = pypto.host.stand_by(build) if isinstance(build, JitBuild) else self.standby
+        result.source_files, result.chip = pypto.lines.files, pypto.chip()
+        self._run(self._graph())
+        if folder := pypto.host.passes_folder:
+            result.passes = self._check_passes(folder)
 
-    def _run(self, engine: str) -> None:
+    def _graph(self) -> dict[str, Any]:
+        earlier = sys.exc_info()[1]
         try:
-            program = self._pypto.compile(self._kernel, self._tensors, self._definitions)
+            return self._build.graph()
+        except Exception as error:
+            with suppress(Exception):  # The test must get PyPTO's error; its standby tells ours.
+                self.result.refusal = refusal_of(error, earlier, self.kernel, self._pypto)
+            self._pypto.recover(error)
+            raise
         finally:
             self._claim_run()
-        name = self._kernel.__name__
-        if engine == "pypto":
-            self._prepare_interpreter(
-                program, "Leave out --engine pypto, or make the test smaller."
-            )
-            self._interpret()
+
+    def _run(self, program: dict[str, Any]) -> None:
+        if self._pypto.host.engine == "pypto":
+            self._interpret(program, "Leave out --engine pypto, or make the test smaller.")
             return
         try:
             kernel = load_program(program, keeps_checkpoints=True)
         except UnsupportedError as error:
-            self._prepare_interpreter(
+            self._interpret(
                 program,
                 f"It is needed because our evaluator lacks {error}. Make the test smaller, or "
                 "write the kernel without that.",
             )
             self.result.notes.append(
-                f"{name} ran on PyPTO's interpreter, as our evaluator lacks {error}."
+                f"{self.kernel} ran on PyPTO's interpreter, as our evaluator lacks {error}."
             )
-            self._interpret()
-        else:
-            self.result.program = program
-            self._evaluate(kernel)
+            return
+        binary = self._pypto.binaries.setdefault(self._build.key, Binary(program, outline(kernel)))
+        if binary.program is not program and (change := first_difference(kernel, binary.outline)):
+            self.result.stale = fact("stale", kernel=self.kernel, place=change)
+            program = with_arguments_of(program, binary.program)
+            kernel = load_program(program, keeps_checkpoints=True)
+        self.result.program = program
+        self._evaluate(kernel)
 
     def _check_passes(self, folder: Path) -> PassCheck:
         from .passes.check import CompilerCheck, Subject
 
+        if not isinstance(self._build, JitBuild):
+            return PassCheck("unchecked", reasons=["only a jit function can be interpreted"])
         if (program := self.result.program) is None:
             reason = "our evaluator did not run it, and is needed to tell a fault from rounding"
             return PassCheck("unchecked", reasons=[reason])
@@ -91,13 +117,14 @@ class PyptoLaunch(Launch):
             dtype = kernel.arguments[place].variable.dtype
             results[place] = decoded(_bytes_of(tensor).view(dtype.stored), dtype)
         doubt = self._doubt_about(kernel, program)
-        if self.result.notices:
-            doubt = "the kernel reads scratch that nothing wrote"
-        passed = [_passed(tensor) for tensor in self._tensors]
-        launch = (self._kernel, self._tensors, self._definitions)
+        if self.result.undefined:
+            doubt = "a part of the kernel's result is undefined"
         return CompilerCheck(self._pypto, folder)(
-            Subject(self._kernel.__name__, kernel, passed, results, doubt, launch)
+            Subject(self.kernel, kernel, self._passed(), results, doubt, self._build)
         )
+
+    def _passed(self) -> list[Passed]:
+        return [passed(tensor, place in self.unset) for place, tensor in enumerate(self._tensors)]
 
     def _doubt_about(self, kernel: Kernel, program: dict[str, Any]) -> str | None:
         nz_arguments = [given["name"] for given in program[EXTRAS]["arguments"] if given["is_nz"]]
@@ -112,7 +139,7 @@ class PyptoLaunch(Launch):
         size = sum(tensor.nbytes for tensor in self._tensors)
         if interpreter.bytes_needed(kernel, dict(tables.items()), size, free) > free:
             raise CompareError(
-                f"PyPTO's interpreter cannot run {self._kernel.__name__} in the "
+                f"PyPTO's interpreter cannot run {self.kernel} in the "
                 f"{free / 2**30:.1f} GiB of memory that are free: it keeps two copies of the "
                 f"arguments ({size / 2**20:.1f} MiB) for each iteration. {remedy}"
             )
@@ -129,41 +156,45 @@ class PyptoLaunch(Launch):
             self.result.run = run
 
     def _evaluate(self, kernel: Kernel) -> None:
-        passed = [_passed(tensor) for tensor in self._tensors]
-        evaluator, arrays = Evaluator(kernel), held(kernel, passed)
-        checkpoints = Checkpoints(self._pypto.last_run(), self._pypto.release)
-        evaluator.run(arrays, checkpoints.options(kernel))
-        places = written_places(kernel)
-        for place in places:
+        given, result = self._passed(), self.result
+        options = Checkpoints(self._pypto.last_run(), self._pypto.release).options(kernel)
+        Evaluator(kernel).run(arrays := held(kernel, given), options)
+        result.faults = list(map(described, options.undefined.stores.values()))
+        result.undefined = undefined_elements(kernel, given, arrays, options.undefined)
+        for place in written_places(kernel):
             tensor, dtype = self._tensors[place], kernel.arguments[place].variable.dtype
-            stored = np.ascontiguousarray(encoded(arrays[place], dtype)).reshape(-1).view("u1")
+            stored = encoded_with_garbage(arrays[place], dtype, result.undefined.get(place))
             if stored.size:
-                result = torch.from_numpy(stored).view(tensor.dtype).view(tensor.shape)
-                self.result.outputs[place] = result
+                flat = torch.from_numpy(np.ascontiguousarray(stored).reshape(-1).view("u1"))
+                result.outputs[place] = flat.view(tensor.dtype).view(tensor.shape)
         ids = enumerate(argument.variable.id for argument in kernel.arguments)
-        self.result.unread = {place for place, known in ids if known not in kernel.read_ids}
-        if evaluator.unwritten_reads and _garbage_shows(kernel, passed, arrays, places):
-            self.result.notices.append(_unwritten_notice(evaluator))
+        result.unread = {place for place, known in ids if known not in kernel.read_ids}
 
-    def _interpret(self) -> None:
+    def _interpret(self, program: dict[str, Any], remedy: str) -> None:
+        if not isinstance(self._build, JitBuild):
+            raise CompareError(f"PyPTO's interpreter runs only jit functions for us. {remedy}")
+        self._prepare_interpreter(program, remedy)
+        load_calculator()
         try:
-            self._pypto.interpret(self._kernel, self._tensors, self._definitions)
+            self._build.interpret()
+        except Exception as error:
+            self._pypto.recover(error)
+            raise
         finally:
             self._claim_run()
         verify = VerifyFolder(self.result.run) if self.result.run else None
         if verify is None or verify.path is None:
             raise CompareError(
-                f"PyPTO wrote no verify folder for {self._kernel.__name__}, so its results are "
-                "unknown."
+                f"PyPTO wrote no verify folder for {self.kernel}, so its results are unknown."
             )
         files = final_value_files(verify)
-        for place, (before, given) in enumerate(zip(self._tensors, self._definitions, strict=True)):
-            path = files.get(place) or last_stored_file(verify, given.name)
+        for place, (before, name) in enumerate(zip(self._tensors, self.names, strict=True)):
+            path = files.get(place) or last_stored_file(verify, name)
             if path is None or not before.numel():
                 continue
             if (size := path.stat().st_size) != before.nbytes:
                 raise CompareError(
-                    f"{path} has {size} bytes, but {given.name} has {before.nbytes}. "
+                    f"{path} has {size} bytes, but {name} has {before.nbytes}. "
                     "The disk may be full."
                 )
             after = torch.frombuffer(bytearray(path.read_bytes()), dtype=before.dtype)
@@ -176,31 +207,7 @@ def _bytes_of(tensor: torch.Tensor) -> Array:
     return tensor.contiguous().reshape(-1).view(torch.uint8).numpy()
 
 
-def _passed(tensor: torch.Tensor) -> Passed:
+def passed(tensor: torch.Tensor, is_unset: bool) -> Passed:
     stored = _bytes_of(tensor).view(f"u{tensor.element_size()}").reshape(tensor.shape)
     start = int(tensor.storage_offset()) * tensor.element_size()
-    return Passed(stored, tensor.untyped_storage().data_ptr(), start)
-
-
-def _garbage_shows(
-    kernel: Kernel, passed: Sequence[Passed], results: Sequence[Array], places: Sequence[int]
-) -> bool:
-    """A tile's padding is often read, and then left out of the result."""
-    arrays = held(kernel, passed)
-    try:
-        Evaluator(kernel, garbage=_GARBAGE).run(arrays)
-    except CompareError:
-        return True
-    return not all(np.array_equal(arrays[at], results[at], equal_nan=True) for at in places)
-
-
-def _unwritten_notice(evaluator: Evaluator) -> Finding:
-    reads = (
-        f"{variable.name or 'scratch'} at {op.line}" if op.line else variable.name or "scratch"
-        for op, variable in evaluator.unwritten_reads.items()
-    )
-    return Finding(
-        "unwritten_read",
-        f"The kernel reads {joined(dict.fromkeys(reads), 3)} before anything writes it, and its "
-        "result depends on that. It holds zeros here, but garbage on a device: set it first.",
-    )
+    return Passed(stored, tensor.untyped_storage().data_ptr(), start, is_unset)

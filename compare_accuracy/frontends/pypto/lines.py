@@ -1,11 +1,13 @@
 """Makes PyPTO give each op the user's line, where it would give one of its own or none."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, TypeAlias
 
+from ...base.facts import Fact, fact
 from ...source.frames import is_users_file, users_frame
+from ...source.lines import Line
 from .private import get, hook
 from .releases import LOCATION_SETTERS
 
@@ -20,17 +22,32 @@ class LineHooks:
         self._pypto = pypto
         self.files: set[str] = set()
         """The user's files that ops came from."""
-        self.tilings: Tilings | None = None
-        """Filled only if it is not None."""
-        self.is_compiling = False
+        self.tilings: Tilings = {}
+        """Of the kernel that was built last. No file of PyPTO's has them."""
+        self._setters: dict[tuple[int, ...], Line] = {}
+        """The line that last set these tile shapes."""
+        self._origins: dict[tuple[str, int], list[Line | None]] = {}
+        self.is_compiling = self._is_hooked = self._is_new = False
         self._caller: FrameType | None = None
         self._loop_place: tuple[str, int] | None = None
 
     def hook(self) -> None:
         hook(LOCATION_SETTERS, self._set_location)
+        hook("pypto:pypto_impl.SetScope", self._set_scope)
 
-    def hook_old_front_end(self) -> dict[str, Any]:
-        """It gives no line to a loop or a store. Returns the functions that were replaced."""
+    def tilings_at(self, line: Line | None) -> list[Fact]:
+        """Those in force there, with the lines that set them; or else all that are set."""
+        if line not in self.tilings:
+            return [_tiling(tiles, at) for tiles, at in self._setters.items()]
+        pairs = zip(self.tilings[line], self._origins[line], strict=True)
+        return [_tiling(tiles, at) for tiles, at in pairs if at]
+
+    def hook_old_front_end(self) -> None:
+        """Where it is the only one."""
+        self._is_hooked = bool(self._give_lines())
+
+    def _give_lines(self) -> dict[str, Any]:
+        """It gives none to a loop or a store. Returns the functions that were replaced."""
         names = [name for name in _UNPLACED if hasattr(self._pypto, name)]
         originals = {name: getattr(self._pypto, name) for name in names}
         for name, original in originals.items():
@@ -41,10 +58,13 @@ class LineHooks:
         return originals
 
     @contextmanager
-    def compiling(self, kernel: Any) -> Iterator[None]:
-        self._caller, self.is_compiling = users_frame(), True
+    def compiling(self, *, is_new: bool, is_inline: bool = False) -> Iterator[None]:
+        """`is_inline` if the kernel's own lines are those of the calling frame."""
+        self._caller, self.is_compiling = None if is_inline else users_frame(), True
+        self._is_new, self.tilings, self._origins = is_new, {}, {}
+        self._setters = self._setters if is_inline else {}
         # Where both front ends exist, the new one knows these functions by their identity.
-        originals = {} if getattr(kernel, "_use_new_ir", True) else self.hook_old_front_end()
+        originals = {} if is_new or self._is_hooked else self._give_lines()
         try:
             yield
         finally:
@@ -61,10 +81,28 @@ class LineHooks:
             file, line = frame.f_code.co_filename, frame.f_lineno
         if is_users_file(file):
             self.files.add(file)
-            if self.tilings is not None:  # No file of PyPTO's has the tensor graph's tile shapes.
-                cube = [n for axis in self._pypto.get_cube_tile_shapes()[:3] for n in axis[:2]]
-                self.tilings[file, line] = list(self._pypto.get_vec_tile_shapes()), cube
+            if self.is_compiling and (file, line) not in self.tilings:
+                self.tilings[file, line] = tilings = self._in_force()
+                self._origins[file, line] = [self._setters.get(tuple(t)) for t in tilings]
         original(file, line, *rest)
+
+    def _in_force(self) -> tuple[list[int], list[int]]:
+        cube = [n for axis in self._pypto.get_cube_tile_shapes()[:3] for n in axis[:2]]
+        return list(self._pypto.get_vec_tile_shapes()), cube
+
+    def _set_scope(self, original: Any, options: Any, *rest: Any) -> None:
+        original(options, *rest)
+        for place, key in enumerate(("vec_tile_shapes", "cube_tile_shapes")):
+            if key in options and (line := self.current_line()):
+                self._setters[tuple(self._in_force()[place])] = line
+
+    def current_line(self) -> Line | None:
+        """Of the kernel that is being built."""
+        if self.is_compiling and self._is_new:
+            span = get("pypto.pil.pir:BuildContext").current().span
+            return Line(span.filename, span.begin_line)
+        frame = users_frame()
+        return Line(frame.f_code.co_filename, frame.f_lineno) if frame else None
 
     def _loop(self, original: Any, *arguments: Any, **options: Any) -> Iterator[Any]:
         frame = users_frame()
@@ -84,3 +122,9 @@ class LineHooks:
                 yield step
 
         return indices()
+
+
+def _tiling(tiles: Sequence[int], origin: Line) -> Fact:
+    return fact(
+        "cube_tiles" if len(tiles) == 6 else "vector_tiles", tiles=list(tiles), place=origin
+    )

@@ -3,10 +3,12 @@
 import ctypes
 import functools
 import gc
+import os
 import traceback
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib import import_module, metadata
+from pathlib import Path
 from typing import Any
 
 from ...base.wrapping import wrap
@@ -46,9 +48,8 @@ def version() -> str:
         return "(unknown release)"
 
 
-def close_open_loops(twin: Any, error: BaseException | None) -> None:
+def close_open_loops(error: BaseException | None) -> None:
     """Left to the garbage collector, they would end the scope of a later kernel's options."""
-    twin._parser = None
     while error:
         traceback.clear_frames(error.__traceback__)
         error = error.__context__
@@ -88,3 +89,64 @@ def forget_failed_kernel() -> None:
 def function_of(kernel: Any) -> Any:
     """As its author wrote it."""
     return kernel._original_func
+
+
+def forget_parsed_functions() -> None:
+    """The new front end keeps each helper as it first read it."""
+    with suppress(CompareError):
+        get("pypto.pil.dispatcher:_get_or_compile").cache_clear()
+
+
+def log_to(path: Path) -> None:
+    """For a fork. The logger reads its settings only as it is made, so it is made anew."""
+    with path.open("w") as file:
+        os.dup2(file.fileno(), 1)
+    os.environ["ASCEND_SLOG_PRINT_TO_STDOUT"] = "1"
+    with suppress(AttributeError):
+        call_method("LogManager", "C1Ev", call_method("LogManager", "8InstanceEv"))
+
+
+class _String(ctypes.Structure):
+    _fields_ = (("text", ctypes.c_char_p), ("rest", ctypes.c_char * 24))
+
+
+def open_location() -> str:
+    """Up to 9.1.0, a pass that raises leaves the place of its op behind."""
+    with suppress(AttributeError):
+        function = ctypes.CDLL(None)["_ZN3npu8tile_fwk14SourceLocation17GetLocationStringEv"]
+        function.restype = _String
+        return f"location: {os.fsdecode(function().text)}"
+    return ""
+
+
+@contextmanager
+def options(compile_stage: Any) -> Iterator[None]:
+    """Without a scope of their own, which would drop the options that are set inside it."""
+    pypto = import_module("pypto")
+    stage = pypto.CompStage(pypto.get_host_options().get("compile_stage", 0))
+    verifies = pypto.get_verify_options().get("enable_pass_verify", False)
+    pypto.set_host_options(compile_stage=compile_stage)
+    pypto.set_verify_options(enable_pass_verify=False)
+    try:
+        yield
+    finally:
+        pypto.set_host_options(compile_stage=stage)
+        pypto.set_verify_options(enable_pass_verify=verifies)
+
+
+def shape_of(tensor: Any) -> list[int]:
+    """With -1 for a dynamic axis. Its own `shape` works only while a kernel is being built."""
+    return list(tensor.base().GetShape())
+
+
+def remembering_torch(from_torch: Any, tensor: Any, *arguments: Any, **options: Any) -> Any:
+    """PyPTO keeps only its address."""
+    converted = from_torch(tensor, *arguments, **options)
+    converted.compare_accuracy_torch = tensor
+    return converted
+
+
+def torch_of(tensor: Any) -> Any:
+    if (found := getattr(tensor, "compare_accuracy_torch", None)) is None:
+        raise CompareError("A kernel is run on a tensor that has no data. Use pypto.from_torch.")
+    return found

@@ -4,14 +4,47 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...base.names import name_set
 from ...tensors.dtypes import DTYPES, DType
 from .codes import BY_CODE
+
+_BF16_ON_ALL = name_set(
+    "ABS DIV DIVS EXP EXPANDEXPDIF LOGICALAND LOGICALNOT LReLU MOD MODS PRELU RELU REM REMRS REMS "
+    "ROWMAX_SINGLE ROWMIN_SINGLE ROWPROD_SINGLE ROWSUM_SINGLE RSQRT SQRT"
+)
+_SUMS_AND_PRODUCTS = name_set("ADD ADDS SUB SUBS MUL MULS")
+_BF16_ON_910 = (
+    _BF16_ON_ALL
+    | _SUMS_AND_PRODUCTS
+    | name_set("COPYSIGN LN MAXIMUM MAXS MINIMUM MINS NEG RECIPROCAL SIGN TRIUL")
+    | name_set("WHERE_SS WHERE_ST WHERE_TS WHERE_TT")
+)
+_SINCE_9 = name_set("INDEX_ADD ROWARGMAX_SINGLE ROWARGMIN_SINGLE RECIPROCAL") | _SUMS_AND_PRODUCTS
+_WIDENED_IN_0_2 = {
+    "910B": {"bf16": _BF16_ON_910, "fp16": name_set("MOD MODS REM REMRS REMS")},
+    "950": {"bf16": _BF16_ON_ALL},
+}
+_WIDENED_IN_9_1 = {
+    "910B": {
+        "bf16": _BF16_ON_910 | _SINCE_9 | name_set("COSH SINH FLOORDIV FLOORDIVS"),
+        "fp16": _SUMS_AND_PRODUCTS | name_set("INDEX_ADD MOD MODS"),
+    },
+    "950": {"bf16": _BF16_ON_ALL | _SINCE_9, "fp16": _SUMS_AND_PRODUCTS | {"INDEX_ADD"}},
+}
+_WIDENED_IN_9_2 = _WIDENED_IN_9_1 | {
+    "950": _WIDENED_IN_9_1["950"] | {"bf16": _BF16_ON_ALL | _SINCE_9 | {"SIGN"}}
+}
+DEFAULT_CHIP = "910B"
+PLATFORMS = {"950": "950PR_957x"}
+"""For each other chip, the name of the file in which PyPTO has its limits."""
 
 
 class Release(NamedTuple):
     name: str
     index_name: str
     """Of the op index in a verify folder."""
+    widened: Mapping[str, Mapping[str, frozenset[str]]]
+    """By chip and dtype, the opcodes that the pass AutoCast has computed in fp32."""
     swaps_fp8_codes: bool = False
     alternates_saves: bool = True
     """Whether a body's saves change direction each time that it runs."""
@@ -21,6 +54,7 @@ class Release(NamedTuple):
     """From this pass on, PyPTO's own check sees only one tile of an output."""
     counts_slots_from_first_tensor: bool = False
     has_new_front_end: bool = False
+    knows_all_chips: bool = True
 
     @property
     def dtypes(self) -> Mapping[int, DType]:
@@ -33,14 +67,16 @@ RELEASES = (
     Release(
         "0.2.0",
         "verify_result_metadata.csv",
+        _WIDENED_IN_0_2,
         swaps_fp8_codes=True,
         alternates_saves=False,
         names_goldens_by_dump=True,
         first_tiled_pass=28,
         counts_slots_from_first_tensor=True,
+        knows_all_chips=False,
     ),
-    Release("9.1.0", "verify_graph_data_metainfo.csv"),
-    Release("9.2.0", "verify_graph_data_metainfo.csv", has_new_front_end=True),
+    Release("9.1.0", "verify_graph_data_metainfo.csv", _WIDENED_IN_9_1),
+    Release("9.2.0", "verify_graph_data_metainfo.csv", _WIDENED_IN_9_2, has_new_front_end=True),
 )
 OLDEST, NEWEST = RELEASES[0], RELEASES[-1]
 INDEX_NAMES = (NEWEST.index_name, OLDEST.index_name, "verify_result.csv")
@@ -122,5 +158,15 @@ def of_module(pypto: Any) -> Release:
     return OLDEST if swaps else next(r for r in RELEASES[1:] if r.has_new_front_end == is_new)
 
 
+def chip_of(architecture: str) -> str:
+    return "950" if architecture == "DAV_3510" else DEFAULT_CHIP
+
+
 def of_program(extras: Mapping[str, Any]) -> Release:
     return OLDEST if extras["old_fp8"] else NEWEST
+
+
+def widened_opcodes(extras: Mapping[str, Any]) -> Mapping[str, frozenset[str]] | None:
+    """By dtype. None for a recording that names no chip: it was evaluated op by op."""
+    release = next((known for known in RELEASES if known.name == extras.get("release")), NEWEST)
+    return release.widened[extras["chip"]] if "chip" in extras else None

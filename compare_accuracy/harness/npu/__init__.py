@@ -4,10 +4,12 @@ Tensors stay plain CPU tensors, and only a mark on their storage says that they 
 """
 
 import os
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 
 from . import library, modules, patches
+from .chips import CHIPS
 from .departures import NeedsDeviceError, notes
 from .graphs import launch
 from .patches import enter_thread
@@ -26,9 +28,9 @@ def has_device() -> bool:
         return False
 
 
-def install() -> None:
+def install(chip: Callable[[], str]) -> None:
     """Once per process, and before any other torch mode is entered."""
-    modules.install()
+    modules.install(lambda: CHIPS[chip()])
     patches.install()
     library.install()
     # PyPTO's examples end at once without it.

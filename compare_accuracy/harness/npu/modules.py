@@ -12,7 +12,8 @@ import torch
 from torch._ops import _OpNamespace
 from torch.utils.backend_registration import rename_privateuse1_backend
 
-from . import formats, operators, quantization, runtime
+from . import formats, operators, profiler, quantization, runtime
+from .chips import Chip
 from .departures import lacking
 from .patches import eagerly
 
@@ -42,13 +43,16 @@ class CompilerConfig:
         return group
 
 
-def install() -> None:
+def install(chip: Callable[[], Chip]) -> None:
     rename_privateuse1_backend("npu")
     functions = (*formats.OPERATORS, *operators.OPERATORS, *quantization.OPERATORS)
     ops = {function.__name__: _operator(function) for function in functions}
     _module("torch_npu", **ops, **quantization.DTYPES, Format=formats.Format)
     vars(sys.modules["torch_npu"])["__version__"] = torch.__version__.partition("+")[0]
-    vars(torch)["npu"] = sys.modules["torch.npu"] = _module("torch_npu.npu", **runtime.members())
+    vars(torch)["npu"] = sys.modules["torch.npu"] = _module(
+        "torch_npu.npu", **runtime.members(chip)
+    )
+    _module("torch_npu.profiler", **profiler.members())
     namespace = vars(torch.ops)["npu"] = _Operators("npu")
     vars(namespace).update(ops)
     _module("torch_npu.dynamo")

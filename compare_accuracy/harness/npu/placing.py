@@ -1,5 +1,6 @@
 """Runs each torch call on the CPU, and marks its results with the device they would be on."""
 
+import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ...base.names import name_set
 from ...reference.functions import stable_topk
 from . import marks, randomness
 from .departures import note
@@ -16,6 +18,9 @@ from .departures import note
 _PARSERS = (torch.device, torch._C._nn._parse_to)
 # These may return their argument's memory, or numpy's.
 _CONVERTERS = (torch.as_tensor, torch.asarray)
+_ALLOCATORS = name_set("empty empty_like empty_strided new_empty new_empty_strided")
+_MAX_FILLED_BYTES = 1 << 30
+"""More than this is often allocated and never touched."""
 
 
 class Placing(TorchFunctionMode):
@@ -50,6 +55,22 @@ def in_force() -> Iterator[None]:
 
 def call(func: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
     name = getattr(func, "__name__", "")
+    result = _placed(func, name, args, options)
+    if name in _ALLOCATORS and "out" not in options:
+        _fill_with_garbage(result)
+    return result
+
+
+def _fill_with_garbage(tensor: torch.Tensor) -> None:
+    """Fresh memory of a CPU is mostly zero, and would hide that nothing has written it."""
+    with torch._C.DisableTorchFunction():
+        is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided and tensor.is_cpu
+        if is_plain and 0 < (storage := tensor.untyped_storage()).nbytes() <= _MAX_FILLED_BYTES:
+            byte = 1 if tensor.dtype == torch.bool else 0xFF
+            ctypes.memset(storage.data_ptr(), byte, storage.nbytes())
+
+
+def _placed(func: Callable[..., Any], name: str, args: Any, options: dict[str, Any]) -> Any:
     if name in _TRANSFERS and func is getattr(torch.Tensor, name):
         return _TRANSFERS[name](*args, **options)
     if options.get("pin_memory"):

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from types import SimpleNamespace
@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from . import graphs, marks, randomness
+from .chips import Chip, CoreLimits
 
-_NAME = "Ascend910B"
 _MEMORY = 64 << 30
 
 
@@ -79,7 +79,7 @@ def device_count() -> int:
     return 1 + max(marks.state.current, int(chosen) if chosen.isdecimal() else 0)
 
 
-def members() -> dict[str, Any]:
+def members(chip: Callable[[], Chip]) -> dict[str, Any]:
     stream = Stream()
     idle = ("init", "synchronize", "empty_cache", "set_stream", "set_compile_mode", "set_option")
     resets = ("peak_memory_stats", "max_memory_allocated", "accumulated_memory_stats")
@@ -97,10 +97,15 @@ def members() -> dict[str, Any]:
         "_is_in_bad_fork": lambda: False,  # torch.manual_seed asks.
         "memory_stats": lambda device=None: defaultdict(int),
         "mem_get_info": lambda device=None: (_MEMORY, _MEMORY),
-        "get_device_name": lambda device=None: _NAME,
+        "get_device_name": lambda device=None: chip().name,
+        "get_soc_version": lambda: chip().soc_version,
         "get_device_properties": lambda device=None: SimpleNamespace(
-            name=_NAME, total_memory=_MEMORY, cube_core_num=24, vector_core_num=48
+            name=chip().name,
+            total_memory=_MEMORY,
+            cube_core_num=chip().cube_cores,
+            vector_core_num=chip().vector_cores,
         ),
+        **CoreLimits(chip).members,
         "device_count": device_count,
         "current_device": lambda: marks.state.current,
         "set_device": set_device,

@@ -41,7 +41,7 @@ def main(orders: Orders) -> None:
     from .session import Session
 
     try:
-        session = Session(scratch, orders.engine, give_up, orders.checks_passes)
+        session = Session(orders, give_up)
     except CompareError as error:
         give_up(str(error))
     process = os.getpid()
@@ -66,7 +66,7 @@ def main(orders: Orders) -> None:
     except BaseException as error:
         if isinstance(error, KeyboardInterrupt):
             raise
-        end(_reported(error))
+        end(_reported(error, is_refusal=session.is_refusal(error)))
         code = error.code if isinstance(error, SystemExit) else 1
     else:
         end(Ended(Ending("ok")))
@@ -102,8 +102,10 @@ def _run(command: Sequence[str], session: "Session") -> None:
     sys.exit(pytest.main(plugins=[pytest_plugin(session.end_test, session.note)]))
 
 
-def _reported(error: BaseException) -> Ended:
-    """Prints what Python prints when a script ends with it."""
+def _reported(error: BaseException, *, is_refusal: bool) -> Ended:
+    """Prints what Python prints when a script ends with it. The answer says all of a refusal."""
+    if is_refusal:
+        return ended_by(error)
     if not isinstance(error, SystemExit):
         _print_without_our_frames(error)
     elif error.code in (None, 0):

@@ -39,6 +39,8 @@ class Test(NamedTuple):
     output: int | None = None
     """The descriptor for all that it prints. Default: ours."""
     checks_passes: bool = False
+    compiles: bool = True
+    chip: str | None = None
     has_run_at: float | None = None
     """When its first run began, if it has had one. It then runs in the sandbox, and silently."""
 
@@ -52,6 +54,8 @@ class Orders(NamedTuple):
     lifeline: int
     patched_copies: Mapping[str, str] = {}
     checks_passes: bool = False
+    compiles: bool = True
+    chip: str | None = None
 
 
 @contextmanager
@@ -59,8 +63,8 @@ def recorded(test: Test) -> Iterator[Recording]:
     """The recording stays in its run."""
     _check(test.command)
     check_installed()
-    with _new_scratch() as scratch:
-        ending = _run(test, scratch)
+    with new_scratch() as (scratch, lifeline):
+        ending = _run(test, scratch, lifeline)
         with _naming_full_disk(root := output_root()):
             folder = journal.finish(scratch, ending, root.absolute())
         yield Recording(folder, verify=False, private=scratch / journal.PRIVATE)
@@ -74,25 +78,28 @@ def recorded_with(
 
     Also says whether it could write only to a stand-in for its project.
     """
-    with _new_scratch() as scratch:
+    with new_scratch() as (scratch, lifeline):
         copies = {}
         with _naming_full_disk(scratch):
             for number, (file, content) in enumerate(contents.items()):
                 (copy := scratch / f"patched-{number}.py").write_bytes(content)
                 real = os.path.realpath(file)
                 copies[real] = copies[f"{scratch / MIRROR}{real}"] = str(copy)
-            folder = journal.finish(scratch, _run(test, scratch, copies, seconds), None)
+            folder = journal.finish(scratch, _run(test, scratch, lifeline, copies, seconds), None)
         yield Recording(folder, verify=False), (scratch / MIRROR).exists()
 
 
 @contextmanager
-def _new_scratch() -> Iterator[Path]:
-    """It lies apart from the test's folders, which the test may clear."""
+def new_scratch() -> Iterator[tuple[Path, int]]:
+    """A folder apart from the test's own, which the test may clear; and a pipe that ends with it,
+    so that what works there can end too."""
     with ExitStack() as stack:
         with _naming_full_disk("The temporary folder"):
             folder = tempfile.TemporaryDirectory("", "compare-accuracy-", None, True)
             journal.prepare(scratch := Path(stack.enter_context(folder)).resolve())
-        yield scratch
+        for end in (pipe := os.pipe()):
+            stack.callback(os.close, end)
+        yield scratch, pipe[0]
 
 
 @contextmanager
@@ -107,11 +114,15 @@ def _naming_full_disk(folder: object) -> Iterator[None]:
 
 
 def _run(
-    test: Test, scratch: Path, copies: Mapping[str, str] = {}, seconds: float | None = None
+    test: Test,
+    scratch: Path,
+    lifeline: int,
+    copies: Mapping[str, str] = {},
+    seconds: float | None = None,
 ) -> str | None:
     """Says how the process ended, if that was not by the script's own will."""
-    lifeline, held = os.pipe()
-    orders = Orders(str(scratch), test.command, test.engine, lifeline, copies, test.checks_passes)
+    checks = test.checks_passes, test.compiles, test.chip
+    orders = Orders(str(scratch), test.command, test.engine, lifeline, copies, *checks)
     words = [sys.executable, "-m", f"{__package__}.child", json.dumps(orders._asdict())]
     request, streams = None, {"stdout": test.output, "stderr": test.output}
     environment = dict(os.environ)
@@ -133,8 +144,6 @@ def _run(
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL) if request else process.kill()
         process.wait()
-        os.close(lifeline)
-        os.close(held)
     if code == -signal.SIGINT:
         raise KeyboardInterrupt
     if request and (reason := request.refusal()):

@@ -4,7 +4,7 @@ import itertools
 import os
 import shutil
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,12 +12,12 @@ import torch
 
 from ... import frontends
 from ...errors import CompareError
-from ...frontends.interface import Host, Launch
+from ...frontends.interface import FrontEnd, Host, Launch
 from ...reference.recording import Ending, Output
 from .. import npu
 from ..tape.arrays import Arrays
 from ..tape.journal import Journal
-from ..tape.kernel_call import KernelCall
+from ..tape.kernel_call import KernelCall, files_named_in
 from ..tape.modes import FunctionMode, OpMode
 from ..tape.recorder import Recorder, can_record
 from ..verdict.checks import Checks
@@ -25,7 +25,9 @@ from ..verdict.endings import Ended, ended_by_saying, watch_threads, watch_unitt
 from ..verdict.numpy_tests import watch_numpy_tests
 from ..verdict.observations import Observations
 from ..verdict.words import Saying, watch_words
+from .builds import Builds
 from .continuation import Continuation
+from .launcher import Orders
 
 _OLDEST_TORCH = "2.2"
 
@@ -35,15 +37,43 @@ class Kernels:
 
     exists: ClassVar[bool] = False
 
-    def __init__(self, engine: str = "own", passes_folder: Path | None = None) -> None:
-        Kernels.exists = True
-        self.has_device, self.call_count = npu.has_device(), 0
+    def __init__(self, orders: Orders) -> None:
+        Kernels.exists, scratch = True, Path(orders.scratch)
+        self.has_device, self.call_count, self.fault_count = npu.has_device(), 0, 0
+        self._front_ends: Sequence[FrontEnd] = ()
+        self._launched: set[int | None] = set()
         if not self.has_device:
-            npu.install()
-        host = Host(self._launch, self.note, self.has_device, engine, passes_folder)
-        self._front_ends = frontends.install(host)
+            npu.install(lambda: orders.chip or self._chip())
+        compiles = orders.compiles and not self.has_device
+        self.builds = Builds(scratch, orders.lifeline, self._storages, compiles=compiles)
+        passes_folder = scratch / "passes" if orders.checks_passes else None
+        self._front_ends = frontends.install(
+            Host(
+                self._launch,
+                self.builds.stand_by,
+                self.note,
+                self.has_device,
+                orders.chip,
+                orders.engine,
+                passes_folder,
+            )
+        )
         # Our own work may have started torch's threads, and a fork would wait for them for ever.
         os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+    def would_fail_on_a_device(self) -> bool:
+        """Of the calls since this was last asked, where nothing is recorded."""
+        refused = [standby for standby, _, reply in self.builds.outcomes() if "refusal" in reply]
+        would_fail = self.fault_count > 0 or not self._launched.isdisjoint(refused)
+        self.builds.end_test(has_failed=False)
+        self.fault_count = 0
+        return would_fail
+
+    def _chip(self) -> str:
+        return max(filter(None, (end.chip() for end in self._front_ends)), default="910B")
+
+    def _storages(self) -> Iterable[Any]:
+        return ()
 
     def note(self, text: str) -> None:
         """Nothing keeps it, where nothing is recorded."""
@@ -65,6 +95,8 @@ class Kernels:
             launch.on_device()
             return
         KernelCall(launch).run()
+        self.fault_count += len(launch.result.faults)
+        self._launched.add(launch.result.standby)
         if (run := launch.result.run) and not (run / "tensor").exists():
             shutil.rmtree(run, ignore_errors=True)
 
@@ -74,17 +106,11 @@ class Session(Kernels):
 
     current: ClassVar["Session | None"] = None
 
-    def __init__(
-        self,
-        scratch: Path,
-        engine: str,
-        give_up: Callable[[str], None],
-        checks_passes: bool = False,
-    ) -> None:
+    def __init__(self, orders: Orders, give_up: Callable[[str], None]) -> None:
         """`give_up` ends the process, with a message for the user."""
         _check_torch()
-        super().__init__(engine, scratch / "passes" if checks_passes else None)
-        Session.current = self
+        super().__init__(orders)
+        Session.current, scratch = self, Path(orders.scratch)
 
         def on_full_disk(error: OSError) -> None:
             give_up(
@@ -97,8 +123,9 @@ class Session(Kernels):
         )
         self._checks, self._observations = Checks(recorder), Observations(recorder, self._go_on)
         self._continuation = Continuation(recorder.journal, lambda: self._write_checks(frozenset()))
-        self._first_open_call = self._ending_count = 0
+        self._first_open_call = self._first_open_fault = self._ending_count = 0
         self._in_threads: list[Ended] = []
+        self._refusal: Exception | None = None
         self.has_failed = False
         arrays = Arrays(recorder, self._observations)
         watch_numpy_tests(arrays, self._checks)
@@ -149,6 +176,10 @@ class Session(Kernels):
             elif ending.outcome == "ok" and not complaints:
                 self._checks.guess(calls, has_failed=False)
         with recorder.aside():
+            is_sound = self._write_compilations() and self.fault_count == self._first_open_fault
+            is_clean = is_sound and ending.outcome == "ok" and self._checks.accept(calls)
+            is_over = ending.outcome == "skipped" or (is_clean and not has_rejected)
+            self.builds.end_test(has_failed=not (is_over and ending.test))
             for text in itertools.chain(npu.notes(), *(end.notes() for end in self._front_ends)):
                 recorder.note(text)
             if ending.outcome == "assertion" and not self.call_count:
@@ -158,7 +189,7 @@ class Session(Kernels):
             if whole := ended.private_message:
                 recorder.journal.add_private("message", ending=self._ending_count, text=whole)
             recorder.journal.flush()
-        self._first_open_call = self.call_count
+        self._first_open_call, self._first_open_fault = self.call_count, self.fault_count
         self._ending_count += 1
         self.has_failed |= ending.outcome in ("assertion", "error")
 
@@ -167,6 +198,21 @@ class Session(Kernels):
         with self._recorder.aside():
             self._recorder.note(text)
             self._recorder.journal.flush()
+
+    def is_refusal(self, error: BaseException) -> bool:
+        return error is self._refusal
+
+    def _storages(self) -> Iterable[Any]:
+        return self._recorder.storages()
+
+    def _write_compilations(self) -> bool:
+        """Says whether none was refused."""
+        outcomes = list(self.builds.outcomes())
+        for standby, kernel, reply in outcomes:
+            self._recorder.journal.add("compiled", standby=standby, kernel=kernel, **reply)
+            for file in files_named_in(reply.get("refusal")):
+                self._recorder.add_source(file)
+        return not any("refusal" in reply for *_, reply in outcomes)
 
     def _write_checks(self, failed_at: frozenset[tuple[str, int]]) -> bool:
         """Says whether the test has rejected an output."""
@@ -219,9 +265,13 @@ class Session(Kernels):
             call.note_arguments(recorder)
         try:
             recorder.unrecorded(call.run)()
+        except Exception as error:
+            self._refusal = error if call.result.refusal else None
+            raise
         finally:
             with recorder.aside():
                 call.record(recorder, self._checks, number)
+                self.fault_count += len(call.result.faults) + len(call.result.undefined)
         with recorder.aside():
             for place, golden in enumerate(goldens):
                 watched = self._checks.watched.get(output := Output(number, place))

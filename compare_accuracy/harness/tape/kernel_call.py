@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ...base.facts import Fact
 from ...frontends.interface import CallResult, Launch
 from ...reference.recording import Output, Value
 from ...reference.tape import KERNEL, Ref
@@ -28,6 +29,7 @@ class KernelCall:
             refs = list(map(recorder.ref, self._tensors))
             values = map(recorder.save, self._tensors, refs)
             self._before = list(zip(refs, values, strict=True))
+            self._launch.unset = [at for at, ref in enumerate(refs) if recorder.is_unset(ref)]
         recorder.journal.flush()  # PyPTO may take the process down.
 
     def run(self) -> None:
@@ -58,34 +60,55 @@ class KernelCall:
             if self._launch.on_device:
                 ours = recorder.save(outcome.outputs[place], is_needed=True)
                 arguments[place] |= {"after": ours.id, "device": seen.id}
+            if (mask := outcome.undefined.get(place)) is not None:
+                saved = recorder.save(torch.from_numpy(mask), is_needed=True)
+                arguments[place]["undefined"] = saved.id
             recorder.results[number].append(seen)
-            watched = Watched(self._launch.function.__code__, result.ref, seen, refs[place], True)
+            watched = Watched(self._launch.identity, result.ref, seen, refs[place], True)
             _watch(recorder, checks, Output(number, place), watched)
         for place, (ref, value) in enumerate(self._before if self._has_finished else ()):
             arguments[place]["unread"] = place in outcome.unread
+            arguments[place]["unset"] = place in self._launch.unset
             if place not in written and recorder.node_of(self._tensors[place]) == ref.node:
-                watched = Watched(self._launch.function.__code__, ref, value, ref, False)
+                watched = Watched(self._launch.identity, ref, value, ref, False)
                 _watch(recorder, checks, Output(number, place), watched, place in outcome.unread)
 
-        function = describe_function(self._launch.function, self._launch.keywords)
-        for file in (*outcome.source_files, *(known["file"] for known in function["functions"])):
+        function = self._launch.function and describe_function(
+            self._launch.function,
+            self._launch.keywords,
+        )
+        known = function["functions"] if function else ()
+        for file in (
+            *outcome.source_files,
+            *files_named_in(outcome.refusal),
+            *(k["file"] for k in known),
+        ):
             recorder.add_source(file)
         for text in outcome.notes:
             recorder.note(text)
         journal.add(
             "call",
-            kernel=self._launch.function.__name__,
+            kernel=self._launch.kernel,
             run=outcome.run and str(outcome.run),
             arguments=arguments,
             finished=self._has_finished,
             program=_saved_program(recorder, outcome),
-            notices=[(notice.kind, notice.text) for notice in outcome.notices],
+            standby=outcome.standby,
+            chip=outcome.chip,
+            faults=outcome.faults,
+            refusal=outcome.refusal,
+            stale=outcome.stale,
             doubt=outcome.doubt,
         )
         journal.add_private("names", call=number, function=function)
         if outcome.passes:
             journal.add("passes", call=number, **asdict(outcome.passes))
         journal.flush()
+
+
+def files_named_in(refusal: Fact | None) -> list[str]:
+    places = [refusal["place"], *(t["place"] for t in refusal["tilings"])] if refusal else []
+    return [place[0] for place in places if place]
 
 
 def _saved_program(recorder: Recorder, outcome: CallResult) -> int | None:

@@ -125,6 +125,15 @@ class Recorder(SavedInFile):
             self._notes.add(text)
             self.journal.add("note", text=text)
 
+    def storages(self) -> list[Any]:
+        return list(self._at)
+
+    def is_unset(self, ref: Ref) -> bool:
+        """Whether it is, or is a copy of, memory that was only allocated."""
+        while (step := self.tape.makers[ref.node]).name in COPIES and step.operands:
+            ref = step.operands[-1]
+        return step.op == UNSET
+
     def node_of(self, tensor: Tensor) -> int | None:
         storage = tensor.untyped_storage()
         node, size = self._at.get(storage, (None, None))

@@ -30,6 +30,7 @@ Lines: TypeAlias = frozenset[tuple[str, int]]
 
 _ENDS_A_TEST = re.compile(r"assert|^(_?exit|SystemExit|fail|quit)$", re.IGNORECASE)
 _ONLY_COMPARES = ("allclose", "equal", "array_equal")
+_COMPARES_VALUES = ("isclose", "assertEqual", "assertListEqual", "assertAlmostEqual")
 _SOURCE = SourceIndex(read=lambda file: "".join(linecache.getlines(file)).split("\n"))
 _MAX_CALL_DEPTH = 2
 _LEAVES_A_BLOCK = (ast.Return, ast.Continue, ast.Break)
@@ -132,6 +133,18 @@ def _is_gathered(file: str, line: int) -> bool:
     return bool(loops and _uses(file, line, False).judges.isdisjoint(lines_of(loops[-1]))) or (
         isinstance(own, ast.stmt) and any(isinstance(n, ast.comprehension) for n in own_parts(own))
     )
+
+
+def asserts_values(guards: Guards) -> bool:
+    """Whether a statement that can end the test holds a list's elements against others."""
+    for line in guards.ending:
+        statement = _SOURCE.statement_at(Line(*line))
+        parts = list(own_parts(statement)) if statement else []
+        names = {called_name(part) for part in parts}
+        is_equality = any(isinstance(part, ast.Eq) for part in parts)
+        if "len" not in names and (is_equality or not names.isdisjoint(_COMPARES_VALUES)):
+            return True
+    return False
 
 
 def running_lines(frame: FrameType | None) -> Lines:

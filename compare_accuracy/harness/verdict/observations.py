@@ -25,7 +25,7 @@ from ...tensors.dtypes import BY_LIBRARY_NAME
 from ..tape.flow import Intent, Meeting, is_exact, tolerance_of
 from ..tape.recorder import Recorder, can_record
 from .bounds import decisions_ahead
-from .guards import Guards, Lines, Wait, guards_at, running_lines, wait_at
+from .guards import Guards, Lines, Wait, asserts_values, guards_at, running_lines, wait_at
 from .words import Saying
 
 _SAMPLE_BITS = 16
@@ -166,9 +166,13 @@ class Observations:
                 self._add([reading.ref], meetings, [None] * len(meetings))
                 return
             earlier = self._unpaired.pop(reading.ref.size, None)
+            is_measured = asserts_values(reading.guards)
             if not (earlier and self._pair_readings(earlier, reading)):
                 self._unpaired[reading.ref.size] = reading
-                self._add([reading.ref], [], [])
+            elif not is_measured:
+                return
+            for observation in self._add([reading.ref], [], []):
+                observation.is_measured |= is_measured
 
     def of_saying(self, saying: Saying) -> None:
         lines = running_lines(sys._getframe())

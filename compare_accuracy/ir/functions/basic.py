@@ -1,4 +1,4 @@
-"""What an op's function is context, and the small ones that take more than a line of numpy."""
+"""What an op's function is given, and the small ones that take more than a line of numpy."""
 
 import math
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from ...tensors.boxes import Shape
 from ...tensors.dtypes import Array
 from ..graph import Op
 from ..numbers import held_as, nearest
+from ..undefined import Undefined, fitted
 
 WHERE_KINDS = ("TT", "TS", "ST", "SS")
 """Whether each of the two choices is a tensor or a scalar."""
@@ -29,6 +30,7 @@ class OpContext(dict[str, Any]):
 
     shape: Shape
     """The valid shape of its first output. Not set for elementwise ops."""
+    undefined: Undefined
 
     def __init__(self, op: Op, *, is_wide: bool, rounds: bool) -> None:
         super().__init__(op.attributes)
@@ -37,8 +39,16 @@ class OpContext(dict[str, Any]):
 
     def scalar_like(self, x: Array) -> Any:
         """So that numpy computes in the tensor's dtype."""
-        scalar = self["scalar"]
-        return x.dtype.type(scalar) if x.dtype.kind == "f" else scalar
+        scalar, dtype = self["scalar"], self.op.inputs[0].dtype
+        if x.dtype.kind != "f":
+            return scalar
+        if self.rounds and self.get("has_narrow_scalar"):
+            scalar = nearest(np.asarray([scalar]), dtype)[0]
+        return x.dtype.type(scalar)
+
+    def fitted(self, values: Array, shape: Shape) -> Array:
+        """Cut, or padded with garbage."""
+        return self.undefined.fitted(values, shape)
 
     def rounded(self, values: Array) -> Array:
         """To the dtype of its output."""
@@ -51,20 +61,6 @@ class OpContext(dict[str, Any]):
         return self.floats if dtype.kind == "float" else held_as(dtype)
 
 
-def fitted(values: Array, shape: Shape, filler: float = 0) -> Array:
-    """Cut or padded at the end of each axis."""
-    if values.shape == shape:
-        return values
-    if values.ndim != len(shape):
-        return values.reshape(shape)
-    part = values[tuple(map(slice, shape))]
-    if part.shape == shape:
-        return part
-    padded = np.full(shape, filler, values.dtype)
-    padded[tuple(map(slice, part.shape))] = part
-    return padded
-
-
 def detached(values: Array) -> Array:
     """Safe from later writes to its memory. What is read-only needs no copy for that."""
     return values.copy() if values.flags.writeable else values
@@ -72,6 +68,21 @@ def detached(values: Array) -> Array:
 
 def round_to_decimals(context: OpContext, x: Array) -> Array:
     return np.round(x, context.get("decimals", 0))
+
+
+def expm1(context: OpContext, x: Array) -> Array:
+    """The device takes 1 from the exponential, and so loses what is near zero."""
+    if not context.rounds:
+        return np.asarray(np.expm1(x))
+    return np.asarray(np.exp(x.astype("f4")) - 1)
+
+
+def power(base: Any, exponent: Any) -> Any:
+    """Of integers, a negative exponent gives the whole part of the fraction."""
+    if np.result_type(base, exponent).kind == "f":
+        return np.power(base, exponent)
+    result = np.power(base, np.abs(exponent))
+    return np.where((exponent < 0) & (np.abs(base) != 1), 0, result)
 
 
 def compare(context: OpContext, x: Array, other: Array | None = None) -> Any:
@@ -86,8 +97,8 @@ def leaky_relu(context: OpContext, x: Array) -> Array:
     return np.where(x < 0, x * context.scalar_like(x), x)
 
 
-def prelu(_: OpContext, x: Array, weight: Array) -> Array:
-    per_channel = fitted(weight, x.shape[1:2] or (1,)).reshape(-1, *[1] * (x.ndim - 2))
+def prelu(context: OpContext, x: Array, weight: Array) -> Array:
+    per_channel = context.fitted(weight, x.shape[1:2] or (1,)).reshape(-1, *[1] * (x.ndim - 2))
     return np.where(x < 0, x * per_channel, x)
 
 
@@ -137,7 +148,7 @@ def reshape(context: OpContext, x: Array) -> Array:
     else:
         axes = zip(context.op.inputs[0].tile, x.shape, strict=True)
         tile = tuple(n if n >= 0 else length for n, length in axes)
-        result = fitted(x, tile).reshape(context.op.output.tile)
+        result = context.fitted(x, tile).reshape(context.op.output.tile)
     is_ready = "isInplace" in context or not np.may_share_memory(result, x)
     return result if is_ready else detached(result)
 

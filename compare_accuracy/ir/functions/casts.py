@@ -4,7 +4,7 @@ import numpy as np
 
 from ...tensors.dtypes import Array, DType
 from ..numbers import TO_WHOLE, CastMode, decoded, encoded, nearest, to_float, to_integer
-from .basic import OpContext, detached, fitted
+from .basic import OpContext, detached
 
 SATURATE = 0
 """The `satmode` that saturates."""
@@ -68,4 +68,4 @@ def _per_line(context: OpContext, values: Array, x: Array) -> Array:
     values = np.expand_dims(values, context["axis"]) if values.ndim < x.ndim else values
     shape = list(x.shape)
     shape[context["axis"]] = 1
-    return fitted(values, tuple(shape))
+    return context.fitted(values, tuple(shape))

@@ -1,11 +1,13 @@
 """The ops that pick, place or order elements by their index."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ...tensors.dtypes import Array
-from .basic import OpContext, fitted
+from ..undefined import Span
+from .basic import OpContext
 
 _SCATTER_MODES = (None, np.add, np.multiply)
 _MASKS = ((0, 2), (1, 2), (0, 4), (1, 4), (2, 4), (3, 4), (0, 1))
@@ -14,18 +16,48 @@ _MASKS = ((0, 2), (1, 2), (0, 4), (1, 4), (2, 4), (3, 4), (0, 1))
 
 def gather(context: OpContext, x: Array, index: Array) -> Array:
     axis = context["axis"] % x.ndim
-    shape = tuple(x.shape[at] if at == axis else n for at, n in enumerate(index.shape))
-    return np.take_along_axis(fitted(x, shape), index, axis)
+    shape = tuple(x.shape[axis] or 1 if at == axis else n for at, n in enumerate(index.shape))
+    x = context.fitted(x, shape)
+    return _looked_up(context, x, axis, index, lambda at: np.take_along_axis(x, at, axis))
 
 
 def index_select(context: OpContext, x: Array, index: Array) -> Any:
-    return x[(slice(None),) * (context["axis"] % x.ndim) + (index,)]
+    axis = context["axis"] % x.ndim
+    return _looked_up(context, x, axis, index, lambda at: x.take(at, axis), x.ndim - 1 - axis)
 
 
 def gather_paged(context: OpContext, cache: Array, tokens: Array, block_table: Array) -> Any:
-    size = context.get("blocksize") or context["block_size"]
+    size, width = context.get("blocksize") or context["block_size"], context.op.output.tile[-1]
     blocks, rows = np.divmod(tokens[0].astype("i8"), size)
-    return cache[block_table[0, blocks].astype("i8") * size + rows, : context.op.output.tile[-1]]
+    places = _looked_up(context, block_table, 1, blocks, block_table[0].take, operand=2)
+    places = places.astype("i8") * size + rows
+    return _looked_up(context, cache, 0, places, lambda at: cache[at, :width], 1)
+
+
+def _looked_up(
+    context: OpContext,
+    x: Array,
+    axis: int,
+    index: Array,
+    take: Callable[[Array], Any],
+    inner_axes: int = 0,
+    operand: int = 0,
+) -> Array:
+    """The device neither wraps an index nor checks it."""
+    if (span := _stray(index, axis, x.shape[axis])) is None:
+        return np.asarray(take(index))
+    is_stray = (index < 0) | (index >= span.length)
+    garbage = context.undefined.value("index_outside", x.dtype, context.op.inputs[operand], span)
+    found = take(np.where(is_stray, 0, index))
+    return np.asarray(np.where(is_stray.reshape(*index.shape, *[1] * inner_axes), garbage, found))
+
+
+def _stray(index: Array, axis: int, length: int) -> Span | None:
+    """The first index that is out of range."""
+    if not index.size or (index.min() >= 0 and index.max() < length):
+        return None
+    first = int(index[(index < 0) | (index >= length)].flat[0])
+    return Span(axis, first, first + 1, length)
 
 
 def gather_mask(context: OpContext, x: Array) -> Array:
@@ -36,8 +68,10 @@ def gather_mask(context: OpContext, x: Array) -> Array:
 def scatter(context: OpContext, x: Array, index: Array, source: Array | None = None) -> Array:
     places: list[Array] = list(np.indices(index.shape, sparse=True))
     places[context["axis"]] = index
-    values = x.dtype.type(context["scalar"]) if source is None else fitted(source, index.shape)
-    return _put(context, x, tuple(places), values, _SCATTER_MODES[context["scatter_mode"]])
+    join = _SCATTER_MODES[context["scatter_mode"]]
+    if source is None:
+        return _put(context, x, tuple(places), x.dtype.type(context["scalar"]), join)
+    return _put(context, x, tuple(places), context.fitted(source, index.shape), join, len(places))
 
 
 def scatter_update(context: OpContext, source: Array, index: Array, cache: Array) -> Array:
@@ -53,7 +87,8 @@ def scatter_update(context: OpContext, source: Array, index: Array, cache: Array
 def index_put(context: OpContext, x: Array, values: Array, *indices: Array) -> Array:
     count = min(len(values), *map(len, indices))
     places = tuple(index[:count] for index in indices)
-    return _put(context, x, places, values[:count], np.add if context["accumulate"] else None)
+    join = np.add if context["accumulate"] else None
+    return _put(context, x, places, values[:count], join, len(places))
 
 
 def index_add(context: OpContext, x: Array, source: Array, index: Array) -> Array:
@@ -61,17 +96,34 @@ def index_add(context: OpContext, x: Array, source: Array, index: Array) -> Arra
     shape = list(map(min, x.shape, source.shape))
     shape[axis] = min(source.shape[axis], len(index))
     places = tuple(index[:n] if at == axis else slice(n) for at, n in enumerate(shape))
-    return _put(context, x, places, fitted(source, tuple(shape)) * context.scalar_like(x), np.add)
+    return _put(
+        context, x, places, context.fitted(source, tuple(shape)) * context.scalar_like(x), np.add
+    )
 
 
 def _put(
-    context: OpContext, x: Array, places: Any, values: Any, join: np.ufunc | None = None
+    context: OpContext,
+    x: Array,
+    places: tuple[Any, ...],
+    values: Any,
+    join: np.ufunc | None = None,
+    unordered: int = 0,
 ) -> Array:
+    """Where the first `unordered` indices name one place twice, either value may stay."""
+    target = context.op.inputs[context.get("inplace_idx", 0)]
     if "inplace_idx" not in context or not x.flags.writeable:
         x = x.copy()
+    for axis, index in enumerate(places):
+        if isinstance(index, np.ndarray) and (span := _stray(index, axis, x.shape[axis])):
+            context.undefined.store_outside(target, span, "index_store_outside")
+            return x
     if join:
         join.at(x, places, values)
-    x[places] = context.rounded(x[places] if join else np.asarray(values))
+    x[places] = values = context.rounded(x[places] if join else np.asarray(values))
+    if unordered and not join and (is_lost := (x[places] != values) & (values == values)).any():
+        is_shared = np.zeros(x.shape, bool)
+        np.logical_or.at(is_shared, places, is_lost)
+        x[is_shared] = context.undefined.value("repeated_index", x.dtype, target)
     return x
 
 

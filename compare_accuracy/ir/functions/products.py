@@ -4,7 +4,7 @@ import numpy as np
 
 from ...tensors.dtypes import Array
 from ..numbers import TO_WHOLE, to_integer
-from .basic import OpContext, fitted
+from .basic import OpContext
 
 ATTRIBUTES = (
     "trans_a trans_b trans_mode gm_acc has_bias relu_type scale_value vector_quant_flag "
@@ -22,23 +22,23 @@ def matmul(context: OpContext, a: Array, b: Array, *operands: Array) -> Array:
     others = iter(operands)
     a = a.swapaxes(-1, -2) if context.get("trans_a") else a
     b = b.swapaxes(-1, -2) if context.get("trans_b") else b
-    depth = min(a.shape[-1], b.shape[-2])
-    a, b = a[..., :depth], b[..., :depth, :]
+    depth = (*b.shape[:-2], a.shape[-1], b.shape[-1])  # The device takes it from the left alone.
+    b = context.undefined.fitted(b, depth, context.op.inputs[1])
     if context.get("is_mx"):
-        a = _scaled(a, next(others), context["scale_a_copy_in_mode"] == _TRANSPOSED)
+        a = _scaled(context, a, next(others), context["scale_a_copy_in_mode"] == _TRANSPOSED)
         b_is_depth_first = context["scale_b_copy_in_mode"] != _TRANSPOSED
-        b = _scaled(b.swapaxes(-1, -2), next(others), b_is_depth_first).swapaxes(-1, -2)
+        b = _scaled(context, b.swapaxes(-1, -2), next(others), b_is_depth_first).swapaxes(-1, -2)
     if context.get("trans_mode") and context.rounds:
         a, b = (_as_tf32(x, context["trans_mode"]) for x in (a, b))
     product: Array = a @ b if a.dtype.kind == "f" else _of_integers(a, b)
     if context.get("gm_acc"):
-        product += fitted(next(others), product.shape)
+        product += context.fitted(next(others), product.shape)
     if context.get("has_bias"):
-        product += _per_column(next(others), product)
+        product += _per_column(context, next(others), product)
     if context.get("relu_type"):
         product = np.maximum(product, 0)
     if context.get("vector_quant_flag"):
-        product = product * _scale_from(_per_column(next(others), product))
+        product = product * _scale_from(_per_column(context, next(others), product))
     elif "scale_value" in context:
         product = product * _scale_from(np.asarray([context["scale_value"]]))
     dtype = context.op.output.dtype
@@ -53,15 +53,15 @@ def _of_integers(a: Array, b: Array) -> Array:
     return np.asarray(a.astype(numbers) @ b.astype(numbers), "i8")
 
 
-def _per_column(row: Array, product: Array) -> Array:
-    return fitted(row, (*row.shape[:-1], product.shape[-1]))
+def _per_column(context: OpContext, row: Array, product: Array) -> Array:
+    return context.fitted(row, (*row.shape[:-1], product.shape[-1]))
 
 
-def _scaled(matrix: Array, scales: Array, is_depth_first: bool) -> Array:
+def _scaled(context: OpContext, matrix: Array, scales: Array, is_depth_first: bool) -> Array:
     """The scales come in pairs, and each is for one block of a row."""
     scales = scales.swapaxes(-2, -3) if is_depth_first else scales
     rows = scales.reshape(*scales.shape[:-2], scales.shape[-2] * 2).repeat(_MX_BLOCK, -1)
-    return np.asarray(matrix * fitted(rows, (*rows.shape[:-2], *matrix.shape[-2:])))
+    return np.asarray(matrix * context.fitted(rows, (*rows.shape[:-2], *matrix.shape[-2:])))
 
 
 def _as_tf32(x: Array, mode: int) -> Array:

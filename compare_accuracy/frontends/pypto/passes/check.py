@@ -1,12 +1,11 @@
 """Checks that a call's graph still gives its results after PyPTO's compiler passes."""
 
-import json
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,13 +20,14 @@ from ....reference.pass_check import PassCheck
 from ....source.lines import Line
 from ....tensors.dtypes import Array
 from .. import interpreter
+from ..builds import JitBuild
 from ..calculator import load_calculator
 from ..dumps.outputs import final_value_files
 from ..dumps.verdicts import DECIDING_PASS
 from ..dumps.verify import VerifyFolder
 from ..hooks import Hooks
 from .cost import Work, size_text, time_text
-from .fault import Tilings, elements_text, fault_of
+from .fault import elements_text, fault_of
 from .index import Execution
 from .lines import departures
 from .results import Gap, PassResult, PassResults
@@ -36,7 +36,7 @@ from .rounding import Rounding
 _PASS_COUNT = 38
 _LARGE_SECONDS, _LARGE_BYTES = 10, 1 << 30
 _PATIENCE_FACTOR, _PATIENCE_SECONDS = 30, 120
-_PROGRAM, _TILINGS = "program.json", "tilings.json"
+_PROGRAM = "program.json"
 
 
 class Subject(NamedTuple):
@@ -49,8 +49,7 @@ class Subject(NamedTuple):
     """By position, for the arguments that the kernel writes to."""
     doubt: str | None
     """Why a difference would prove nothing."""
-    launch: tuple[Any, list[Any], list[Any]]
-    """The user's kernel, its tensors and their definitions."""
+    build: JitBuild
 
 
 class CompilerCheck:
@@ -114,7 +113,8 @@ class _Check:
             lines = departures(
                 results, verify.listing, self._folder / _PROGRAM, phase, wrong, slack
             )
-            tilings = self._tilings()
+        known = self._pypto.lines.tilings.items()
+        tilings = {Line(*line): (tuple(vector), tuple(cube)) for line, (vector, cube) in known}
         reasons = list(tally.reasons)
         try:
             verdicts = list(self._verdicts(wrong.execution, wrong.raw))
@@ -173,14 +173,9 @@ class _Check:
 
     def _interpret(self, which: str) -> None:
         """In the fork."""
-        tilings = self._pypto.interpret_passes(*self._subject.launch, which, self._folder)
-        (self._folder / _TILINGS).write_text(json.dumps(list(tilings.items())))
+        self._subject.build.interpret([which], self._folder)
         with suppress(OSError):
             shutil.move(self._pypto.last_run() / _PROGRAM, self._folder / _PROGRAM)
-
-    def _tilings(self) -> Tilings:
-        saved = json.loads((self._folder / _TILINGS).read_bytes())
-        return {Line(*line): (tuple(vector), tuple(cube)) for line, (vector, cube) in saved}
 
     def _check_tensor_graph(self, verify: VerifyFolder) -> None:
         """Passes are compared with PyPTO's tensor graph, but the test judged our evaluator's."""

@@ -16,7 +16,7 @@ _HINTS = {
     *("validShape", "reshape", "size", "row_pad", "pad_right", "pad_bottom", "numClasses"),
     *("indicesSize", "pa_nz_block_size", "expanddim", "expand_dims"),
     # They steer the compiler, and change no result by more than its rounding.
-    *("is_global_input", "dassemble", "parallel", "inplace_info", "exclude_buffer_reuse"),
+    *("is_global_input", "dassemble", "inplace_info", "exclude_buffer_reuse"),
     *("precision_type", "topk_algo", "isB", "isTrans", "act_m", "act_k", "act_n"),
     *("op_emuop_opc", "op_emuop_GetTensorData_index"),
 }

@@ -6,10 +6,11 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
 from ....ir.graph import ALLOCATE, ASSIGN, CHECKPOINT, LOAD, RESHAPE, STORE, VIEW, Op, Variable
-from ....ir.scalars import Scalar
+from ....ir.scalars import Apply, Scalar, apply
 from ....source.lines import Line
 from ..dumps.listing import is_users_file
 from .attributes import attributes_of, lacking_in
+from .first_passes import stored_in_pieces, widened
 from .scope import Json, ProgramScope
 
 _STORE_INTO_VIEW, _ATOMIC_STORE = "ASSEMBLE_SSA", "ATOMIC_RMW"
@@ -40,6 +41,7 @@ class Body:
         """The tensors that share their memory with the one that they were made from."""
         self._variables: dict[int, Variable] = {}
         self._skipped: set[int] = set()
+        self._concats: set[int] = set()
         # A name is on the copy that leaves the function, and not on the result itself.
         self._names = {
             op["ioperands"][0]: self._symbol(op["ooperands"][0])
@@ -47,7 +49,15 @@ class Body:
             if self._is_copy_out(op)
         }
 
-    def ops(self) -> Iterator[Op]:
+    def ops(self) -> list[Op]:
+        """As the compiler's first passes leave them, where that changes a value."""
+        ops, scope = list(self._as_written()), self._scope
+        if scope.widened is None:
+            return ops
+        arguments = {variable.id for variable in scope.arguments.values()}
+        return list(widened(list(stored_in_pieces(ops, self._concats, arguments)), scope))
+
+    def _as_written(self) -> Iterator[Op]:
         for operation in self._operations:
             mark = operation.get("op_attr", {}).get("op_emuop_opc")
             is_extract = mark == _EXTRACT and operation["opcode"] == VIEW
@@ -104,7 +114,7 @@ class Body:
                 next(self._scope.ids),
                 self._scope.dtype(self._raw[tensor["rawtensor"]]["datatype"]),
                 tile,
-                tuple(map(self._scope.scalar, valid)) if valid else tile,
+                tuple(map(_within, map(self._scope.scalar, valid), tile)) if valid else tile,
                 self._names.get(magic) or self._symbol(magic),
             )
         return self._variables[magic]
@@ -179,7 +189,9 @@ class Body:
         if slots := self._slots(magic):
             self._variables[magic] = slots[0]
         else:
-            yield Op(ALLOCATE, (), (self._variable(magic),), {"is_scratch": magic in self._stored})
+            yield Op(ALLOCATE, (), (self._variable(magic),))
+            if magic not in self._stored:
+                self._concats.add(self._variable(magic).id)
 
     def _store(self, operation: Json, source: Variable) -> Iterator[Op]:
         result = operation["ooperands"][0]
@@ -196,6 +208,16 @@ class Body:
         for slot in self._slots(result):
             if slot.id != target.id:
                 yield Op(ASSIGN, (target,), (slot,), {"is_alias": True})
+
+
+def _within(valid: Scalar, tile: int) -> Scalar:
+    """The device cuts each valid shape to its tile."""
+    is_cut = (
+        isinstance(valid, Apply)
+        and valid.function in ("min", "visible")
+        and valid.operands[-1] == tile
+    )
+    return valid if tile < 0 or is_cut else apply("min", valid, tile)
 
 
 def line_of(item: Json) -> Line | None:

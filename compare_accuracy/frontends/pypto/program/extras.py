@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .attributes import is_lost
@@ -54,6 +54,16 @@ def parameter_slots(program: dict[str, Any], function: Any) -> list[int | None]:
     entry = entry_of(program)
     slots = {str(magic): numbers[0] for magic, numbers in entry["incasts"] + entry["outcasts"]}
     return [slots.get(_MAGIC.findall(str(parameter))[0]) for parameter in function.params]
+
+
+def slots_by_name(program: dict[str, Any], names: Sequence[str]) -> list[int | None]:
+    """For the tensors of a block, whose names are distinct."""
+    entry = entry_of(program)
+    symbols = {raw["rawmagic"]: raw.get("symbol") for raw in entry["rawtensors"]}
+    raws = {tensor["magic"]: tensor["rawtensor"] for tensor in entry["tensors"]}
+    casts = entry["outcasts"] + entry["incasts"]
+    slots = {symbols[raws[magic]]: numbers[0] for magic, numbers in casts if numbers}
+    return list(map(slots.get, names))
 
 
 def control_flow(block: Any, is_last: bool = True) -> Iterator[dict[str, Any]]:

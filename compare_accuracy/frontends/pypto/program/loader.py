@@ -38,6 +38,13 @@ def load_outline(program: Json) -> Kernel:
     return _Loader(program, keeps_checkpoints=False).kernel
 
 
+def with_arguments_of(call: Json, program: Json) -> dict[str, Any]:
+    """The program, for the tensors of a call of another one."""
+    pairs = zip(call[EXTRAS]["arguments"], program[EXTRAS]["arguments"], strict=True)
+    arguments = [passed | {"slot": own["slot"]} for passed, own in pairs]
+    return {**program, EXTRAS: program[EXTRAS] | {"arguments": arguments}}
+
+
 def entry_of(program: Json) -> Json:
     """The new front end leaves an empty one before it."""
     entries: list[Json] = [f for f in program["functions"] if f["functype"] == _KERNEL]
@@ -81,7 +88,7 @@ class _Loader:
     def _function(self, function: Json) -> list[Statement]:
         calls, loop = _calls(function), function.get("dynamic")
         if not calls:
-            return list(Body(self.scope, function, keeps_checkpoints=self._keeps_checkpoints).ops())
+            return [*Body(self.scope, function, keeps_checkpoints=self._keeps_checkpoints).ops()]
         # Views and stores around a call only hand its slots on.
         if {op["opcode"] for op in function["operations"]} - {"CALL", VIEW, STORE}:
             self.scope.lack("ops in a function that also has loops")

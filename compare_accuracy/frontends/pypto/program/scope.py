@@ -26,6 +26,7 @@ class ProgramScope:
         """Of the loops so far."""
         self.ids = itertools.count()
         self._by_code = releases.of_program(extras).dtypes
+        self.widened = releases.widened_opcodes(extras)
         self.arguments = {given["name"]: self._argument(given) for given in extras["arguments"]}
         slots = [given["slot"] for given in extras["arguments"]]
         self._slots = dict(zip(slots, self.arguments.values(), strict=True))

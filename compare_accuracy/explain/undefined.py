@@ -1,0 +1,109 @@
+"""Says what a kernel does that a device leaves undefined: on which line, when, and where."""
+
+import ast
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from ..base.facts import Fact, fact
+from ..ir.dependence import cause
+from ..ir.graph import LOAD, STORE, VIEW, Kernel, Op
+from ..ir.undefined import described
+from ..reference.tape import COPIES, KERNEL, UNSET
+from ..source.index import SourceIndex
+from ..source.lines import Line
+from ..tensors.dtypes import Array
+from .case import Case
+from .lines.leads import Lead
+from .ranking import Rank, Strength
+from .runner import Runner
+
+
+def undefined_behaviour(case: Case) -> tuple[Fact, list[Lead]] | None:
+    """What goes wrong, and the lines that have a part in it."""
+    runner, name = case.bench.runners[-1], next(iter(case.names), None)
+    if fault := next(iter(case.call.faults), None):
+        return fact(f"{fault['kind']}_found", **_about(fault)), list(_leads(case, runner, fault))
+    wanted = {t.check.output.place: t.undefined for t in case.failing if t.undefined is not None}
+    if not wanted or not (found := _origin(case, runner, wanted)):
+        return None
+    runner, hazard = found
+    source = fact(f"{hazard['kind']}_source", **_about(hazard))
+    return fact("depends_on", name=name, source=source), list(_leads(case, runner, hazard))
+
+
+def _about(hazard: Fact) -> dict[str, object]:
+    return {key: value for key, value in hazard.items() if key != "kind"}
+
+
+def _origin(case: Case, runner: Runner, wanted: Mapping[int, Array]) -> tuple[Runner, Fact] | None:
+    """An argument may be unset because an earlier kernel left it so."""
+    if not runner.kernel or not (hazard := cause(runner.kernel, runner.passed, wanted)):
+        return None
+    found = described(hazard)
+    for given in runner.call.arguments if hazard.kind == "unset" else ():
+        steps = case.bench.tape.behind(filter(None, [given.ref]), lambda s: s.op == KERNEL)
+        for step in (s for s in steps if s.op == KERNEL and given.name == found["name"]):
+            earlier = Runner(case.recording, step.state or 0)
+            masks = enumerate(argument.undefined for argument in earlier.call.arguments)
+            left = {at: np.atleast_1d(case.recording.stored(m)) != 0 for at, m in masks if m}
+            if deeper := left and _origin(case, earlier, left):
+                return deeper
+    return runner, found
+
+
+def _leads(case: Case, runner: Runner, hazard: Fact) -> Iterator[Lead]:
+    iteration = [(index_name(case.source, Line(*at)), n) for at, n in hazard["iteration"]]
+    evidence = [{**hazard, "iteration": iteration}]
+    found: list[tuple[Line, str, Sequence[Fact]]] = []
+    if hazard["kind"] == "unset":
+        found += _of_unset(case, runner, hazard["name"], evidence)
+    elif hazard["place"]:
+        place = Line(*hazard["place"])
+        found.append((place, hazard["opcode"], evidence))
+        ops = [op for op in runner.kernel.ops if op.line == place] if runner.kernel else []
+        if runner.kernel and hazard["span"] and (view := _view_behind(runner.kernel, ops, hazard)):
+            found += [(view, VIEW, [fact("gives_valid_shape")])] * (view != place)
+        scalars = [at for line, *_ in found for at in case.scalar_lines(line)]
+        found += ((line, "SCALAR", ()) for line in scalars)
+    if other := hazard.get("other"):
+        found.insert(1, (Line(*other), hazard["other_opcode"], ()))
+    for distance, (line, opcode, facts) in enumerate(found):
+        strength = Strength.POINTED if distance > 1 else Strength.SHOWN
+        yield Lead(Rank(strength, distance=distance), line, opcode, facts)
+
+
+def _view_behind(kernel: Kernel, ops: Sequence[Op], hazard: Fact) -> Line | None:
+    """The line that gives the tile its valid shape."""
+    if hazard["kind"] not in ("store_outside", "padding"):
+        return None
+    views = [op for op in kernel.upstream(ops) if op.opcode == VIEW and op.line and op not in ops]
+    own = (op for op in views if op.output.valid != op.output.tile)
+    return next((op.line for op in (*own, *views)), None)
+
+
+def _of_unset(
+    case: Case, runner: Runner, name: str, evidence: Sequence[Fact]
+) -> Iterator[tuple[Line, str, Sequence[Fact]]]:
+    """Where the kernel reads it, or else stores it; and where the test allocates it."""
+    kernel = runner.kernel
+    place = [given.name for given in runner.call.arguments].index(name)
+    if kernel:
+        loads = kernel.readers.get(kernel.arguments[place].variable.id, [])
+        readers = [
+            r for op in loads if op.opcode == LOAD for r in kernel.readers.get(op.output.id, ())
+        ]
+        for op in [op for op in (*readers, *kernel.stores_to(place)) if op.line][:1]:
+            assert op.line
+            yield op.line, op.opcode, () if op.opcode == STORE else [fact("reads_unset", name=name)]
+    ref = runner.call.arguments[place].ref
+    for step in case.bench.tape.behind(filter(None, [ref]), lambda step: step.name not in COPIES):
+        if step.op == UNSET and step.site:
+            yield step.site.place, "empty", evidence
+
+
+def index_name(source: SourceIndex, loop: Line) -> str:
+    """As its author calls it."""
+    statement = source.statement_at(loop)
+    names = ast.walk(statement.target) if isinstance(statement, ast.For) else ()
+    return next((node.id for node in names if isinstance(node, ast.Name)), "the index")

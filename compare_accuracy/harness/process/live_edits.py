@@ -1,0 +1,77 @@
+"""Gives the functions that a process has loaded the bodies of an edited source."""
+
+import ast
+import gc
+import linecache
+from collections.abc import Iterable, Iterator, Mapping
+from types import CodeType, FunctionType
+
+from ...base.facts import fact
+from ...frontends.interface import Build, RefusedError
+
+
+class LiveCode:
+    def __init__(self, build: Build) -> None:
+        self._build = build
+        self._functions: dict[str, list[tuple[FunctionType, int]]] = {}
+        """By file, each with its place among the file's code objects."""
+        self._free_names: dict[str, list[tuple[str, ...]]] = {}
+
+    def prepare(self, files: Iterable[str]) -> None:
+        """What all edits of these files share."""
+        for file in set(files) - self._functions.keys():
+            codes = list(_inner(_compiled("".join(linecache.getlines(file)), file)))
+            places = {(c.co_name, c.co_firstlineno): at for at, c in enumerate(codes)}
+            own = (f for f in gc.get_objects() if type(f) is FunctionType)
+            self._functions[file] = [
+                (function, places[key])
+                for function in own
+                if (code := function.__code__).co_filename == file
+                if (key := (code.co_name, code.co_firstlineno)) in places
+            ]
+            self._free_names[file] = [code.co_freevars for code in codes]
+
+    def edit(self, texts: Mapping[str, str]) -> None:
+        """For good: it is for a fork."""
+        for file, text in texts.items():
+            linecache.cache[file] = len(text), None, [f"{n}\n" for n in text.split("\n")], file
+            try:
+                codes = self._with_the_same_cells(text, file)
+            except SyntaxError as error:
+                raise RefusedError(fact("refused", reason=error.msg)) from error
+            for function, place in self._functions[file]:
+                if codes[place].co_freevars == function.__code__.co_freevars:
+                    function.__code__ = codes[place]
+
+    def _with_the_same_cells(self, text: str, file: str) -> list[CodeType]:
+        """A function's closure is fixed. A variable that it lacks has to become a global."""
+        tree = ast.parse(text)
+        codes = list(_inner(_compiled(tree, file)))
+        functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+        definitions = {min([f.lineno, *(d.lineno for d in f.decorator_list)]): f for f in functions}
+        is_changed, outer = False, self._build.outer_names()
+        for function, place in self._functions[file]:
+            old, new = set(self._free_names[file][place]), set(codes[place].co_freevars)
+            if old != new and (node := definitions.pop(codes[place].co_firstlineno, None)):
+                function.__globals__.update({n: outer[n] for n in new - old if n in outer})
+                lost, gained = sorted(old - new), sorted(new - old)
+                node.body[:0] = [ast.Nonlocal(lost)] * bool(lost) + [ast.Global(gained)] * bool(
+                    gained
+                )
+                is_changed = True
+        return (
+            list(_inner(_compiled(ast.fix_missing_locations(tree), file))) if is_changed else codes
+        )
+
+
+def _compiled(source: str | ast.Module, file: str) -> CodeType:
+    code: CodeType = compile(source, file, "exec", dont_inherit=True)
+    return code
+
+
+def _inner(code: CodeType) -> Iterator[CodeType]:
+    """Those of the functions and classes that it defines by name, in order."""
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from [] if constant.co_name.startswith("<") else [constant]
+            yield from _inner(constant)

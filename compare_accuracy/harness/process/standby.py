@@ -1,0 +1,126 @@
+"""A fork of the test that waits in the sandbox, and builds one kernel again whenever it is asked.
+
+Each job runs in a fork of its own, so that none sees another's edits, or its crash.
+"""
+
+import ctypes
+import json
+import mmap
+import os
+import posix
+import select
+import signal
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ...base import sandbox
+from ...base.sandbox.lifeline import fork, outlive_parent
+from ...errors import CompareError, InternalError
+from ...frontends.interface import Build, RefusedError
+from .live_edits import LiveCode
+from .workshop import FAILURE, PIPE, REPLY, REQUEST, Reply
+
+_LARGE_BYTES = 1 << 20
+_REAP_SECONDS = 0.05
+
+
+def start(build: Build, folder: Path, lifeline: int, storages: Iterable[Any]) -> int:
+    """Returns the standby's process. It ends when `lifeline` does, and so may outlive the test."""
+    folder.mkdir(parents=True)
+    os.mkfifo(folder / PIPE)
+    requests = os.open(folder / PIPE, os.O_RDWR)
+    try:
+        if not (process := fork()):
+            _stand_by(build, folder, (requests, lifeline), storages)
+    finally:
+        os.close(requests)
+    return process
+
+
+def _stand_by(
+    build: Build, folder: Path, pipes: tuple[int, int], storages: Iterable[Any]
+) -> NoReturn:
+    try:
+        outlive_parent()
+        os.setsid()
+        for number in (signal.SIGALRM, signal.SIGCHLD, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        sandbox.enter(folder, (), pipes)
+        _release(storages)
+        _serve(build, folder, *pipes)
+    except Exception as error:
+        known = error if isinstance(error, CompareError) else InternalError(error)
+        (folder / FAILURE).write_text(str(known), errors="replace")
+    finally:  # Whatever happens, the test's code must not go on here.
+        posix._exit(0)
+
+
+def _release(storages: Iterable[Any]) -> None:
+    """Building a kernel needs no tensor's values, and the test could not free them otherwise."""
+    for storage in storages:
+        if storage.nbytes() > _LARGE_BYTES and storage.device.type == "cpu":
+            start = -(-storage.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
+            length = ctypes.c_size_t((storage.nbytes() // mmap.PAGESIZE - 1) * mmap.PAGESIZE)
+            ctypes.CDLL(None).madvise(ctypes.c_void_p(start), length, mmap.MADV_DONTNEED)
+
+
+def _serve(build: Build, folder: Path, requests: int, lifeline: int) -> None:
+    code, jobs = LiveCode(build), dict[int, tuple[Path, float]]()
+    while True:
+        ready = select.select([requests, lifeline], [], [], _REAP_SECONDS if jobs else None)[0]
+        if lifeline in ready:
+            return
+        for name in os.read(requests, 1 << 16).decode().split() if ready else ():
+            request = json.loads((folder / name / REQUEST).read_bytes())
+            code.prepare(request["texts"])
+            if not (process := fork()):
+                os.close(requests)
+                _work(build, code, request, folder / name)
+            jobs[process] = folder / name, request["seconds"]
+        for process, (place, seconds) in list(jobs.items()):
+            if (waited := os.waitpid(process, os.WNOHANG))[0]:
+                del jobs[process]
+                if code_of_exit := os.waitstatus_to_exitcode(waited[1]):
+                    _reply(place, {"trouble": _trouble(code_of_exit, seconds)})
+
+
+def _work(build: Build, code: LiveCode, request: dict[str, Any], folder: Path) -> NoReturn:
+    status = 1
+    try:
+        signal.setitimer(signal.ITIMER_REAL, request["seconds"])
+        with suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+        try:
+            reply = _done(build, code, request, folder)
+        except RefusedError as error:
+            reply = {"refusal": error.refusal}
+        except Exception as error:
+            known = error if isinstance(error, CompareError) else InternalError(error)
+            reply = {"trouble": str(known)}
+        _reply(folder, reply)
+        status = 0
+    finally:
+        posix._exit(status)
+
+
+def _done(build: Build, code: LiveCode, request: dict[str, Any], folder: Path) -> Reply:
+    code.edit(request["texts"])
+    if request["job"] == "compile":
+        build.compile(folder)
+        return {}
+    return {"program": build.program(folder)}
+
+
+def _trouble(exit_code: int, seconds: float) -> str:
+    if exit_code == -signal.SIGALRM:
+        return f"it was stopped after {seconds:.0f} s"
+    if exit_code < 0:
+        return f"the compiler crashed ({signal.strsignal(-exit_code)})"
+    return f"the compiler ended its process with exit code {exit_code}"
+
+
+def _reply(folder: Path, reply: Reply) -> None:
+    (folder / "unfinished").write_text(json.dumps(reply))
+    (folder / "unfinished").rename(folder / REPLY)
