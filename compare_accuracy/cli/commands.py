@@ -135,6 +135,13 @@ def diff(**options: Any) -> int:
     help="Run the test again with each patch, three times at most. Default: yes.",
 )
 @click.option(
+    "--search",
+    type=click.FloatRange(min=0),
+    metavar="SECONDS",
+    default=45,
+    help="How long to look for a patch. Default: 45.",
+)
+@click.option(
     "--compile/--no-compile",
     "compiles",
     default=True,
@@ -179,7 +186,9 @@ def trace(**options: Any) -> int:
             options["compiles"],
             options["chip"],
         )
-        return trace_test(test, settings, tries_patches=options["trial"])
+        return trace_test(
+            test, settings, tries_patches=options["trial"], search_seconds=options["search"]
+        )
 
     return deliver(run_and_explain, options)
 

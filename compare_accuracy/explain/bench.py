@@ -7,6 +7,7 @@ from typing import Any
 from ..errors import CompareError
 from ..ir.evaluator import Options
 from ..ir.graph import Kernel, Op
+from ..ir.undefined import Hazard
 from ..reference.recording import Recording
 from ..reference.tape import KERNEL, Step
 from ..tensors.dtypes import Array
@@ -29,6 +30,8 @@ class Setup:
     max_iterations: int | None = None
     memories: Mapping[int, Any] = field(default_factory=dict)
     """Other inputs, by their nodes on the tape."""
+    faults: list[Hazard] = field(default_factory=list)
+    """The stores outside a tensor that its runs have met."""
 
     @property
     def rounding_ops(self) -> set[Op] | None:
@@ -85,4 +88,6 @@ class Bench:
         self, runner: Runner, setup: Setup, arguments: Sequence[Array] | None = None
     ) -> Sequence[Array]:
         options = Options(max_iterations=setup.max_iterations)
-        return runner.run(self.kernel_of(runner, setup), setup.rounding_ops, options, arguments)
+        results = runner.run(self.kernel_of(runner, setup), setup.rounding_ops, options, arguments)
+        setup.faults += options.undefined.stores.values()
+        return results

@@ -9,6 +9,7 @@ from ..base.walk import upstream
 from ..compare.closeness import is_distinctive
 from ..errors import UnreadableError
 from ..frontends.pypto.dumps.verify import VerifyFolder
+from ..ir.graph import Op
 from ..ir.stores import Store
 from ..reference.recording import Check, Recording
 from ..reference.tape import COPIES, KERNEL
@@ -17,12 +18,14 @@ from ..source.index import SourceIndex
 from ..source.lines import Line
 from ..source.statements import scalar_lines
 from .bench import Bench
+from .focus import Focus
 from .lines.matcher import Matches
-from .lines.samples import Sampled, dumped, evaluated
+from .lines.samples import OutputTile, Sampled, add_focused, dumped, evaluated
 from .runner import Runner
 from .targets import target_of, values_of
 
 _MAX_SIBLINGS = 3
+_LARGE = 1 << 20
 
 
 class Case:
@@ -45,6 +48,9 @@ class Case:
         self.names = [self.call.arguments[place].name for place in self.failing_places]
         self.stores: Sequence[Store] | None = None
         """Of the call, once `ops` is known. None if PyPTO's interpreter ran it."""
+        self.steps = 0
+        """The ops that the calls ran, once `ops` is known."""
+        self._sampled: dict[Op, Sampled] = {}
         self.bench = Bench(recording, self.number, self.targets)
 
     @cached_property
@@ -87,7 +93,39 @@ class Case:
 
     @cached_property
     def matches(self) -> Matches:
-        return Matches(self.ops, self.reference, self.argument_values)
+        ops, runner = self.ops, self.bench.runners[-1]
+        is_thinned = any(len(op.samples) < op.count for op in ops if op.computes)
+        if is_thinned and runner.kernel and self.focus and self.focus.iterations:
+            arguments = runner.arguments(runner.kernel)
+            add_focused(self._sampled, runner.kernel, arguments, self.focus.iterations)
+        return Matches(ops, self.reference, self.argument_values)
+
+    @cached_property
+    def focus(self) -> Focus | None:
+        """If the test checks the call's outputs as they are."""
+        runner, direct = self.bench.runners[-1], [t for t in self.targets if t.check.is_direct]
+        if self.ops and runner.kernel and self.stores and any(t.is_failing for t in direct):
+            return Focus(runner, runner.kernel, direct, self.stores)
+        return None
+
+    @property
+    def is_large(self) -> bool:
+        return sum(given.before.size for given in self.call.arguments if given.before) > _LARGE
+
+    @cached_property
+    def wrong_tiles(self) -> set[OutputTile | None]:
+        wrong = {t.check.output.place: t.wrong for t in self.failing if t.check.is_direct}
+        stores = (store for store in self.stores or () if store.place in wrong)
+        return {store.tile for store in stores if wrong[store.place][store.box].any()}
+
+    @cached_property
+    def right_tiles(self) -> set[OutputTile | None]:
+        """The iterations in which all that is stored into a failing output is right."""
+        places = {
+            t.check.output.place for t in self.failing if t.check.is_direct and t.mask is None
+        }
+        stores = (store for store in self.stores or () if store.place in places)
+        return {store.tile for store in stores if store.tile not in self.wrong_tiles}
 
     @cached_property
     def argument_values(self) -> dict[str, list[int]]:
@@ -130,6 +168,8 @@ class Case:
     def _ops_of(self, runner: Runner) -> list[Sampled]:
         if runner.kernel:
             ops, self.stores = evaluated(runner.kernel, runner.arguments(runner.kernel))
+            self._sampled = ops
+            self.steps += sum(op.count for op in ops.values())
             return list(ops.values())
         self.stores = None
         verify = VerifyFolder(self.recording.run_of(runner.call))
@@ -144,10 +184,10 @@ class Case:
 
 def _check_dumps(ops: Sequence[Sampled]) -> None:
     """PyPTO's dumps have no checksum. After a crash, a file may hold only zeros."""
-    blank = {op for op in ops if op.samples and not any(values.any() for values in op.samples)}
+    blank = {op for op in ops if op.samples and not any(values.any() for values, _ in op.samples)}
     for reader in (op for op in ops if op.sources and blank.issuperset(op.sources)):
         line = reader.sources[0].line
-        if line and reader.computes and any(is_distinctive(x, 0) for x in reader.samples):
+        if line and reader.computes and any(is_distinctive(x, 0) for x, _ in reader.samples):
             raise UnreadableError(
                 f"a dump of line {line.number} holds only zeros, unlike what is made from it"
             )

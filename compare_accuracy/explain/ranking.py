@@ -4,10 +4,12 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+from ..base.facts import Fact
 from ..frontends.pypto.dumps.graph import Graph
 from ..frontends.pypto.dumps.listing import ListedOp
 from ..ir.graph import CAST, STORE
 from ..ir.ops import AT_AN_OFFSET, MOVERS
+from ..source.lines import Line
 
 PLACING_CAUSES = ("unwritten", "shift", "region", "other_block")
 _OPCODES_BY_CAUSE: dict[str, Collection[str]] = {
@@ -38,6 +40,17 @@ class Rank(NamedTuple):
     only_moves: bool = False
     distance: int = 0
     """From the failure; in a trace, from the last values that agree."""
+
+
+class Lead(NamedTuple):
+    """A line of a traced kernel that the evidence points at."""
+
+    rank: Rank
+    line: Line
+    opcode: str
+    evidence: Sequence[Fact] = ()
+    traits: tuple[str, ...] = ()
+    """Of the evidence, in words that the profile of slips goes by."""
 
 
 def opcodes_for(causes: Iterable[str]) -> set[str]:

@@ -95,6 +95,13 @@ class Target:
         shares = np.abs(actual - golden) / (atol + rtol * np.abs(golden))
         return float(np.nan_to_num(shares).max(initial=0))
 
+    def wrong_share(self, values: Array, box: Any = ...) -> float:
+        rtol, atol = self.check.tolerance or self.dtype.tolerance
+        sides = self.compared(values, box), self.compared(self.golden, box)
+        return (
+            1 - float(np.isclose(*sides, rtol, atol, equal_nan=True).mean()) if sides[0].size else 0
+        )
+
     def never_stored(self, stores: Iterable[Store]) -> Array:
         """Which of its wrong elements no store reaches."""
         left = self.wrong.copy()

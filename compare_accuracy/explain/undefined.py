@@ -1,6 +1,5 @@
 """Says what a kernel does that a device leaves undefined: on which line, when, and where."""
 
-import ast
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -10,12 +9,11 @@ from ..ir.dependence import cause
 from ..ir.graph import LOAD, STORE, VIEW, Kernel, Op
 from ..ir.undefined import described
 from ..reference.tape import COPIES, KERNEL, UNSET
-from ..source.index import SourceIndex
 from ..source.lines import Line
+from ..source.statements import index_name
 from ..tensors.dtypes import Array
 from .case import Case
-from .lines.leads import Lead
-from .ranking import Rank, Strength
+from .ranking import Lead, Rank, Strength
 from .runner import Runner
 
 
@@ -64,13 +62,17 @@ def _leads(case: Case, runner: Runner, hazard: Fact) -> Iterator[Lead]:
         ops = [op for op in runner.kernel.ops if op.line == place] if runner.kernel else []
         if runner.kernel and hazard["span"] and (view := _view_behind(runner.kernel, ops, hazard)):
             found += [(view, VIEW, [fact("gives_valid_shape")])] * (view != place)
-        scalars = [at for line, *_ in found for at in case.scalar_lines(line)]
-        found += ((line, "SCALAR", ()) for line in scalars)
+        scalars = [(at, "SCALAR", ()) for line, *_ in found for at in case.scalar_lines(line)]
+        reads = [s for s in scalars if f"{hazard['name']}[" in (case.source.at(s[0]).source or "")]
+        if hazard["kind"] == "entry_outside" and reads:
+            found.insert(0, (reads[0][0], "SCALAR", evidence))
+        found += scalars
     if other := hazard.get("other"):
         found.insert(1, (Line(*other), hazard["other_opcode"], ()))
     for distance, (line, opcode, facts) in enumerate(found):
         strength = Strength.POINTED if distance > 1 else Strength.SHOWN
-        yield Lead(Rank(strength, distance=distance), line, opcode, facts)
+        traits = ("undefined", f"{hazard['kind']}, {opcode if distance else 'itself'}")
+        yield Lead(Rank(strength, distance=distance - 3), line, opcode, facts, traits)
 
 
 def _view_behind(kernel: Kernel, ops: Sequence[Op], hazard: Fact) -> Line | None:
@@ -100,10 +102,3 @@ def _of_unset(
     for step in case.bench.tape.behind(filter(None, [ref]), lambda step: step.name not in COPIES):
         if step.op == UNSET and step.site:
             yield step.site.place, "empty", evidence
-
-
-def index_name(source: SourceIndex, loop: Line) -> str:
-    """As its author calls it."""
-    statement = source.statement_at(loop)
-    names = ast.walk(statement.target) if isinstance(statement, ast.For) else ()
-    return next((node.id for node in names if isinstance(node, ast.Name)), "the index")

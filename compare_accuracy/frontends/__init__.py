@@ -1,7 +1,7 @@
 """The kernel languages. A new one is a folder here, and a name in `_LANGUAGES`.
 
-Each has a module `hooks` with a class `Hooks`, which implements `interface.FrontEnd`, and a module
-`program.loader` with `load_program`. Only the hooks need the language to be installed.
+Each has a module `hooks` with a class `Hooks`, which implements `interface.FrontEnd`, and the
+modules `program.loader` and `suspicions`. Only the hooks need the language to be installed.
 """
 
 from importlib import import_module
@@ -9,7 +9,10 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ..base.facts import Fact
     from ..ir.graph import Kernel
+    from ..source.index import SourceIndex
+    from ..source.lines import Line
     from .interface import FrontEnd, Host
 
 _LANGUAGES = ("pypto",)
@@ -21,8 +24,22 @@ def install(host: "Host") -> list["FrontEnd"]:
     return [import_module(f".{name}.hooks", __name__).Hooks(host) for name in installed]
 
 
-def load(program: dict[str, Any]) -> "Kernel":
-    """From what a launch has left in a recording."""
-    name = _LANGUAGES[_LANGUAGES.index(program.get("language", "pypto"))]
-    kernel: Kernel = import_module(f".{name}.program.loader", __name__).load_program(program)
+def load(program: dict[str, Any], call: dict[str, Any] | None = None) -> "Kernel":
+    """From what a launch has left in a recording. With `call`, for that one's arguments."""
+    loader = _module(program, "program.loader")
+    kernel: Kernel = loader.load_program(
+        loader.with_arguments_of(call, program) if call else program
+    )
     return kernel
+
+
+def suspicions(
+    program: dict[str, Any], kernel: str, source: "SourceIndex", lines: set["Line"]
+) -> list[tuple["Line", "Fact"]]:
+    """What the language takes in silence, though its author cannot have meant it."""
+    return list(_module(program, "suspicions").suspicions(program, kernel, source, lines))
+
+
+def _module(program: dict[str, Any], name: str) -> Any:
+    language = _LANGUAGES[_LANGUAGES.index(program.get("language", "pypto"))]
+    return import_module(f".{language}.{name}", __name__)

@@ -1,15 +1,18 @@
 """All that the harness knows of a kernel language, and all that a language knows of the harness."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
 from ..base.facts import Fact
 from ..reference.pass_check import PassCheck
+from ..source.lines import Line
 from ..tensors.dtypes import Array
 
 
@@ -24,6 +27,9 @@ class Build(ABC):
     """The making of one kernel from its source. A fork of the test can do it again."""
 
     name: str
+    place: Line
+    """Where its definition starts."""
+    parameters: Sequence[str] = ()
     key: Hashable
     """A device compiles once for each, and runs that binary in all later calls."""
 
@@ -38,6 +44,22 @@ class Build(ABC):
     def outer_names(self) -> Mapping[str, Any]:
         """The variables of the function that defines the kernel."""
         return {}
+
+    @abstractmethod
+    def rebind(self, outer: Mapping[str, Any], arguments: Mapping[str, Any]) -> None:
+        """Gives other values to names from around it, and to arguments that are no tensors."""
+
+    @abstractmethod
+    def files(self) -> Collection[str]:
+        """Those that the kernel's ops came from."""
+
+    @abstractmethod
+    def described(self, value: Any) -> Any:
+        """A `tensor` or a `symbol` of the language, as data. None for any other value."""
+
+    @abstractmethod
+    def library(self) -> dict[str, Any]:
+        """The `functions` of the language, each with its parameters' defaults, and its `enums`."""
 
 
 @dataclass
@@ -85,8 +107,6 @@ class Launch(ABC):
     unset: Collection[int] = ()
     """The positions of the tensors that were only allocated."""
     result: CallResult = field(default_factory=CallResult)
-    function: Any = None
-    keywords: Mapping[str, Any] = field(default_factory=dict)
 
     @abstractmethod
     def compute(self) -> None:
@@ -115,3 +135,21 @@ class FrontEnd(Protocol):
 
     def notes(self) -> Iterable[str]:
         """Why kernels may have run without reaching the host."""
+
+
+def library_of(module: ModuleType) -> dict[str, Any]:
+    """For `Build.library`. A default is a number, an enum's name and member, or else None."""
+    functions, enums = {}, {}
+    for name, member in list(vars(module).items()):
+        if hasattr(member, "__members__"):
+            enums[name] = list(member.__members__)
+        elif inspect.isfunction(member):
+            parameters = inspect.signature(member).parameters.values()
+            functions[name] = [(given.name, _default(given.default)) for given in parameters]
+    return {"name": module.__name__, "functions": functions, "enums": enums}
+
+
+def _default(value: Any) -> Any:
+    if hasattr(type(value), "__members__"):
+        return {"enum": value.name, "of": type(value).__name__}
+    return value if isinstance(value, int | float) else None

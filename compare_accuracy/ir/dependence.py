@@ -1,7 +1,7 @@
 """Runs a call with other garbage, to see which results depend on it, and on which hazard."""
 
 import bisect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -34,15 +34,22 @@ def undefined_elements(
     return {place: mask for place, mask in masks.items() if mask.any()}
 
 
-def cause(kernel: Kernel, passed: Sequence[Passed], wanted: Mapping[int, Array]) -> Hazard | None:
+def cause(
+    kernel: Kernel,
+    passed: Sequence[Passed],
+    wanted: Mapping[int, Array],
+    iterations: Mapping[str, Collection[int]] = {},
+) -> Hazard | None:
     """The first hazard whose garbage reaches one of these elements."""
     unset = unset_elements(kernel, passed)
-    clean = _results(kernel, passed, unset, Undefined(until=0))
+    clean = _results(kernel, passed, unset, Undefined(until=0), iterations)
 
     def reaches(garbage: Garbage) -> Callable[[int | Undefined], bool]:
         def with_first(run: int | Undefined) -> bool:
             run = Undefined(garbage, run) if isinstance(run, int) else run
-            if (results := _results(kernel, passed, unset, run)) is None or clean is None:
+            if (
+                results := _results(kernel, passed, unset, run, iterations)
+            ) is None or clean is None:
                 return True
             return any(_differs(results[p], clean[p])[mask].any() for p, mask in wanted.items())
 
@@ -57,7 +64,11 @@ def cause(kernel: Kernel, passed: Sequence[Passed], wanted: Mapping[int, Array])
 
 
 def _results(
-    kernel: Kernel, passed: Sequence[Passed], unset: Mapping[int, Array], undefined: Undefined
+    kernel: Kernel,
+    passed: Sequence[Passed],
+    unset: Mapping[int, Array],
+    undefined: Undefined,
+    iterations: Mapping[str, Collection[int]] = {},
 ) -> list[Array] | None:
     """None if the garbage stops the kernel."""
     arrays, written = held(kernel, passed), written_places(kernel)
@@ -67,7 +78,7 @@ def _results(
         arrays[place] = arrays[place] if place in written else arrays[place].copy()
         arrays[place][mask] = garbage
     try:
-        Evaluator(kernel).run(arrays, Options(undefined=undefined))
+        Evaluator(kernel).run(arrays, Options(iterations, undefined=undefined))
     except KernelError:
         return None
     return arrays

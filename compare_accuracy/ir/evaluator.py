@@ -140,6 +140,7 @@ class Evaluator:
 
         def guarded(state: State) -> None:
             undefined.at = op
+            undefined.steps += 1
             try:
                 action(state)
             except _FAULTS as error:

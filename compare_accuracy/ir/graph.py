@@ -136,6 +136,11 @@ class Kernel:
         """The ops that write to this argument."""
         return self.writers.get(self.arguments[place].variable.id, [])
 
+    def is_only_stored_to(self, place: int) -> bool:
+        """And not written under another name, as by an op that works in place."""
+        variable = self.arguments[place].variable.id
+        return variable not in self.readers and variable in self.writers
+
     def sources(self, op: Op) -> list[Op]:
         """The ops that write its operands."""
         return [writer for given in op.inputs for writer in self.writers.get(given.id, ())]

@@ -52,7 +52,8 @@ class Undefined:
 
     def __init__(self, garbage: Garbage = USUAL, until: int | None = None) -> None:
         self._garbage, self._until = garbage, until
-        self.count = 0
+        self.count = self.steps = 0
+        """Of the hazards so far, and of the ops."""
         self.may_hide = False
         """Whether garbage went where no NaN shows it."""
         self.last: Hazard | None = None

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -132,8 +132,6 @@ class RecordedCall:
     has_finished: bool
     program: Value | None = None
     """Compressed. None if PyPTO's interpreter ran it."""
-    function: Mapping[str, Any] | None = None
-    """Where the kernel is defined, and the values of the names that it uses."""
     notices: Sequence[Finding] = ()
     doubt: str | None = None
     """Why a wrong result would prove nothing."""
@@ -277,8 +275,6 @@ class Recording:
                     call.outcome, call.test = event["ending"], event["test"]
                 for known in (known for known in self.compilations if not known.outcome):
                     known.outcome, known.test = event["ending"], event["test"]
-            case "names" if event["call"] < len(self.calls):
-                self.calls[event["call"]].function = event["function"]
             case "message" if (place := event["ending"]) < len(self.endings):
                 self.endings[place] = self.endings[place]._replace(message=event["text"])
             case "passes":
@@ -311,7 +307,6 @@ class Recording:
             arguments,
             event["finished"],
             self._known(event.get("program")),
-            event.get("function"),
             [Finding(*notice) for notice in event.get("notices", ())],
             event.get("doubt"),
             standby=event.get("standby"),

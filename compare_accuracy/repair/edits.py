@@ -1,120 +1,121 @@
-"""An edit is data: nodes of the user's syntax trees, each with the node to put in its place."""
+"""An edit is data: nodes of the user's syntax trees, each with the text to put in its place."""
 
 import ast
-import itertools
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..source.index import SourceIndex
-from ..source.nodes import lines_of
 
-_PADDING = re.compile(r"(?<=\de)\+0?|(?<=\de-)0")
-"""Of an exponent, as in 1e+30 and 1e-06."""
-
-
-class Kept(ast.expr):
-    """Inside a replacement: a node of the user's, as it is."""
-
-    _fields = ()
-
-    def __init__(self, node: ast.expr) -> None:
-        super().__init__()
-        self.node = node
+_LEVELS = (
+    (ast.IfExp, ast.Lambda, ast.NamedExpr),
+    (ast.Or,),
+    (ast.And,),
+    (ast.Not,),
+    (ast.Compare,),
+    (ast.BitOr, ast.BitXor, ast.BitAnd, ast.LShift, ast.RShift),
+    (ast.Add, ast.Sub),
+    (ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.MatMult),
+    (ast.USub, ast.UAdd, ast.Invert),
+    (ast.Pow,),
+)
+"""Of Python's operators, from the one that binds least."""
+_BINDING: dict[type, int] = {kind: level for level, kinds in enumerate(_LEVELS) for kind in kinds}
+_ATOM = len(_LEVELS)
+_BLANK = re.compile(r"\b_[a-z]\d?\b")
+_OPENING, _CLOSING, _COMMENT = map(re.compile, (r"\(\s*\Z", r"\s*\)", r"[ \t]*#.*"))
 
 
 class Edit(NamedTuple):
-    changes: Mapping[ast.expr, ast.expr]
-    cost: float = 1
-    """How unusual such a slip is: 1 for the commonest."""
-    name: str = ""
-    """Of the pass that proposes it."""
+    changes: Mapping[ast.AST, str]
+    traits: tuple[str, ...] = ()
+    """What the profile goes by. The first names its slip."""
 
     def joined(self, other: "Edit") -> "Edit":
-        names = f"{self.name} and {other.name}"
-        return Edit({**self.changes, **other.changes}, self.cost + other.cost, names)
+        return Edit({**self.changes, **other.changes}, self.traits + other.traits)
 
 
-class _Filler(ast.NodeTransformer):
-    def __init__(self, parts: Mapping[str, Any]) -> None:
-        self._parts = parts
-
-    def visit_Name(self, node: ast.Name) -> Any:
-        if node.id not in self._parts:
-            return node
-        part = self._parts[node.id]
-        if isinstance(part, str):
-            return ast.parse(part, mode="eval").body
-        return Kept(part) if hasattr(part, "lineno") and not hasattr(part, "is_new") else part
+def filled(template: str, **parts: str) -> str:
+    """As in filled("_a * _b", _a="x + 1", _b="y"), with no more brackets than it needs."""
+    needs = iter(_needs(template))
+    return _BLANK.sub(lambda m: _bracketed(parts.get(m[0], m[0]), next(needs)), template)
 
 
-def parse_template(template: str, **parts: ast.expr | str) -> ast.expr:
-    """As in written("_a * _b", _a=node, _b="WIDTH"). The parts are the user's nodes, or text."""
-    result: ast.expr = _Filler(parts).visit(ast.parse(template, mode="eval").body)
-    vars(result)["is_new"] = True
-    return result
+def with_argument(source: SourceIndex, call: ast.Call, text: str) -> str:
+    """The call as it is written, with one more argument at its end."""
+    head = (whole := source.segment(call))[:-1].rstrip().removesuffix(",")
+    return f"{head}{', ' * bool(call.args or call.keywords)}{text}{whole[len(head) :]}"
 
 
-def with_arguments(call: ast.Call, **keywords: ast.expr) -> ast.expr:
-    """The same call, with more keywords or other values for them."""
-    kept = {keyword.arg: Kept(keyword.value) for keyword in call.keywords}
-    named = [ast.keyword(name, value) for name, value in (kept | keywords).items()]
-    return ast.Call(Kept(call.func), [Kept(argument) for argument in call.args], named)
+def followed_by(source: SourceIndex, statement: ast.stmt, text: str) -> str:
+    """The statement as it is written, and a new one on the next line."""
+    first = source.lines(source.files[statement])[statement.lineno - 1]
+    return f"{source.segment(statement)}\n{first[: len(first) - len(first.lstrip())]}{text}"
 
 
-def edited_texts(sources: SourceIndex, edit: Edit) -> dict[str, str]:
+def edited_texts(source: SourceIndex, edit: Edit) -> dict[str, str]:
     """The whole new text of each file that it changes."""
-    lines = {sources.files[node]: list(sources.lines(sources.files[node])) for node in edit.changes}
-    for node in sorted(edit.changes, key=lambda node: (node.lineno, node.col_offset), reverse=True):
-        file, first, last = lines[sources.files[node]], node.lineno - 1, lines_of(node)[-1]
-        before = file[first].encode()[: node.col_offset].decode()
-        after = file[last - 1].encode()[node.end_col_offset :].decode()
-        file[first:last] = f"{before}{text_of(sources, node, edit.changes[node])}{after}".split(
-            "\n"
+    by_file: dict[str, dict[ast.AST, str]] = {}
+    for node, text in edit.changes.items():
+        by_file.setdefault(source.files[node], {})[node] = text
+    return {file: edited_text(source, source.tree(file), own) for file, own in by_file.items()}
+
+
+def edited_text(source: SourceIndex, outer: ast.AST, changes: Mapping[Any, str]) -> str:
+    """Of a node, with other texts for some inside it. They get brackets only where needed."""
+    first, last = source.span(outer)
+    text = source.text(source.files[outer])[first:last]
+    for node in sorted(changes, key=source.span, reverse=True):
+        start, stop = (offset - first for offset in source.span(node))
+        new, need = changes[node], _need(source.parents[node], node) if node is not outer else 0
+        opening, closing = (
+            _OPENING.search(text[max(0, start - 80) : start]),
+            _CLOSING.match(text, stop),
         )
-    return {file: "\n".join(text) for file, text in lines.items()}
+        if need and opening and closing and "\n" not in new:
+            start, stop = start - len(opening[0]), closing.end()
+        elif opening and closing:
+            need = 0
+        if isinstance(node, ast.stmt) and new.startswith(old := text[start:stop]):
+            comment = _COMMENT.match(text, stop)  # It stays on its own line.
+            new, stop = (
+                (old + comment[0] + new[len(old) :], comment.end()) if comment else (new, stop)
+            )
+        text = text[:start] + (_bracketed(new, need) if need else new) + text[stop:]
+    return text
 
 
-def text_of(sources: SourceIndex, old: ast.expr, new: ast.expr) -> str:
-    """What is kept stays as the user wrote it, with no more brackets than it needs."""
-    kept = [node for node in ast.walk(new) if isinstance(node, Kept)]
-    names = {node: ast.Name(f"_kept_{place}_") for place, node in enumerate(kept)}
-    template = _PADDING.sub("", ast.unparse(_replaced(new, names))).replace("** (-0.5)", "** -0.5")
-    wanted = ast.dump(_reparsed(_replaced(new, {node: node.node for node in kept})))
-    for choice in sorted(itertools.product((False, True), repeat=min(len(kept), 6)), key=sum):
-        text = template
-        for node, is_bracketed in itertools.zip_longest(kept, choice):
-            segment = sources.segment(node.node)
-            text = text.replace(names[node].id, f"({segment})" if is_bracketed else segment)
-        if ast.dump(ast.parse(f"({text})", mode="eval").body) == wanted:
-            break
-    return f"({text})" if _needs_brackets(sources, old, text) else text
+def _bracketed(text: str, need: int) -> str:
+    return f"({text})" if _binding_of(text) < need else text
 
 
-def _reparsed(node: ast.AST) -> ast.expr:
-    return ast.parse(ast.unparse(node), mode="eval").body
+@lru_cache(1 << 14)
+def _binding_of(text: str) -> int:
+    return _ATOM if text.isidentifier() else _binding(ast.parse(f"({text})", mode="eval").body)
 
 
-def _replaced(node: Any, others: Mapping[Any, Any]) -> Any:
-    if isinstance(node, list):
-        return [_replaced(item, others) for item in node]
-    if not isinstance(node, ast.AST) or node in others:
-        return others[node] if isinstance(node, ast.AST) else node
-    return type(node)(**{key: _replaced(value, others) for key, value in ast.iter_fields(node)})
+def _binding(node: ast.AST) -> int:
+    return _BINDING.get(type(getattr(node, "op", node)), _ATOM)
 
 
-def _needs_brackets(sources: SourceIndex, old: ast.expr, text: str) -> bool:
-    parent = sources.parents[old]
-    if not isinstance(
-        parent, ast.BinOp | ast.UnaryOp | ast.Attribute | ast.Compare | ast.Subscript
-    ):
-        return False
-    whole, own = sources.segment(parent), sources.segment(old)
-    lines = sources.lines(sources.files[old])[parent.lineno - 1 : old.lineno]
-    lines = [*lines[:-1], lines[-1].encode()[: old.col_offset].decode()]
-    start = len("\n".join(lines).encode()[parent.col_offset :].decode())
-    plain, bracketed = (
-        ast.dump(ast.parse(f"({whole[:start]}{middle}{whole[start + len(own) :]})"))
-        for middle in (text, f"({text})")
+def _need(parent: ast.AST, child: ast.AST) -> int:
+    """How tightly an expression must bind in that place."""
+    if isinstance(parent, ast.Attribute | ast.Subscript):
+        return _ATOM * (child is parent.value)
+    if not isinstance(parent, ast.BinOp | ast.UnaryOp | ast.Compare | ast.BoolOp):
+        return 0
+    if isinstance(getattr(parent, "op", None), ast.Pow):
+        return _ATOM if child is getattr(parent, "left", None) else _BINDING[ast.USub]
+    return _binding(parent) + (
+        isinstance(parent, ast.Compare) or child is getattr(parent, "right", None)
     )
-    return plain != bracketed
+
+
+@lru_cache(1 << 12)
+def _needs(template: str) -> list[int]:
+    """Of each blank, in order."""
+    tree = ast.parse(template, mode="eval")
+    pairs = ((parent, child) for parent in ast.walk(tree) for child in ast.iter_child_nodes(parent))
+    blanks = [(c, p) for p, c in pairs if isinstance(c, ast.Name) and _BLANK.fullmatch(c.id)]
+    return [_need(parent, child) for child, parent in sorted(blanks, key=lambda b: b[0].col_offset)]

@@ -1,36 +1,75 @@
-"""Asks whether an edit that gives the golden would hold for other inputs too."""
+"""Asks whether an edit that gives the golden mends the fault, and would for other inputs too."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import CompareError
 from ..explain.runner import Runner
+from ..explain.targets import Target
+from ..ir.arguments import written_places
+from ..ir.dependence import undefined_elements
 from ..ir.evaluator import Options
-from ..ir.graph import VIEW, Kernel
-from ..ir.scalars import Apply, Length, Scalar, TableEntry, parts_of
+from ..ir.graph import STORE, VIEW, Kernel, Op
+from ..ir.scalars import Apply, Length, Scalar, State, TableEntry, parts_of
 from ..ir.stores import Stores
 from ..tensors.boxes import Shape
+from ..tensors.dtypes import Array
+
+_STRETCH = 32
+"""Logits from inputs that are so many times as large overflow exp in fp32, unless shifted."""
 
 
-def leaves_gaps(
-    runner: Runner, kernel: Kernel, resize: Callable[[list[Shape]], Kernel], max_iterations: int
-) -> bool:
-    """Whether it fills an output, and would not if a dynamic axis had another length."""
-    parts = [part for scalar in kernel.scalars for part in parts_of(scalar)]
-    if any(isinstance(part, TableEntry) for part in parts):
+class Conduct(NamedTuple):
+    """Of one run of a kernel."""
+
+    traffic: int
+    """The elements that it views and stores."""
+    empty_stores: int
+    boxes: list[tuple[slice, ...]]
+    is_defined: bool
+    """Whether nothing undefined reaches a checked element."""
+
+
+def conduct_of(runner: Runner, kernel: Kernel, targets: Sequence[Target]) -> Conduct:
+    stores, sizes = Stores(kernel), list[int]()
+
+    def watch(op: Op, state: State) -> None:
+        if op in stores.offsets:
+            stores(op, state)
+        sizes.append(state[(op.output if op.opcode == VIEW else op.inputs[0]).id].size)
+
+    watched = {*stores.offsets, *(op for op in kernel.ops if op.opcode in (VIEW, STORE))}
+    results = runner.run(kernel, None, options := Options(watcher=watch, watched=watched))
+    left = undefined_elements(kernel, runner.passed, results, options.undefined)
+    own = (t for t in targets if t.check.output.call == runner.number and t.check.is_direct)
+    is_defined = not any(
+        t.compared(left[at]).any() for t in own if (at := t.check.output.place) in left
+    )
+    empty = sum(any(span.start >= span.stop for span in store.box) for store in stores)
+    return Conduct(sum(sizes), empty, [store.box for store in stores], is_defined)
+
+
+def fails_at_other_lengths(runner: Runner, kernel: Kernel, max_iterations: int) -> bool:
+    """Whether it fills an output and stays inside it, and would not if a dynamic axis had another
+    length."""
+    if any(isinstance(part, TableEntry) for scalar in kernel.scalars for part in parts_of(scalar)):
         return False  # Its tables would have to fit the other length.
     shapes = [given.variable.tile for given in kernel.arguments]
-    filled = _filled(runner, kernel, shapes, max_iterations) or set()
-    dynamic = runner.dynamic_axes
+    filled, dynamic = _filled(runner, kernel, shapes, max_iterations) or set(), runner.dynamic_axes
+    lengths = {shapes[place][axis] for place, axes in enumerate(dynamic) for axis in axes}
     for length in {shapes[place][axis] for place in filled for axis in dynamic[place]}:
         # A kernel that never shortens a tile may be meant for whole tiles only.
         for other in (2 * length, length + 1) if _shortens_tiles(kernel) else (2 * length,):
+            if any(n != length and (n % length == 0 or length % n == 0) for n in lengths if n):
+                break  # Another length seems to be tied to this one.
             resized = [
                 tuple(other if n == length and at in axes else n for at, n in enumerate(shape))
                 for shape, axes in zip(shapes, dynamic, strict=True)
             ]
-            now_filled = _filled(runner, resize(resized), resized, 2 * max_iterations)
+            now_filled = _filled(runner, kernel, resized, 2 * max_iterations)
             if now_filled is not None and filled - now_filled:
                 return True
     return False
@@ -44,17 +83,20 @@ def _shortens_tiles(kernel: Kernel) -> bool:
 def _filled(
     runner: Runner, kernel: Kernel, shapes: list[Shape], max_iterations: int
 ) -> set[int] | None:
-    """The places of the arguments whose every element it stores. None if it cannot run."""
+    """The places of the arguments whose every element it stores, and nothing beside them. None if
+    it cannot run. Only where it stores matters, so nothing is computed."""
     pairs = zip(runner.arguments(kernel), shapes, strict=True)
     arguments, stores = [np.zeros(shape, like.dtype) for like, shape in pairs], Stores(kernel)
     try:
-        runner.run(kernel, None, Options({}, stores, stores.offsets, max_iterations), arguments)
+        runner.run(
+            kernel, None, options := Options({}, stores, stores.offsets, max_iterations), arguments
+        )
     except CompareError:
         return None
     masks = {place: np.zeros(shapes[place], bool) for place in {store.place for store in stores}}
     for store in stores:
         masks[store.place][store.box] = True
-    return {place for place, mask in masks.items() if mask.all()}
+    return set() if options.undefined.stores else {at for at, mask in masks.items() if mask.all()}
 
 
 def inputs_read(kernel: Kernel) -> int:
@@ -69,3 +111,30 @@ def inputs_read(kernel: Kernel) -> int:
     inputs = {given.variable.id for given in kernel.arguments} - kernel.writers.keys()
     read = len(inputs & kernel.read_ids)
     return read + sum(from_tables) + from_shapes
+
+
+def overflows(runner: Runner, kernel: Kernel, options: Options) -> dict[int, Array]:
+    """By argument, which elements are NaN or Inf if the inputs are much larger.
+
+    A softmax whose running maximum is stuck hides a missing rescale, but only on small inputs.
+    """
+    exponentials = {op for op in kernel.ops if op.opcode == "EXP" and op.output.dtype.bits == 32}
+    if not exponentials:
+        return {}
+    arguments = runner.arguments(kernel, is_wide=True)
+    floats = [values for values in arguments if values.dtype.kind == "f" and _has_room(values)]
+    distinct = {x.__array_interface__["data"][0]: x for x in floats}.values()
+    try:
+        for values in distinct:  # In place, as they may be large. A power of two loses nothing.
+            values *= _STRETCH
+        with suppress(CompareError):  # An index that is computed from them may be out of range.
+            runner.run(kernel, exponentials, options, arguments)
+        return {place: ~np.isfinite(arguments[place]) for place in written_places(kernel)}
+    finally:
+        for values in distinct:
+            values /= _STRETCH
+
+
+def _has_room(values: Array) -> bool:
+    limit = np.finfo("f4").max / _STRETCH
+    return bool(-limit < values.min(initial=0) and values.max(initial=0) < limit)

@@ -2,42 +2,34 @@
 
 import ast
 import itertools
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..base.facts import fact
+from ..base.facts import Fact, fact
 from ..errors import CompareError
-from ..explain.bench import Bench, Setup
+from ..explain.bench import Setup
 from ..explain.case import Case
-from ..explain.lines.leads import Lead
+from ..explain.ranking import Lead
+from ..explain.runner import Runner
 from ..explain.targets import Target
-from ..reference.tape import KERNEL
+from ..ir.evaluator import Options
 from ..reference.values import ReferenceValue
 from ..source.lines import Line
 from ..source.nodes import own_lines
 from .edits import Edit, edited_texts
-from .plausibility import orphaned_names
-from .search import Candidate, Search, score_of
-from .sketches import Sketches
-from .slips import proposals
-from .slips.context import Context, Hints
+from .generality import conduct_of, fails_at_other_lengths, inputs_read, overflows
+from .hints import Hints
+from .ranking import Ranked, likeliest_lines, ranked
+from .rebuilding import Rebuilder
+from .search import Candidate, Gain, Search, score_of
+from .slips.context import SLIPS, Context
 from .trial import MAX_TRIALS, Trial, TrialOutcome, TrialResult
 
 if TYPE_CHECKING:
     from ..explain.precision.exact import Exact
 
-_FAR_FROM_LEADS, _CLEARED = 0.3, 0.9
-"""Added to the cost of an edit that is far from the leads, or on a line that is cleared."""
-_LEADS = 4
-_ORPHAN = 0.8
-"""Added to the cost of an edit that leaves a variable unused."""
-_EXACT, _PER_DECADE = 1e-9, 0.5
-"""Added for each tenfold by which the error in float64 stays above _EXACT."""
-_FOR_ONE_CASE = 3
-"""Added for each other call of the kernel that is wrong with the edit."""
 _NEARER = 8
 """An edit that leaves the mathematics different must bring it so many times nearer."""
 
@@ -47,17 +39,60 @@ class Mending(NamedTuple):
     result: TrialResult
 
 
+class Goal(NamedTuple):
+    """What is known of the fault."""
+
+    leads: Sequence[Lead]
+    symptoms: Sequence[str] = ()
+    left_out: Sequence[ReferenceValue] = ()
+    exact: "Exact | None" = None
+    math_error: float = 0
+    is_precision: bool = False
+
+
 class Mender:
-    def __init__(self, case: Case, trial: Trial | None) -> None:
-        self._case, self._trial = case, trial
+    def __init__(self, case: Case, trial: Trial | None, goal: Goal, seconds: float) -> None:
+        self._case, self._trial, self._goal, self._seconds = case, trial, goal, seconds
+        self._search: Search | None = None
+        self._unedited = cache(lambda runner: conduct_of(runner, runner.kernel, case.targets))
 
     @cached_property
-    def sketches(self) -> Sketches:
-        return Sketches(self._case.bench, self._case.source)
+    def _rebuilder(self) -> Rebuilder:
+        return Rebuilder(self._case)
 
-    def first_passing(self, candidates: Iterable[Candidate]) -> Mending | None:
+    @cached_property
+    def _contexts(self) -> list[Context]:
+        hints = Hints(self._case, self._goal.left_out)
+        return [Context(values, hints) for values in self._rebuilder.values.values()]
+
+    @cached_property
+    def _edits(self) -> list[Ranked]:
+        edits = ranked(self._contexts, self._goal.leads, self._goal.symptoms)
+        # Any other edit could only hide a loss of precision, on these inputs.
+        widening = {slip.__name__ for slip, family in SLIPS.items() if family == "dtype"}
+        return [
+            found
+            for found in edits
+            if not self._goal.is_precision or found.edit.traits[0] in (*widening, "swapped_steps")
+        ]
+
+    def notes(self) -> list[Fact]:
+        """Of a search that has found no patch."""
+        tried = [fact("tried_in_vain", count=self._search.tries)] if self._search else []
+        return [*self._rebuilder.troubles, *tried]
+
+    def gain(self) -> Gain | None:
+        """The edit that has mended most."""
+        gains = self._search.gains if self._search else ()
+        return min(gains, key=lambda gain: gain.wrong, default=None)
+
+    def lines(self) -> list[Line]:
+        return likeliest_lines(self._contexts[0], self._edits) if self._contexts else []
+
+    def first_passing(self, candidates: Iterable[Candidate] | None = None) -> Mending | None:
         """The first edit that passes the test, or else the first that holds on our evaluator."""
         failed, untried = None, TrialResult(TrialOutcome.UNDECIDED, [fact("not_tried")])
+        candidates = self._candidates() if candidates is None else candidates
         allowed = (found for found in candidates if not self._touches_a_check(found.edit))
         for found in itertools.islice(allowed, MAX_TRIALS):
             texts = edited_texts(self._case.source, found.edit)
@@ -68,109 +103,96 @@ class Mender:
             failed = failed or (Mending(found, result) if is_screened else None)
         return failed
 
-    def candidates(
-        self,
-        exact: "Exact | None",
-        math_error: float,
-        leads: Sequence[Lead],
-        left_out: Sequence[ReferenceValue],
-    ) -> Iterator[Candidate]:
-        """Those that make the mathematics the reference's come first. The calling code is edited
-        only where the kernel's edits were tried, and none holds."""
-        inexact: list[tuple[float, Candidate]] = []
+    def _candidates(self) -> Iterator[Candidate]:
+        """The calling code is edited only where the kernel's edits were tried, and none holds."""
+        case = self._case
+        if not all(runner.kernel for runner in case.bench.runners):  # Only the test can try them.
+            yield from (Candidate(found.edit, Setup()) for found in self._edits)
+        elif self._edits:
+            self._search = Search(case, self._rebuilder, self._seconds)
+            for batch in self._search.holding(self._edits):
+                merits = {id(found): self._merit(found, len(batch) > 1) for found in batch}
+                sound = (found for found in batch if merits[id(found)] is not None)
+                yield from sorted(sound, key=lambda found: merits[id(found)] or ())
+        if not self._rebuilder.troubles and case.bench.tape.is_computable:
+            yield from self._of_calling_code()
 
-        def surcharge(found: Candidate) -> float | None:
-            cost = of_mathematics(found)
-            return None if cost is None else cost + _FOR_ONE_CASE * self._calls_left_wrong(found)
+    def _merit(self, found: Candidate, has_rivals: bool) -> tuple[float, ...] | None:
+        """The least is best. None if it only happens to give the golden.
 
-        def of_mathematics(found: Candidate) -> float | None:
-            if exact is None:
-                return 0
-            if exact.is_same(left := exact.math_error(found.setup)):
-                is_general = exact.is_right_on_other_inputs(found.setup)
-                return _PER_DECADE * math.log10(max(1, left / _EXACT)) if is_general else None
-            if exact.has_unknown_inputs or left <= math_error / _NEARER:
-                inexact.append((left, found))
+        A bound that is too wide gives it too, but moves more elements than it needs. So does a
+        constant that equals what should be read from an argument.
+        """
+        traffic, overflowing, kernels = 0, False, found.setup.kernels
+        try:
+            for runner in (r for r in self._case.bench.runners if r.number in kernels):
+                kernel, limit = kernels[runner.number], found.setup.max_iterations or 0
+                now, before = conduct_of(runner, kernel, self._case.targets), self._unedited(runner)
+                is_longer = len(now.boxes) > len(before.boxes)
+                if not now.is_defined or (is_longer and now.empty_stores > before.empty_stores):
+                    return None
+                if now.boxes != before.boxes and fails_at_other_lengths(runner, kernel, limit):
+                    return None
+                if (still := self._overflows(runner, found.setup)) is None:
+                    return None
+                traffic, overflowing = traffic + now.traffic, overflowing or still
+            if (left := self._mathematics_left(found)) is None:
+                return None
+        except CompareError:
             return None
+        left_wrong = self._calls_left_wrong(found) if has_rivals else 0
+        return left_wrong, left, overflowing, -sum(map(inputs_read, kernels.values())), traffic
 
-        yield from self._of_kernels(leads, left_out, surcharge)
-        if not self.sketches.trouble and self._case.bench.tape.is_computable:
-            for found in self._of_calling_code():
-                if not found.setup.steps or of_mathematics(found) is not None:
-                    yield found
-        best = min((left for left, _ in inexact), default=0)
-        yield from (found for left, found in inexact if left <= 2 * best)
+    def _overflows(self, runner: Runner, setup: Setup) -> bool | None:
+        """Whether it does on far larger inputs. None if it does where the kernel did not."""
+        focus = self._case.focus if self._case.is_large else None
+        iterations = focus.iterations if focus else {}
+        options = Options(iterations, max_iterations=setup.max_iterations)
+        after = overflows(runner, setup.kernels[runner.number], options)
+        if not any(mask.any() for mask in after.values()) or not runner.kernel:
+            return False
+        before = overflows(runner, runner.kernel, Options(iterations))
+        is_new = any((mask & ~before[at]).any() for at, mask in after.items() if at in before)
+        return None if is_new else True
 
-    @cached_property
-    def _siblings(self) -> list[tuple[Bench, Sketches]]:
-        return [(c.bench, Sketches(c.bench, c.source)) for c in self._case.siblings]
+    def _mathematics_left(self, found: Candidate) -> int | None:
+        """0 if it makes that the reference's, 1 if it comes much nearer, and else None."""
+        exact, before = self._goal.exact, self._goal.math_error
+        if exact is None:
+            return 0
+        if exact.is_same(left := exact.math_error(found.setup)):
+            return 0 if exact.is_right_on_other_inputs(found.setup) else None
+        return 1 if exact.has_unknown_inputs or left <= before / _NEARER else None
 
     def _calls_left_wrong(self, found: Candidate) -> int:
-        count = len(self._siblings)
-        for bench, sketches in self._siblings:
+        """Of the kernel's other calls."""
+        count = len(self._case.siblings)
+        for sibling in self._case.siblings:
             with suppress(CompareError):
-                results = bench.results(Setup(sketches.edited(found.edit)))
-                count -= all(map(Target.holds, bench.targets, results))
+                results = sibling.bench.results(Setup(self._rebuilder.start(found.edit, sibling)()))
+                count -= all(map(Target.holds, sibling.bench.targets, results))
         return count
 
     def _touches_a_check(self, edit: Edit) -> bool:
         sites = {check.site.place for check in self._case.recording.checks if check.site}
         return any(not sites.isdisjoint(self._lines_around(node)) for node in edit.changes)
 
-    def _lines_around(self, node: ast.expr) -> list[Line]:
+    def _lines_around(self, node: ast.AST) -> list[Line]:
         source = self._case.source
         return [Line(source.files[node], n) for n in own_lines(source.statement_of(node))]
 
     def _of_calling_code(self) -> Iterator[Candidate]:
-        from .calling_code import forgotten_options, proposals
+        from .calling_code import cleared_memory, proposals
         from .traps import removes_a_trap
 
         case, bench = self._case, self._case.bench
         preparing = [step for step in bench.calling_steps if step in bench.prepared]
-        for found in proposals(case.source, preparing):
-            with suppress(CompareError):
-                if score_of(bench, found.setup).holds and not removes_a_trap(bench, found.setup):
-                    yield found
-        calls = (s for s in bench.tape.steps if s.op == KERNEL and s.state == case.number)
-        for site in filter(None, (step.site for step in calls)):
-            yield from (Candidate(edit, Setup()) for edit in forgotten_options(case.source, site))
-
-    def _of_kernels(
-        self,
-        leads: Sequence[Lead],
-        left_out: Sequence[ReferenceValue],
-        surcharge: Callable[[Candidate], float | None],
-    ) -> Iterator[Candidate]:
-        case, sketches = self._case, self.sketches
-        if not sketches:
-            return
-        steps = {(step.site, step.op): step for step in case.reference.values.values()}
-        hints = Hints(list(steps.values()), left_out, case.has_stray_nan)
-        sketchers = {case.recording.calls[n].kernel: s for n, s in sketches.items()}.values()
-        contexts = [Context(case.source, sketcher.seen, hints) for sketcher in sketchers]
-        edits = (edit for context in contexts for edit in proposals(context))
-        loads = {name: n for context in contexts for name, n in context.local_loads.items()}
-        extras = _extras_by_line(case, leads)
-
-        @cache
-        def place(node: ast.expr) -> float:
-            own = (extras[line] for line in self._lines_around(node) if line in extras)
-            return min(own, default=_FAR_FROM_LEADS)
-
-        def price(edit: Edit) -> float:
-            orphans = _ORPHAN * bool(orphaned_names(edit, loads))
-            return edit.cost + min(map(place, edit.changes)) + orphans
-
-        yield from Search(case.bench, sketches, case.source).mending(edits, price, surcharge)
-
-
-def _extras_by_line(case: Case, leads: Sequence[Lead]) -> dict[Line, float]:
-    """A line that computes an offset or a constant counts as the lines that use it do."""
-    extras: dict[Line, float] = {}
-    for lead in leads:
-        near = _FAR_FROM_LEADS * min(1, len(extras) / _LEADS)
-        extras.setdefault(lead.line, _CLEARED if lead.rank.is_cleared else near)
-    for line, extra in list(extras.items()):
-        for scalar in case.scalar_lines(line):
-            extras[scalar] = min(extra, extras.get(scalar, _FAR_FROM_LEADS))
-    return extras
+        for values in list(self._rebuilder.values.values())[-1:]:
+            for found in proposals(values, preparing):
+                with suppress(CompareError):
+                    holds = score_of(bench, found.setup).holds and not removes_a_trap(
+                        bench, found.setup
+                    )
+                    if holds and self._mathematics_left(found) is not None:
+                        yield found
+        yield from cleared_memory(case.source, self._goal.leads)

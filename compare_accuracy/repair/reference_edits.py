@@ -6,9 +6,10 @@ from ..reference.tape import Step
 from ..source.index import SourceIndex
 from ..source.nodes import called_name
 from .calling_code import node_at, operand_nodes
-from .edits import Edit, parse_template
+from .edits import Edit, filled
 
 _NARROWING = ("half", "bfloat16", "to", "type_as")
+_NAME = ("wider_reference",)
 
 
 def widenings(sources: SourceIndex, steps: Sequence[Step]) -> Iterator[Edit]:
@@ -17,10 +18,8 @@ def widenings(sources: SourceIndex, steps: Sequence[Step]) -> Iterator[Edit]:
     casts = [node for node in nodes if called_name(node) in _NARROWING]
     outermost = [n for n in casts if not any(o in casts for o in list(sources.around(n))[1:])]
     if outermost:
-        yield Edit(
-            {n: parse_template("_x", _x=operand_nodes(n)[0]) for n in outermost}, 1, "wider_dtype"
-        )
+        yield Edit({n: sources.segment(operand_nodes(n)[0]) for n in outermost}, _NAME)
         return
     for node, step in list(nodes.items())[:1]:
         tensors = operand_nodes(node)[: len(step.operands)]
-        yield Edit({x: parse_template("_x.float()", _x=x) for x in tensors}, 1, "wider_dtype")
+        yield Edit({x: filled("_x.float()", _x=sources.segment(x)) for x in tensors}, _NAME)

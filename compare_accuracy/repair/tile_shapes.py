@@ -10,7 +10,7 @@ from ..source.index import SourceIndex
 from ..source.lines import Line
 from ..source.nodes import called_name
 from ..tensors.boxes import Shape
-from .edits import Edit, Kept, parse_template
+from .edits import Edit
 
 VECTOR, CUBE = "set_vec_tile_shapes", "set_cube_tile_shapes"
 _CUBE_AXES = ("m", "k", "n")
@@ -49,7 +49,7 @@ def proposals(sources: SourceIndex, op: TiledOp, neighbours: Sequence[TiledOp]) 
         if call and tiles != target.tiles and (call, tiles) not in seen:
             seen.add((call, tiles))
             if changes := _changes(sources, call, target, tiles, model):
-                yield Edit(changes, 1, "tile shapes")
+                yield Edit(changes)
 
 
 def against_refusal(sources: SourceIndex, refusal: Fact, so_far: Edit) -> Iterator[Edit]:
@@ -120,16 +120,15 @@ def _agreeing(op: TiledOp, model: TiledOp) -> Shape:
 
 def _changes(
     sources: SourceIndex, call: ast.Call, op: TiledOp, tiles: Shape, model: TiledOp | None
-) -> dict[ast.expr, ast.expr]:
+) -> dict[ast.AST, str]:
     nodes = _lengths(call)
     if nodes is None or len(nodes) != len(tiles):
         pairs = [list(tiles[at : at + 2]) for at in range(0, len(tiles), 2)]
-        new = [parse_template(str(given)) for given in (pairs if op.is_cube else tiles)]
-        rest = [Kept(given) for given in call.args[len(new) :]] if op.is_cube else []
-        named = [
-            ast.keyword(k.arg, Kept(k.value)) for k in call.keywords if k.arg not in _CUBE_AXES
-        ]
-        return {call: ast.Call(Kept(call.func), [*new, *rest], named)}
+        new = list(map(str, pairs if op.is_cube else tiles))
+        rest: list[ast.AST] = [*call.args[len(new) :]] if op.is_cube else []
+        rest += (keyword for keyword in call.keywords if keyword.arg not in _CUBE_AXES)
+        arguments = ", ".join([*new, *map(sources.segment, rest)])
+        return {call: f"{sources.segment(call.func)}({arguments})"}
     # The other call's own words, such as ROWS, are what the author would type.
     other = call_in_force(sources, model) if model else None
     is_near = other and sources.files[other] == sources.files[call]
@@ -140,7 +139,7 @@ def _changes(
         if isinstance(node, ast.Name) and _value_of(sources, node) == length
     }
     return {
-        node: parse_template(names.get(new, str(new)))
+        node: names.get(new, str(new))
         for node, old, new in zip(nodes, op.tiles, tiles, strict=True)
         if new != old
     }

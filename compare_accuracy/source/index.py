@@ -4,6 +4,7 @@ import ast
 import bisect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import accumulate
 
 from ..report import SourceLine
 from .lines import Line
@@ -17,13 +18,22 @@ class SourceIndex:
         read: Callable[[str], Sequence[str]] = lambda file: (),
     ) -> None:
         """`read` gives the lines of a file that is not `known`."""
-        self.known, self._read = known, cache(read)
+        self.known, self._read = dict(known), cache(read)
+        self.errors: dict[str, Exception] = {}
+        """Why a file's tree is empty."""
         self.files: dict[ast.AST, str] = {}
         self.parents: dict[ast.AST, ast.AST] = {}
         self.tree = cache(self._parse)
+        self.text = cache(lambda file: "\n".join(self.lines(file)))
+        self._starts = cache(lambda file: [0, *accumulate(len(n) + 1 for n in self.lines(file))])
         self.calls = cache(self._calls_by_name)
         self.definitions = cache(self._definitions)
         self._children = cache(lambda node: list(child_statements(node)))
+
+    def add(self, texts: Mapping[str, str]) -> None:
+        self.known |= {
+            file: text.split("\n") for file, text in texts.items() if file not in self.known
+        }
 
     def lines(self, file: str) -> Sequence[str]:
         return self.known[file] if file in self.known else self._read(file)
@@ -32,13 +42,25 @@ class SourceIndex:
         text = "".join(self.lines(line.file)[line.number - 1 : line.number]).strip()
         return SourceLine(*line, text or None)
 
+    def span(self, node: ast.AST) -> tuple[int, int]:
+        """Where it starts and ends in its file's text. A tree counts columns in bytes."""
+        file, lines = self.files[node], lines_of(node)
+        if isinstance(node, ast.Module):
+            return 0, len(self.text(file))
+        ends = (
+            (lines[0], getattr(node, "col_offset", 0)),
+            (lines[-1], getattr(node, "end_col_offset", 0)),
+        )
+        start, stop = (
+            self._starts(file)[line - 1]
+            + len(self.lines(file)[line - 1].encode()[:column].decode())
+            for line, column in ends
+        )
+        return start, stop
+
     def segment(self, node: ast.AST) -> str:
         """Its text as the user wrote it."""
-        span = lines_of(node)
-        lines = [text.encode() for text in self.lines(self.files[node])[span[0] - 1 : span[-1]]]
-        lines[-1] = lines[-1][: getattr(node, "end_col_offset", None)]
-        lines[0] = lines[0][getattr(node, "col_offset", 0) :]
-        return b"\n".join(lines).decode()
+        return self.text(self.files[node])[slice(*self.span(node))]
 
     def line_of(self, node: ast.AST) -> Line:
         return Line(self.files[node], lines_of(node)[0])
@@ -78,13 +100,31 @@ class SourceIndex:
     def statement_at(self, line: Line) -> ast.stmt | None:
         return found if isinstance(found := self.path_to(line)[-1], ast.stmt) else None
 
+    def function_starting(self, line: Line) -> ast.FunctionDef | None:
+        """With its first decorator, as its code object says."""
+        starts = (
+            (min([f.lineno, *(d.lineno for d in f.decorator_list)]), f)
+            for f in self.functions(line.file)
+        )
+        return next((function for start, function in starts if start == line.number), None)
+
+    def counterpart(self, node: ast.AST, other: "SourceIndex") -> ast.AST | None:
+        """The node that has the place in this index which it has in the other."""
+        if (parent := other.parents.get(node)) is None:
+            return self.tree(other.files[node])
+        ours = self.counterpart(parent, other)
+        children = list(ast.iter_child_nodes(ours)) if type(ours) is type(parent) and ours else []
+        place = list(ast.iter_child_nodes(parent)).index(node)
+        return children[place] if place < len(children) else None
+
     def functions(self, file: str) -> Iterator[ast.FunctionDef]:
         return (node for node in ast.walk(self.tree(file)) if isinstance(node, ast.FunctionDef))
 
     def _parse(self, file: str) -> ast.Module:
         try:
-            tree = ast.parse("\n".join(self.lines(file)))
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            tree = ast.parse(self.text(file))
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            self.errors[file] = error
             tree = ast.Module([], [])
         for node in ast.walk(tree):
             self.files[node] = file

@@ -64,6 +64,24 @@ def assignment(node: ast.AST) -> tuple[list[ast.Name], ast.expr] | None:
     return None
 
 
+def bound_names(statement: ast.stmt) -> list[tuple[str, ast.Name | ast.arg]]:
+    """Its targets, its loop's indices, or a function's parameters."""
+    if isinstance(statement, ast.FunctionDef):
+        arguments = statement.args
+        return [
+            (a.arg, a) for a in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)
+        ]
+    if isinstance(statement, ast.For | ast.AugAssign):
+        return [(name.id, name) for name in _bound(statement.target)]
+    return [(name.id, name) for name in (assignment(statement) or [[]])[0]]
+
+
+def position_of(node: ast.AST) -> list[object]:
+    """Tells it from the other nodes of its file, in any tree of that text."""
+    ends = ("lineno", "col_offset", "end_lineno", "end_col_offset")
+    return [type(node).__name__, *(getattr(node, end, None) for end in ends)]
+
+
 def is_kernel(function: ast.FunctionDef) -> bool:
     return any("jit" in ast.unparse(d).partition("(")[0] for d in function.decorator_list)
 

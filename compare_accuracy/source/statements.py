@@ -84,3 +84,16 @@ def _only_looks_up(statement: ast.Assign) -> bool:
         case ast.Subscript(ast.Attribute(), ast.Constant() | ast.UnaryOp()) | ast.Attribute():
             return True
     return False
+
+
+def index_name(source: SourceIndex, loop: Line) -> str:
+    """As its author calls it."""
+    statement = source.statement_at(loop)
+    names = ast.walk(statement.target) if isinstance(statement, ast.For) else ()
+    return next((node.id for node in names if isinstance(node, ast.Name)), "the index")
+
+
+def condition_above(source: SourceIndex, line: Line) -> Line | None:
+    """Of the innermost `if` that holds this line."""
+    branches = [node for node in source.path_to(line) if isinstance(node, ast.If)]
+    return source.line_of(branches[-1]) if branches else None

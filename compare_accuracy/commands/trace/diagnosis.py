@@ -2,8 +2,8 @@
 
 import ast
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from ...base.facts import Fact, fact, own_faults
 from ...errors import CompareError, UnreadableError
@@ -11,12 +11,12 @@ from ...explain.answer import Answer, LineShare, Suspect
 from ...explain.bench import Setup
 from ...explain.case import Case
 from ...explain.lines.counterparts import counterpart_of_line, counterparts
-from ...explain.lines.leads import Lead, leads_of
-from ...explain.ranking import Rank, Strength
+from ...explain.lines.leads import leads_of
+from ...explain.ranking import Lead, Rank, Strength
 from ...explain.undefined import undefined_behaviour
 from ...reference.values import ReferenceValue
-from ...repair.edits import edited_texts, text_of
-from ...repair.mending import Mender, Mending
+from ...repair.edits import Edit, edited_texts
+from ...repair.mending import Goal, Mender, Mending
 from ...repair.patches import patch_of
 from ...repair.search import Candidate
 from ...repair.trial import Trial, TrialOutcome
@@ -33,6 +33,7 @@ _BY_OUTCOME: dict[TrialOutcome, tuple[Certainty, str]] = {
     TrialOutcome.UNDECIDED: ("likely", "edit_undecided"),
     TrialOutcome.FAILED: ("possible", "edit_fails"),
 }
+_LIKELY_LINES, _MUCH_MENDED = 10, 0.5
 _SLIGHT = 30
 """A difference in the mathematics that is so many times less than the error is not its cause."""
 
@@ -49,7 +50,15 @@ def explain_pass(case: Case) -> Answer:
     return answer
 
 
-def explain_failure(case: Case, trial: Trial | None, *, may_edit: bool = True) -> Answer:
+class Means(NamedTuple):
+    """What may be done to find a patch."""
+
+    trial: Trial | None = None
+    seconds: float = 0
+    """For the search. With none, there is no search."""
+
+
+def explain_failure(case: Case, means: Means) -> Answer:
     answer = Answer([fact("differs", names=case.names)])
     try:
         _ = case.ops
@@ -62,16 +71,10 @@ def explain_failure(case: Case, trial: Trial | None, *, may_edit: bool = True) -
         answer.steps = [fact("pass_as_argument")]
         return answer
     if found := undefined_behaviour(case):
-        is_accepted = all(target.check.verdict == "accepted" for target in case.targets)
-        answer.conclusion = [
-            fact("passes_but" if is_accepted and case.targets else "plainly", fault=found[0])
-        ]
-        _with_leads(case, answer, found[1])
-        answer.blame = "kernel"
-        return answer
+        return _of_undefined(case, means, *found)
     if not case.failing:
         answer.conclusion = [fact("rejected", names=case.names)]
-        shown = [lead for lead in leads_of(case, ()) if lead.rank.strength == Strength.SHOWN]
+        shown = [lead for lead in leads_of(case, ())[0] if lead.rank.strength == Strength.SHOWN]
         return _with_leads(case, answer, shown)
     exact, math_error, left_out = None, math.inf, list[ReferenceValue]()
     with own_faults(answer.notes):
@@ -86,27 +89,82 @@ def explain_failure(case: Case, trial: Trial | None, *, may_edit: bool = True) -
                 answer.precisions, math_error = exact.precisions(), exact.math_error(Setup())
                 least_error = min(1, *(target.base_error for target in case.failing))
                 if exact.is_same(math_error) or _SLIGHT * math_error < least_error:
-                    return _of_precision(case, exact, math_error, answer, trial, may_edit)
+                    return _of_precision(case, exact, math_error, answer, means)
             left_out = list(left_out_steps(case))
     is_slight = all(target.is_within_rounding for target in case.failing)
     is_measured = exact is not None and not exact.has_unknown_inputs
     may_be_rounding = is_slight and case.bench.tape.is_computable and not is_measured
     if may_be_rounding and exact:
         answer.notes.append(fact("unseen_steps"))
-    leads = leads_of(case, left_out)
-    if may_edit and (exact or not may_be_rounding):
-        with own_faults(answer.notes):
-            mender = Mender(case, trial)
-            mending = mender.first_passing(mender.candidates(exact, math_error, leads, left_out))
-            if mending and (mending.result.gives_patch or not may_be_rounding):
-                return _with_mending(case, answer, mending, leads)
-            answer.notes += [] if may_be_rounding else filter(None, [mender.sketches.trouble])
+    leads, known = leads_of(case, left_out)
+    symptoms = [*["slight"] * is_slight, *["NaN"] * case.has_stray_nan]
+    symptoms += [*["some tiles right"] * bool(case.right_tiles), *["left out"] * bool(left_out)]
+    goal = Goal(leads, symptoms, left_out, exact, math_error)
     if may_be_rounding:
+        mended = exact and _mended(case, Answer(answer.conclusion), means, goal)
+        if mended and mended.patch:
+            return mended
         answer.conclusion.append(fact("may_be_rounding"))
         return answer
-    if is_slight and exact:
-        answer.steps.append(fact("not_only_rounding", error=math_error))
+    answer.steps += [
+        *[fact("not_only_rounding", error=math_error)] * bool(is_slight and exact),
+        *known,
+    ]
+    return _mended(case, answer, means, goal)
+
+
+def _of_undefined(case: Case, means: Means, fault: Fact, own: Sequence[Lead]) -> Answer:
+    is_accepted = bool(case.targets) and all(t.check.verdict == "accepted" for t in case.targets)
+    answer = Answer([fact("passes_but" if is_accepted else "plainly", fault=fault)], "kernel")
+    leads = sorted([*own, *leads_of(case, ())[0]], key=lambda lead: lead.rank)
+    answer = _mended(case, answer, means, Goal(leads, [own[0].traits[1]] if own else []))
+    if answer.patch and own and own[0].evidence:
+        answer.conclusion.insert(1, fact("at_line", place=own[0].line, what=own[0].evidence[0]))
+    answer.blame = "kernel"
+    return answer
+
+
+def _mended(case: Case, answer: Answer, means: Means, goal: Goal) -> Answer:
+    """With a patch if the search finds one, and else with what it has learned of the lines."""
+    leads = goal.leads
+    with own_faults(answer.notes):
+        if means.seconds and case.targets:
+            mender = Mender(case, means.trial, goal, means.seconds)
+            if mending := mender.first_passing():
+                return _with_mending(case, answer, mending, leads)
+            answer.notes += mender.notes()
+            leads = _in_order(case, leads, mender)
     return _with_leads(case, answer, leads)
+
+
+def _in_order(case: Case, leads: Sequence[Lead], mender: Mender) -> list[Lead]:
+    """Facts come first; then an edit that mends much; then the lines with the likeliest edits."""
+    ordered = [lead for lead in leads if lead.rank.strength == Strength.SHOWN]
+    if (gain := mender.gain()) and gain.wrong <= _MUCH_MENDED:
+        node = next(iter(gain.edit.changes))
+        evidence = [fact("edit_helps", changes=_changes(case, gain.edit))]
+        ordered.append(
+            Lead(Rank(Strength.POINTED), case.source.line_of(node), _opcode(case, node), evidence)
+        )
+    by_statement: dict[ast.stmt | None, list[Lead]] = {}
+    for lead in leads:
+        by_statement.setdefault(case.source.statement_at(lead.line), []).append(lead)
+    for line in mender.lines()[:_LIKELY_LINES]:
+        if statement := case.source.statement_at(line):
+            own = Lead(Rank(Strength.UPSTREAM), line, _opcode(case, statement))
+            ordered += by_statement.get(statement, [own])
+    return [*ordered, *leads]
+
+
+def _changes(case: Case, edit: Edit) -> list[Fact]:
+    nodes = sorted(edit.changes, key=case.source.span)
+    texts = ((case.source.segment(node), edit.changes[node]) for node in nodes)
+    return [
+        fact("insertion", new=new.removeprefix(old).strip())
+        if new.startswith(f"{old}\n")
+        else fact("change", new=" ".join(new.split()), old=" ".join(old.split()))
+        for old, new in texts
+    ]
 
 
 def _exact(case: Case, answer: Answer) -> "Exact | None":
@@ -122,7 +180,7 @@ def _exact(case: Case, answer: Answer) -> "Exact | None":
 
 
 def _of_precision(
-    case: Case, exact: "Exact", math_error: float, answer: Answer, trial: Trial | None, edits: bool
+    case: Case, exact: "Exact", math_error: float, answer: Answer, means: Means
 ) -> Answer:
     from ...explain.precision.blame import who_lost_precision
     from ...repair.reference_edits import widenings
@@ -134,23 +192,28 @@ def _of_precision(
     answer.blame, answer.conclusion = blame, conclusion
     answer.shares = [LineShare(loss.line, loss.share, loss.remark) for loss in losses]
     leads = [
-        Lead(Rank(Strength.SHOWN, distance=at), loss.line, loss.opcode, [fact("it", remark=why)])
+        Lead(
+            Rank(Strength.SHOWN, distance=at),
+            loss.line,
+            loss.opcode,
+            [fact("it", remark=why)],
+            ("loses precision",),
+        )
         for at, loss in enumerate(losses)
         if (why := loss.remark)["kind"] != "own_rounding"
     ]
     mending = None
     with own_faults(answer.notes):
-        mender, found = Mender(case, trial), list[Candidate]()
-        candidates: Iterable[Candidate] = found
-        if blame == "kernel":
-            candidates = mender.candidates(exact, math_error, leads, ())
-        elif blame == "reference":
+        goal = Goal(leads, ["precision"], (), exact, math_error, is_precision=True)
+        mender, found = Mender(case, means.trial, goal, means.seconds), list[Candidate]()
+        if blame == "reference":
             steps = [
                 step for step in exact.steps if step.site and step.site.place == losses[0].line
             ]
             narrow = [s for s in steps if s.results[0].ref.dtype in ("float16", "bfloat16")]
             found += (Candidate(edit, Setup()) for edit in widenings(case.source, narrow))
-        mending = mender.first_passing(candidates) if trial and edits else None
+        if means.trial and means.seconds:
+            mending = mender.first_passing(None if blame == "kernel" else found)
     if mending and mending.result.gives_patch:
         _with_mending(case, answer, mending, leads)
     else:
@@ -162,20 +225,16 @@ def _of_precision(
 
 def _with_mending(case: Case, answer: Answer, mending: Mending, leads: Sequence[Lead]) -> Answer:
     (edit, setup), result, source = mending.candidate, mending.result, case.source
-    nodes = sorted(edit.changes, key=lambda node: (node.lineno, node.col_offset))
-    changes = [
-        fact("change", new=text_of(source, node, edit.changes[node]), old=source.segment(node))
-        for node in nodes
-    ]
+    nodes, changes = sorted(edit.changes, key=source.span), _changes(case, edit)
     certainty, kind = _BY_OUTCOME[result.outcome]
     evidence = fact(kind, changes=changes, reasons=result.reasons)
     own = [Lead(Rank(Strength.MENDED), source.line_of(n), _opcode(case, n)) for n in nodes]
     others = (lead if answer.shares else lead._replace(evidence=()) for lead in leads)
     _with_leads(case, answer, [own[0]._replace(evidence=[evidence]), *own[1:], *others])
     answer.blame = None if result.outcome is TrialOutcome.FAILED else "kernel"
-    answer.certainty, answer.proposed_by, answer.steps = certainty, edit.name, []
+    answer.certainty, answer.proposed_by, answer.steps = certainty, edit.traits[0], []
     if result.gives_patch:
-        is_around = not setup.kernels and edit.name != "wider_dtype"
+        is_around = bool(setup.steps) or edit.traits[0] == "cleared_memory"
         is_whole = result.outcome is TrialOutcome.PASSED
         answer.conclusion += [fact("kernel_unchanged")] * is_around
         answer.conclusion.append(fact("patch_passes" if is_whole else "patch_mends"))
@@ -188,7 +247,7 @@ def _with_mending(case: Case, answer: Answer, mending: Mending, leads: Sequence[
     return answer
 
 
-def _opcode(case: Case, node: ast.expr) -> str:
+def _opcode(case: Case, node: ast.AST) -> str:
     line, statement = case.source.line_of(node), case.source.statement_of(node)
     names = [op.opcode for op in sorted(case.ops, key=lambda op: op.computes) if op.line == line]
     names = names or [s.name for s in case.bench.tape.steps if s.site and s.site.place == line]
@@ -219,5 +278,5 @@ def _suspects(case: Case, leads: Sequence[Lead]) -> Iterator[Suspect]:
     firsts: dict[tuple[Line, str], Lead] = {}
     for lead in leads:
         firsts.setdefault((lead.line, lead.opcode), lead)
-    for _, line, opcode, evidence in list(firsts.values())[:_MAX_SUSPECTS]:
+    for _, line, opcode, evidence, _ in list(firsts.values())[:_MAX_SUSPECTS]:
         yield Suspect(line, opcode, evidence, case.scalar_lines(line)[:_MAX_RELATED])

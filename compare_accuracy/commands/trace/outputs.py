@@ -25,6 +25,8 @@ class Judged(NamedTuple):
     row: Checkpoint
     is_device_only: bool = False
     """Whether our evaluator's result is right, and only the device's is not."""
+    fails_only_for_a_fault: bool = False
+    """Whether its values are right, as where the kernel also stores beside it."""
 
 
 def output_names(recording: Recording) -> dict[Output, str]:
@@ -58,7 +60,9 @@ def _with_faults(recording: Recording, judged: Judged) -> Judged:
     is_hit = any(f["name"] == judged.argument.name or f["name"] not in names for f in call.faults)
     if not is_hit or judged.row.failed or not judged.argument.after:
         return judged
-    return judged._replace(row=replace(judged.row, status="fail", message=None))
+    return judged._replace(
+        row=replace(judged.row, status="fail", message=None), fails_only_for_a_fault=True
+    )
 
 
 def _weight(judged: Judged) -> tuple[object, ...]:

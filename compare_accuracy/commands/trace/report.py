@@ -31,23 +31,35 @@ from .answers import with_answer
 from .notices import calls_with_constant_inputs, notices
 from .outputs import Judged, judged_outputs, output_names
 
+SEARCH_SECONDS = 45
 _MAX_LINT_FINDINGS = 3
 _MAX_EXPLAINED_CALLS = 4
 
 
 def check_recording(
-    recording: Recording, settings: Settings, rerun: Rerun | None = None, *, saves: bool = False
+    recording: Recording,
+    settings: Settings,
+    rerun: Rerun | None = None,
+    *,
+    saves: bool = False,
+    search_seconds: float = SEARCH_SECONDS,
 ) -> Report:
     """With `saves`, the answer and the patch are written into the run."""
     with np.errstate(all="ignore"):
-        return _Trace(recording, settings, rerun, saves).report()
+        return _Trace(recording, settings, rerun, saves, search_seconds).report()
 
 
 class _Trace:
     def __init__(
-        self, recording: Recording, settings: Settings, rerun: Rerun | None, saves: bool
+        self,
+        recording: Recording,
+        settings: Settings,
+        rerun: Rerun | None,
+        saves: bool,
+        search_seconds: float,
     ) -> None:
         self._recording, self._settings, self._rerun = recording, settings, rerun
+        self._search_seconds = search_seconds
         self._saves = saves and any(call.run for call in recording.calls)
         self._judged = list(judged_outputs(recording, settings))
         self._constant_calls = calls_with_constant_inputs(recording)
@@ -263,11 +275,12 @@ class _Trace:
             return Answer(notes=[fact("needs_torch")])
         from ...explain.case import Case
         from ...explain.lines.rivals import explain_rivals
-        from .diagnosis import explain_failure, explain_pass
+        from .diagnosis import Means, explain_failure, explain_pass
 
         if wrong and wrong[0].check and wrong[0].check.rival and not recording.calls[call].faults:
             return explain_rivals(recording, wrong[0].output, wrong[0].check.rival)
-        passing = [j.check for j in self._judged if j.output.call == call and j.row.passed]
+        own = (j for j in self._judged if j.output.call == call)
+        passing = [j.check for j in own if j.row.passed or j.fails_only_for_a_fault]
         passed = [check for check in passing if check and check.verdict != "guessed"]
         if not wrong:
             return explain_pass(Case(recording, call, passed, [])) if passed else Answer()
@@ -275,11 +288,13 @@ class _Trace:
         def explain(failed: Sequence[Check]) -> Answer:
             trial = self._rerun and partial(self._rerun, call)
             case = Case(recording, call, [*failed, *passed], failed)
-            return explain_failure(case, trial, may_edit=call not in self._constant_calls)
+            seconds = 0 if call in self._constant_calls else self._search_seconds
+            return explain_failure(case, Means(trial, seconds))
 
         if guesses := list(filter(None, (self._guess_for(j.output) for j in wrong))):
             answer = explain(guesses)
             if answer.patch or any(map(self._differs_from_guess, wrong)):
                 return answer
-        failed = [j.check for j in wrong if j.check and j.check.verdict != "guessed"]
+        checks = (j.check for j in wrong if not j.fails_only_for_a_fault)
+        failed = [check for check in checks if check and check.verdict != "guessed"]
         return explain(failed) if failed or recording.calls[call].faults else Answer()

@@ -5,7 +5,7 @@ import time
 from ...compare.settings import Settings
 from ...harness.process.launcher import Test, recorded
 from ...report import Report
-from .report import check_recording
+from .report import SEARCH_SECONDS, check_recording
 from .trials import Trials
 
 _TRIAL_FACTOR, _TRIAL_SECONDS = 4, 60
@@ -13,10 +13,18 @@ _TRIAL_FACTOR, _TRIAL_SECONDS = 4, 60
 goes on past the check at which it had stopped."""
 
 
-def trace_test(test: Test, settings: Settings, *, tries_patches: bool = True) -> Report:
+def trace_test(
+    test: Test,
+    settings: Settings,
+    *,
+    tries_patches: bool = True,
+    search_seconds: float = SEARCH_SECONDS,
+) -> Report:
     began = time.time()
     with recorded(test) as recording:
         seconds = _TRIAL_FACTOR * (time.time() - began) + _TRIAL_SECONDS
         again = test._replace(has_run_at=test.has_run_at or began)
         trials = Trials(again, recording, settings, seconds) if tries_patches else None
-        return check_recording(recording, settings, trials, saves=True)
+        return check_recording(
+            recording, settings, trials, saves=True, search_seconds=search_seconds
+        )

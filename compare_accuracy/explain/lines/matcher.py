@@ -11,7 +11,7 @@ from ...compare.closeness import FLOOR, QUANTIZED, is_distinctive, rounding_nois
 from ...ir.graph import CAST
 from ...reference.tape import MOVES
 from ...reference.values import Reference, ReferenceValue
-from .samples import Sampled
+from .samples import OutputTile, Sampled
 from .search import Haystack, Location, Stacker, Tile
 
 MatchStatus: TypeAlias = Literal["raw", "untestable", "agrees", "partly", "unmatched"]
@@ -27,9 +27,15 @@ class Match:
     status: MatchStatus = "raw"
     tiles: list[Tile] = field(default_factory=list)
     """Those of its samples that would not match just anywhere."""
+    output_tiles: list[OutputTile | None] = field(default_factory=list)
+    """For each, the iteration that it is from."""
     found: dict[int, Location] = field(default_factory=dict)
     """By the tile's place."""
     scaled: Location | None = None
+
+    @property
+    def missed_tiles(self) -> list[OutputTile | None]:
+        return [tile for place, tile in enumerate(self.output_tiles) if place not in self.found]
 
     @property
     def counterpart(self) -> ReferenceValue | None:
@@ -47,8 +53,10 @@ class Matches(dict[Sampled, Match]):
         noise = _noise_of_ops(ops)
         for op in ops:
             if op.computes:
-                tiles = (Tile(values, noise[op]) for values in op.samples)
-                self[op].tiles = [tile for tile in tiles if is_distinctive(tile.values, tile.noise)]
+                tiles = ((Tile(values, noise[op]), place) for values, place in op.samples)
+                telling = [(t, place) for t, place in tiles if is_distinctive(t.values, t.noise)]
+                self[op].tiles = [tile for tile, _ in telling]
+                self[op].output_tiles = [place for _, place in telling]
         self._kept: list[Haystack] = []
         self._kept_elements = 0
         stacker = Stacker(self._search, _noise_of_values(reference))

@@ -1,7 +1,8 @@
 """Some of the values that each op of a kernel gave, from our evaluator or from PyPTO's dumps."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,17 +12,26 @@ from ...frontends.pypto.dumps import listing as listed
 from ...frontends.pypto.dumps.index import numbers
 from ...frontends.pypto.dumps.verify import VerifyFolder
 from ...ir.evaluator import Evaluator, Options
-from ...ir.graph import STORE, Kernel, Op
+from ...ir.graph import STORE, Kernel, Loop, Op
 from ...ir.ops import changes_values, computes
 from ...ir.scalars import State
 from ...ir.stores import Stores
 from ...reference.values import Reference, ReferenceValue, Visitor
 from ...source.lines import Line
 from ...tensors.dtypes import DTYPES, Array, DType
+from ..focus import Iterations
 
 _MOST_SAMPLES = 8
 _MOST_ELEMENTS = 1 << 19
 """Of all the samples of one op, unless two have more."""
+
+
+OutputTile: TypeAlias = frozenset[tuple[str, int]]
+
+
+class Sample(NamedTuple):
+    values: Array
+    tile: OutputTile | None
 
 
 @dataclass(eq=False, repr=False)
@@ -37,8 +47,12 @@ class Sampled:
     """The argument that is its operand, if one is."""
     writes: str | None = None
     count: int = 0
-    _kept: list[Array] = field(default_factory=list)
-    _last: Array | None = None
+    tiles: set[OutputTile] = field(default_factory=set)
+    """The iterations that it ran in, of the loops that move the outputs' tiles."""
+    focused: list[Sample] = field(default_factory=list)
+    """From the iterations of one wrong tile."""
+    _kept: list[Sample] = field(default_factory=list)
+    _last: Sample | None = None
     _stride: int = 1
 
     @property
@@ -46,13 +60,15 @@ class Sampled:
         return self.count % self._stride == 0
 
     @property
-    def samples(self) -> list[Array]:
-        return self._kept + ([] if self._last is None else [self._last])
+    def samples(self) -> list[Sample]:
+        spread = self._kept + ([] if self._last is None else [self._last])
+        is_whole = len(spread) == self.count
+        return spread if is_whole else [*self.focused, *spread]
 
-    def add(self, values: Array) -> None:
-        self._last = None if self.is_due else values
+    def add(self, values: Array, tile: OutputTile | None = None) -> None:
+        self._last = None if self.is_due else Sample(values, tile)
         if self._last is None:
-            self._kept.append(values)
+            self._kept.append(Sample(values, tile))
             most = min(_MOST_SAMPLES, max(2, _MOST_ELEMENTS // values.size))
             if len(self._kept) > most:
                 self._kept, self._stride = self._kept[::2], 2 * self._stride
@@ -63,7 +79,7 @@ class SampledReference(Reference):
     """Another kernel's values, as the reference."""
 
     def __init__(self, ops: Sequence[Sampled]) -> None:
-        tiles = [(op, values) for op in ops if op.computes for values in op.samples]
+        tiles = [(op, values) for op in ops if op.computes for values, _ in op.samples]
         self._tiles = [values for _, values in tiles]
         super().__init__(
             ReferenceValue(number, op.opcode, None, (), op.dtype, values.size)
@@ -90,17 +106,39 @@ def evaluated(
         sampled.sources = [ops[source] for source in kernel.sources(op)]
         sampled.reads = next(filter(None, (names.get(given.id) for given in op.inputs)), None)
     stores = Stores(kernel)
+    tile_of = _tiling(kernel, stores)
 
     def watch(op: Op, state: State) -> None:
         if op in stores.offsets:
             stores(op, state)
         values = state[(op.inputs[0] if op.opcode == STORE else op.output).id]
         if values.size:
-            ops[op].add(values)
+            ops[op].add(values, tile := tile_of(op, state))
+            ops[op].tiles.add(tile)
 
     watched = {op for op in ops if op.line or op in stores.offsets}
     Evaluator(kernel, rounding).run(arguments, Options(watcher=watch, watched=watched))
     return ops, stores
+
+
+def add_focused(
+    ops: Mapping[Op, Sampled], kernel: Kernel, arguments: Sequence[Array], iterations: Iterations
+) -> None:
+    """Of each op: its first two executions in these iterations, and its last."""
+    tile_of = _tiling(kernel, Stores(kernel))
+
+    def watch(op: Op, state: State) -> None:
+        if (values := state[op.output.id]).size:
+            ops[op].focused[2:] = [Sample(values, tile_of(op, state))]
+
+    watched = {op for op, sampled in ops.items() if op.line and sampled.computes}
+    Evaluator(kernel).run(arguments, Options(iterations, watch, watched))
+
+
+def _tiling(kernel: Kernel, stores: Stores) -> Callable[[Op, State], OutputTile]:
+    moving = frozenset[Loop]().union(*stores.moving.values())
+    around = {op: [n.index for n in kernel.loops_around[op] if n in moving] for op in kernel.ops}
+    return lambda op, state: frozenset([(index, state[index]) for index in around[op]])
 
 
 def dumped(verify: VerifyFolder) -> list[Sampled]:

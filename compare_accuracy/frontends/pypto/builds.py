@@ -8,7 +8,7 @@ import math
 import os
 import sys
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import FrameType
@@ -18,7 +18,7 @@ import torch
 
 from ...errors import CompareError
 from ...source.lines import Line
-from ..interface import Build, RefusedError
+from ..interface import Build, RefusedError, library_of
 from . import private
 from .program.extras import control_flow, lost_attributes, parameter_slots, slots_by_name
 from .program.loader import EXTRAS
@@ -49,6 +49,22 @@ class PyptoBuild(Build):
     def compile(self, folder: Path) -> None:
         with self._in_a_fork(folder):
             self._run_passes()
+
+    def files(self) -> Collection[str]:
+        return self._hooks.lines.files
+
+    def described(self, value: Any) -> Any:
+        if isinstance(value, self._pypto.SymbolicScalar):
+            return value.concrete() if value.is_concrete() else {"symbol": str(value)}
+        if not isinstance(value, self._pypto.Tensor):
+            return None
+        if value.base().IsEmpty():
+            return {}
+        dtype = self._hooks.release.dtypes.get(int(value.dtype))
+        return {"tensor": dtype.name, "tile": private.shape_of(value)} if dtype else {}
+
+    def library(self) -> dict[str, Any]:
+        return library_of(self._pypto)
 
     @contextmanager
     def _in_a_fork(self, folder: Path) -> Iterator[None]:
@@ -105,6 +121,9 @@ class JitBuild(PyptoBuild):
     ) -> None:
         super().__init__(hooks, kernel.__name__)
         self._kernel, self._tensors, self._definitions = copy.copy(kernel), tensors, definitions
+        code = private.function_of(kernel).__code__
+        self.parameters = code.co_varnames[: code.co_argcount]
+        self.place = Line(code.co_filename, code.co_firstlineno)
         self.key = kernel.kmodule, tuple(map(self._type_of, tensors, definitions))
 
     def _type_of(self, tensor: torch.Tensor, definition: Any) -> object:
@@ -117,13 +136,26 @@ class JitBuild(PyptoBuild):
     def outer_names(self) -> Mapping[str, Any]:
         return self._kernel._captured_locals or {}
 
+    def rebind(self, outer: Mapping[str, Any], arguments: Mapping[str, Any]) -> None:
+        kernel, function = self._kernel, private.function_of(self._kernel)
+        passed = kernel.kwargs or {}
+        kernel.kwargs = passed | {name: arguments[name] for name in passed.keys() & arguments}
+        kernel._captured_locals = {**self.outer_names(), **outer}
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            if name in outer:
+                cell.cell_contents = outer[name]
+
     def graph(self) -> dict[str, Any]:
         twin, converted, first_ids = self._twin(), list[Any](), list[int]()
 
         def convert(*given: Any) -> Any:
             converted[:] = self._kernel._convert_tensors_with_metadata(*given)
             pairs = zip(self._definitions, converted, self._tensors, strict=True)
-            arguments[:] = [self._described(d.name, t, real, d) for d, t, real in pairs]
+            arguments[:] = [
+                self._described(d.name, t, real, d) | _other_shape(d, real) for d, t, real in pairs
+            ]
             return list(converted)
 
         def create_parser() -> Any:
@@ -197,7 +229,9 @@ class BlockBuild(PyptoBuild):
 
     def __init__(self, hooks: "Hooks", name: str, frame: FrameType) -> None:
         super().__init__(hooks, name)
-        self.key, self.place = object(), (frame.f_code.co_filename, frame.f_lineno)
+        self.key, self.place = object(), Line(frame.f_code.co_filename, frame.f_lineno)
+        self._rebound: dict[str, Any] = {}
+        self._text = "".join(linecache.getlines(self.place.file))
         self._frame: FrameType | None = frame
         self._program: dict[str, Any] = {}
         self._runs_passes = False
@@ -226,6 +260,9 @@ class BlockBuild(PyptoBuild):
                 {"name": name, "slot": slot, "dtype": int(t.dtype), "shape": private.shape_of(t)}
                 for name, slot, t in zip(self.names, slots, tensors, strict=True)
             ]
+
+    def rebind(self, outer: Mapping[str, Any], arguments: Mapping[str, Any]) -> None:
+        self._rebound |= outer
 
     def bind(self, tensors: Sequence[Any]) -> list[torch.Tensor]:
         """Gives the tensors of a launch in the shapes that the block declares, as a device would
@@ -256,14 +293,21 @@ class BlockBuild(PyptoBuild):
     def _run_again(self) -> None:
         assert self._frame
         (file, line), frame = self.place, self._frame
-        tree = ast.parse("".join(linecache.getlines(file)))
-        blocks = (node for node in ast.walk(tree) if isinstance(node, ast.With))
-        own = [n for n in blocks if n.lineno <= line < max(n.body[0].lineno, n.lineno + 1)]
+        texts = self._text, "".join(linecache.getlines(file))  # An edit may have moved it.
+        old, new = ([n for n in ast.walk(ast.parse(t)) if isinstance(n, ast.With)] for t in texts)
+        pairs = zip(old, new, strict=True)
+        own = [now for n, now in pairs if n.lineno <= line < max(n.body[0].lineno, n.lineno + 1)]
         if not own and frame.f_code.co_name != "<module>":
-            raise CompareError(f"{Line(file, line)} is no with statement")
+            raise CompareError(f"{self.place} is no with statement")
         self._hooks.repeated = self
         code = compile(ast.Module([*own[:1]], []), file, "exec") if own else frame.f_code
-        exec(code, {**frame.f_globals, **frame.f_locals})
+        exec(code, {**frame.f_globals, **frame.f_locals, **self._rebound})
+
+
+def _other_shape(definition: Any, real: torch.Tensor) -> dict[str, Any]:
+    declared = [n if isinstance(n, int) else -1 for n in definition.shape]
+    pairs = zip(declared, real.shape, strict=False)
+    return {"declared": declared} if any(-1 != ours != theirs for ours, theirs in pairs) else {}
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

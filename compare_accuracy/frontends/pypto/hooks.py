@@ -148,7 +148,6 @@ class Hooks:
             tensors,
             partial(original, kernel, tensors, definitions) if is_for_device else None,
         )
-        launch.function, launch.keywords = function_of(kernel), dict(kernel.kwargs or {})
         launch.goldens, self._goldens = self._goldens, ()
         self.host.launch(launch)
 

@@ -10,6 +10,7 @@ import os
 import posix
 import select
 import signal
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +20,8 @@ from ...base import sandbox
 from ...base.sandbox.lifeline import fork, outlive_parent
 from ...errors import CompareError, InternalError
 from ...frontends.interface import Build, RefusedError
-from .live_edits import LiveCode
+from ...source.frames import users_frames
+from .jobs import Jobs
 from .workshop import FAILURE, PIPE, REPLY, REQUEST, Reply
 
 _LARGE_BYTES = 1 << 20
@@ -67,33 +69,36 @@ def _release(storages: Iterable[Any]) -> None:
 
 
 def _serve(build: Build, folder: Path, requests: int, lifeline: int) -> None:
-    code, jobs = LiveCode(build), dict[int, tuple[Path, float]]()
+    jobs, running = (
+        Jobs(build, list(users_frames(sys._getframe()))),
+        dict[int, tuple[Path, float]](),
+    )
     while True:
-        ready = select.select([requests, lifeline], [], [], _REAP_SECONDS if jobs else None)[0]
+        ready = select.select([requests, lifeline], [], [], _REAP_SECONDS if running else None)[0]
         if lifeline in ready:
             return
         for name in os.read(requests, 1 << 16).decode().split() if ready else ():
             request = json.loads((folder / name / REQUEST).read_bytes())
-            code.prepare(request["texts"])
+            jobs.prepare(request)
             if not (process := fork()):
                 os.close(requests)
-                _work(build, code, request, folder / name)
-            jobs[process] = folder / name, request["seconds"]
-        for process, (place, seconds) in list(jobs.items()):
+                _work(jobs, request, folder / name)
+            running[process] = folder / name, request["seconds"]
+        for process, (place, seconds) in list(running.items()):
             if (waited := os.waitpid(process, os.WNOHANG))[0]:
-                del jobs[process]
-                if code_of_exit := os.waitstatus_to_exitcode(waited[1]):
-                    _reply(place, {"trouble": _trouble(code_of_exit, seconds)})
+                del running[process]
+                if code := os.waitstatus_to_exitcode(waited[1]):
+                    _reply(place, {"trouble": _trouble(code, seconds)})
 
 
-def _work(build: Build, code: LiveCode, request: dict[str, Any], folder: Path) -> NoReturn:
+def _work(jobs: Jobs, request: dict[str, Any], folder: Path) -> NoReturn:
     status = 1
     try:
         signal.setitimer(signal.ITIMER_REAL, request["seconds"])
         with suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")
         try:
-            reply = _done(build, code, request, folder)
+            reply = jobs.done(request, folder)
         except RefusedError as error:
             reply = {"refusal": error.refusal}
         except Exception as error:
@@ -103,14 +108,6 @@ def _work(build: Build, code: LiveCode, request: dict[str, Any], folder: Path) -
         status = 0
     finally:
         posix._exit(status)
-
-
-def _done(build: Build, code: LiveCode, request: dict[str, Any], folder: Path) -> Reply:
-    code.edit(request["texts"])
-    if request["job"] == "compile":
-        build.compile(folder)
-        return {}
-    return {"program": build.program(folder)}
 
 
 def _trouble(exit_code: int, seconds: float) -> str:

@@ -14,7 +14,6 @@ from ...reference.tape import KERNEL, Ref
 from ..verdict.checks import Checks, Watched
 from .flow import Flow
 from .recorder import Recorder, can_record, unseen
-from .scope import describe_function
 
 
 class KernelCall:
@@ -73,16 +72,7 @@ class KernelCall:
                 watched = Watched(self._launch.identity, ref, value, ref, False)
                 _watch(recorder, checks, Output(number, place), watched, place in outcome.unread)
 
-        function = self._launch.function and describe_function(
-            self._launch.function,
-            self._launch.keywords,
-        )
-        known = function["functions"] if function else ()
-        for file in (
-            *outcome.source_files,
-            *files_named_in(outcome.refusal),
-            *(k["file"] for k in known),
-        ):
+        for file in (*outcome.source_files, *files_named_in(outcome.refusal)):
             recorder.add_source(file)
         for text in outcome.notes:
             recorder.note(text)
@@ -100,7 +90,6 @@ class KernelCall:
             stale=outcome.stale,
             doubt=outcome.doubt,
         )
-        journal.add_private("names", call=number, function=function)
         if outcome.passes:
             journal.add("passes", call=number, **asdict(outcome.passes))
         journal.flush()

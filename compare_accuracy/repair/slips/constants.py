@@ -2,100 +2,59 @@
 
 import ast
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from ...base.words import setting
-from ...reference.values import ReferenceValue
 from ...source.nodes import called_name
-from ..edits import Edit, parse_template
-from ..sketch.expressions import EvaluatedExpr
-from ..sketch.values import Tensor
-from .context import Context, is_number, slip
+from ..edits import filled
+from ..values import Tensor, is_number
+from .context import Context, Proposal, nth, slip
 
-_MAX_TYPED_DIGITS = 8
-_FORMS: dict[str, Callable[[float], float]] = {
-    "{}": lambda x: x,
-    "-{}": lambda x: -x,
-    "1.0 / {}": lambda x: 1 / x,
-    "{} ** -0.5": lambda x: abs(x) ** -0.5,
-    "{} ** 0.5": lambda x: abs(x) ** 0.5,
-    "1.0 - {}": lambda x: 1 - x,
-}
-_FILLERS = ("0.0", "1.0", "-1e30", "1e30")
-_BOUNDING = ("minimum", "maximum", "clip")
-_FOREIGN_BOUND = 0.5
-"""Added for a bound that the reference lacks: any wide one does what leaving the step out does."""
+_FILLERS = ("0.0", "1.0", 'float("-inf")', "-1e30", 'float("inf")')
+_FORMS = ("-_x", "1.0 / _x", "1.0 - _x", "_x ** 0.5", "_x ** -0.5", "_x * _x")
 
 
-def reference_numbers(context: Context) -> Iterator[tuple[ReferenceValue, float]]:
-    """The reference's steps that have numbers, each with how unlikely it is to be left out."""
-    left_out = {(step.op, step.scalars) for step in context.hints.left_out}
-    for key, step in {(s.op, s.scalars): s for s in context.hints.steps if s.scalars}.items():
-        yield step, 1.05 if key in left_out else 2
-
-
-def spelled(context: Context, known: EvaluatedExpr, number: float) -> str:
-    """By a name if there is one, or as a short literal. Empty if nobody would type it."""
-    named = [pair for pair in _by_preference(context, known) if pair[1]]
-    is_short = len(f"{number:e}".partition("e")[0].rstrip("0")) <= _MAX_TYPED_DIGITS
-    is_short &= float(f"{number:e}") == number
-    for form, function in list(_FORMS.items())[: 2 if is_short else None]:
-        for name, value in named if abs(number) not in (0, 1) else ():
-            is_same_kind = not is_short or isinstance(value, float) or isinstance(number, int)
-            if is_same_kind and math.isclose(function(value), number, rel_tol=1e-12):
-                return form.format(name)
-    if math.isinf(number):
-        return "-1e30" if number < 0 else "1e30"
-    if isinstance(number, int):
-        return str(number)
-    text = setting(number) if is_short else ""
-    return f"{text}.0" if text.lstrip("-").isdecimal() else text
-
-
-def _by_preference(context: Context, known: EvaluatedExpr) -> list[tuple[str, float]]:
-    """Of names with one value, the author means the one that the reference uses."""
-    named = context.named(known, is_number)
-    return sorted(named, key=lambda pair: pair[0] not in context.reference_words)
-
-
-def _lengths_beside(context: Context, known: EvaluatedExpr) -> list[float]:
-    """Of the tiles in its statement, as for a mean."""
-    values = map(context.value, ast.walk(context.sources.statement_of(known.node)))
-    lengths = {n for value in values if isinstance(value, Tensor) for n in value.variable.tile}
-    return [type(known.value)(n) for n in sorted(lengths) if n > 1]
-
-
-@slip
-def other_constant(context: Context) -> Iterator[Edit]:
-    numbers = dict.fromkeys(n for step, _ in reference_numbers(context) for n in step.scalars)
-    for known in context.scalars:
-        node, parent = known.node, context.sources.parents[known.node]
-        if not (is_number(known.value) and context.is_factor(node)):
+@slip("constant")
+def other_constant(context: Context) -> Iterator[Proposal]:
+    for node in context.scalars:
+        value, parent, text = context.value(node), context.parent[node], context.text(node)
+        if not (is_number(value) and context.is_factor(node)):
             continue
-        is_bound = called_name(parent) in _BOUNDING
         if isinstance(node, ast.BinOp):
-            yield from (
-                Edit({node: parse_template("_x", _x=kept)}, 1) for kept in (node.left, node.right)
-            )
+            yield from (({node: context.text(kept)}, "a part") for kept in (node.left, node.right))
         if isinstance(node, ast.Name | ast.Constant | ast.Attribute):
-            for name, value in _by_preference(context, known):
-                cost = 1 if type(value) is type(known.value) else 1.3
-                cost += _FOREIGN_BOUND * (is_bound and value not in numbers)
-                if value != known.value:
-                    yield Edit({node: parse_template(name)}, cost)
-            if type(known.value) is int and isinstance(node, ast.Name):
-                yield from (
-                    Edit({node: parse_template(f"_x {sign} 1", _x=node)}, 1.6) for sign in "+-"
-                )
+            yield from _other_names(context, node)
+            if type(value) is int and not isinstance(node, ast.Constant):
+                yield from (({node: f"{text} {sign} 1"}, "by one") for sign in "+-")
         if is_number(context.value(parent)) and not isinstance(node, ast.Constant):
             continue
-        is_filler = called_name(parent) in ("where", "full")
-        texts = [spelled(context, known, number) for number in numbers]
-        texts += [spelled(context, known, 1 / n) for n in numbers if 0 < abs(n) < math.inf]
-        if not is_bound:
-            texts += (spelled(context, known, n) for n in _lengths_beside(context, known))
-        for text in _FILLERS if is_filler else filter(None, dict.fromkeys(texts)):
-            yield Edit({node: parse_template(text)}, 1.2)
-        if not is_filler:
-            for template in ("-_x", "1.0 / _x", "1.0 - _x", "_x ** 0.5", "_x ** -0.5", "_x * _x"):
-                yield Edit({node: parse_template(template, _x=node)}, 1.7)
+        call = context.parent[parent] if isinstance(parent, ast.keyword) else parent
+        if called_name(call) in ("where", "full", "fillpad", "pad"):
+            yield from (({node: filler}, f"filler {filler}") for filler in _FILLERS)
+            continue
+        for number, kind in _numbers(context, node):
+            if number != value and (spelled := context.spelled_number(node, number)):
+                yield {node: spelled}, kind
+        yield from (({node: filled(form, _x=text)}, form) for form in _FORMS)
+
+
+def _other_names(context: Context, node: ast.expr) -> Iterator[Proposal]:
+    value = context.value(node)
+    named = [pair for pair in context.named(node, is_number) if pair[1] != value]
+    named.sort(key=lambda pair: pair[0].rpartition(".")[2] not in context.hints.words)
+    firsts = {number: name for name, number in named[::-1]}
+    for at, (name, number) in enumerate(pair for pair in named if firsts[pair[1]] == pair[0]):
+        is_shown = any(
+            math.isclose(n, number) or math.isclose(n * number, 1) for n in context.hints.numbers
+        )
+        kind = "its type" if type(number) is type(value) else "another type"
+        yield {node: name}, f"name of {kind}, {'as the reference' if is_shown else nth(at)}"
+
+
+def _numbers(context: Context, node: ast.expr) -> Iterator[tuple[float, str]]:
+    for number in context.hints.numbers:
+        yield number, "the reference's"
+        if 0 < abs(number) < math.inf:
+            yield 1 / number, "the inverse of the reference's"
+    values = map(context.value, ast.walk(context.source.statement_of(node)))
+    lengths = {n for value in values if isinstance(value, Tensor) for n in value.tile if n > 1}
+    yield from ((type(context.value(node))(n), "a tile's length") for n in sorted(lengths))

@@ -1,257 +1,294 @@
-"""What the passes go by: the kernel's expressions with their values, and the reference's steps."""
+"""What the slips go by, and how they spell what they propose: as the kernel's author does."""
 
 import ast
-import re
+import itertools
+import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple, TypeGuard
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import cache, cached_property
+from typing import Any, TypeAlias
 
-from ...reference.values import ReferenceValue
-from ...source.index import SourceIndex
-from ...source.nodes import called_name, names_in
+from ...base.words import setting
+from ...source.lines import Line
+from ...source.nodes import called_name, lines_of, own_parts
 from ...tensors.dtypes import DType
-from ..edits import Edit, Kept
-from ..sketch.expressions import EvaluatedExpr
-from ..sketch.values import Builtin, Symbolic, Tensor
+from ..edits import edited_text, filled
+from ..hints import Hints
+from ..values import Library, Member, Symbol, Tensor, Values, is_number
 
-_SHAPE_PLACES = {
-    **dict.fromkeys(("view", "reshape", "expand_clone"), 1),
-    **dict.fromkeys(("full", "tensor", "Tensor", "zeros", "ones"), 0),
+Proposal: TypeAlias = tuple[Mapping[Any, str], str]
+"""The changes, and words that tell this kind of proposal from the slip's others."""
+Slip: TypeAlias = Callable[["Context"], Iterator[Proposal]]
+
+SLIPS: dict[Slip, str] = {}
+OPERATORS: dict[type, str] = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
+SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+_TAKING_FACTORS = (*SIGNS, "maximum", "minimum", "clip", "where", "pow", "full", "fillpad", "pad")
+_SHAPE_PARAMETERS = ("shape", "size")
+_MAX_TYPED_DIGITS = 8
+_FORMS: dict[str, Callable[[float], float]] = {
+    "_x": lambda x: x,
+    "-_x": lambda x: -x,
+    "1.0 / _x": lambda x: 1 / x,
+    "_x ** -0.5": lambda x: abs(x) ** -0.5,
+    "_x ** 0.5": lambda x: abs(x) ** 0.5,
+    "1.0 - _x": lambda x: 1 - x,
 }
-_BINARY_FUNCTIONS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
 
-class Hints(NamedTuple):
-    steps: Sequence[ReferenceValue] = ()
-    """The reference's, one for each expression and op."""
-    left_out: Sequence[ReferenceValue] = ()
-    """Those without which the reference gives the kernel's output."""
-    has_nan: bool = False
-    """Whether that output has one where the golden does not."""
+def slip(family: str) -> Callable[[Slip], Slip]:
+    """The family is what it gets wrong: an index, a value, a step, a store or a dtype."""
 
+    def register(propose: Slip) -> Slip:
+        SLIPS[propose] = family
+        return propose
 
-SLIPS: list[Callable[["Context"], Iterator[Edit]]] = []
-
-
-def slip(propose: Callable[["Context"], Iterator[Edit]]) -> Callable[["Context"], Iterator[Edit]]:
-    SLIPS.append(propose)
-    return propose
-
-
-def is_number(value: Any) -> TypeGuard[float]:
-    return type(value) in (int, float)
-
-
-def is_index(value: Any) -> bool:
-    return type(value) is int or isinstance(value, Symbolic)
-
-
-def rebuilt(node: ast.expr, others: Mapping[Any, ast.AST]) -> Any:
-    """A copy in which some of the children are others."""
-
-    def child(item: Any) -> Any:
-        if isinstance(item, list):
-            return [child(part) for part in item]
-        if isinstance(item, ast.keyword):
-            return ast.keyword(item.arg, child(item.value))
-        if isinstance(item, ast.AST) and item in others:
-            return others[item]
-        return Kept(item) if isinstance(item, ast.expr) else item
-
-    copy = type(node)(**{key: child(value) for key, value in ast.iter_fields(node)})
-    vars(copy)["is_new"] = True
-    return copy
+    return register
 
 
 class Context:
-    def __init__(
-        self, sources: SourceIndex, seen: Mapping[ast.expr, EvaluatedExpr], hints: Hints
-    ) -> None:
-        self.sources, self.hints, self.all_seen = sources, hints, seen
-        self.seen = [known for known in seen.values() if self._may_be_edited(known.node)]
-        self.loads = Counter(n.id for n in seen if isinstance(n, ast.Name) and _is_read(n))
-        """How often the kernel reads each name."""
-
-    def value(self, node: ast.AST | None) -> Any:
-        known = self.all_seen.get(node) if isinstance(node, ast.expr) else None
-        return known and known.value
+    def __init__(self, values: Values, hints: Hints) -> None:
+        self.values, self.hints, self.source = values, hints, values.source
+        self.value, self.function, self.parent = values.of, values.function, values.source.parents
+        self.text = cache(values.source.segment)
+        self.expressions = values.expressions
+        self.counterparts, self.twins = cache(self._counterparts), cache(self._twins)
+        self.spelled_number = cache(self._spelled_number)
 
     @cached_property
-    def tensors(self) -> list[EvaluatedExpr]:
-        """The expressions that give one."""
-        return [s for s in self.seen if isinstance(s.value, Tensor) and self._is_operand(s.node)]
+    def tensors(self) -> list[ast.expr]:
+        """The expressions whose values are read as a tensor's."""
+        own = (node for node in self.expressions if isinstance(self.value(node), Tensor))
+        return [n for n in own if self.values.reads_values(n) and not _is_target(n)]
 
     @cached_property
-    def tensor_names(self) -> set[str]:
-        return {known.node.id for known in self.tensors if isinstance(known.node, ast.Name)}
-
-    @cached_property
-    def local_loads(self) -> dict[str, int]:
-        """How often it reads each of its arguments and variables."""
-        own = {n.id for n in self.all_seen if isinstance(n, ast.Name) and not _is_read(n)}
-        return {name: self.loads[name] for name in own | self.tensor_names}
-
-    @cached_property
-    def scalars(self) -> list[EvaluatedExpr]:
+    def scalars(self) -> list[ast.expr]:
         """The expressions that give a number, but for those in the shape of a tile."""
-        numbers = (s for s in self.seen if is_number(s.value) or isinstance(s.value, Symbolic))
-        return [s for s in numbers if _is_read(s.node) and not self._is_shape(s.node)]
+        numbers = (n for n in self.expressions if not _is_target(n) and not self.is_shape(n))
+        return [n for n in numbers if is_number(self.value(n)) or isinstance(self.value(n), Symbol)]
+
+    def calls(self, *names: str) -> Iterator[ast.Call]:
+        """Of these functions of the language's, or of any."""
+        for node in self.expressions:
+            if isinstance(node, ast.Call) and (name := self.function(node)):
+                yield from [node] if name in names or not names else ()
 
     def is_factor(self, node: ast.expr) -> bool:
         """Whether it goes into the values of a tensor, and not into an index or an option."""
-        for outer in self.sources.around(node):
+        for outer in self.source.around(node):
             if type(value := self.value(outer)) is float:
                 return True
-            if not is_number(value):
-                takes_it = isinstance(outer, ast.BinOp) or called_name(outer) in (
-                    *_BINARY_FUNCTIONS,
-                    "maximum",
-                    "minimum",
-                    "clip",
-                    "where",
-                    "pow",
-                    "full",
-                )
+            if not is_number(value) and not isinstance(outer, ast.keyword):
+                takes_it = isinstance(outer, ast.BinOp) or called_name(outer) in _TAKING_FACTORS
                 return takes_it and isinstance(value, Tensor)
         return False
 
-    def operands(self, node: ast.expr) -> list[ast.expr]:
+    def is_shape(self, node: ast.AST) -> bool:
+        outers = list(self.source.around(node))
+        calls = (outer for outer in outers[1:] if isinstance(outer, ast.Call))
+        given = (self.values.arguments(call).get(p) for call in calls for p in _SHAPE_PARAMETERS)
+        is_declared = called_name((outers[2:3] and outers[2]) or None) in ("tensor", "Tensor")
+        return is_declared or any(shape in outers for shape in given if shape)
+
+    def operands(self, node: ast.AST) -> list[ast.expr]:
         """Those that are tensors."""
-        children = [node.left, node.right] if isinstance(node, ast.BinOp) else []
-        children += [node.operand] if isinstance(node, ast.UnaryOp) else []
-        children += node.args if isinstance(node, ast.Call) else []
+        children: list[Any] = [getattr(node, side, None) for side in ("left", "right", "operand")]
+        if isinstance(node, ast.Call):
+            children = [getattr(node.func, "value", None), *node.args]
         return [child for child in children if isinstance(self.value(child), Tensor)]
 
-    def pypto_function(self, node: ast.AST) -> str:
-        """The name of the function of PyPTO's that it calls, or else nothing."""
-        function = self.value(node.func) if isinstance(node, ast.Call) else None
-        is_pyptos = isinstance(function, Builtin) and function.name.startswith("pypto.")
-        return called_name(node) if is_pyptos else ""
-
-    def binary(self, node: ast.expr) -> tuple[ast.expr, ast.expr] | None:
-        if isinstance(node, ast.BinOp):
-            return node.left, node.right
-        if isinstance(node, ast.Call) and self.pypto_function(node) in _BINARY_FUNCTIONS:
-            return (node.args[0], node.args[1]) if len(node.args) == 2 else None
+    def binary(self, node: ast.AST) -> tuple[str, ast.expr, ast.expr] | None:
+        """The name and the operands of a sum, a difference, a product or a quotient."""
+        if isinstance(node, ast.BinOp) and type(node.op) in OPERATORS:
+            return OPERATORS[type(node.op)], node.left, node.right
+        if isinstance(node, ast.Call) and (name := self.function(node)) in SIGNS:
+            given = list(self.values.arguments(node).values())
+            return (name, given[0], given[1]) if len(given) == 2 else None
         return None
 
-    def definition(self, name: ast.Name) -> ast.expr | None:
-        """The expression that gave it its value."""
-        value = self.value(name)
-        for known in self.seen:
-            statement = self.sources.parents[known.node]
-            targets = statement.targets if isinstance(statement, ast.Assign) else []
-            if known.value is value and name.id in names_in(*targets) and known.node not in targets:
-                return known.node
-        return None
+    def definition(self, node: ast.AST) -> ast.AST:
+        """The expression that gave a name its value, if only one can have."""
+        found = list(self.values.flow.sources(node)) if isinstance(node, ast.Name) else []
+        is_plain = len(found) == 1 and isinstance(self.parent[found[0]], ast.Assign)
+        return next(self.values.flow.sources(found[0])) if is_plain else node
 
-    def named(self, known: EvaluatedExpr, wanted: Any, factor: str = "") -> list[tuple[str, Any]]:
-        """The names in scope whose values are wanted: those that are used nearest to it first.
+    def named(self, node: ast.AST, wanted: Callable[[Any], bool]) -> list[tuple[str, Any]]:
+        """The names in scope whose values are wanted. Of two with one value, the likelier is first:
+        one that is unused, that the reference has too, that the kernel uses, or that is near."""
+        found = [(n, v) for n, v in self.values.names(node).items() if n[0] != "_" and wanted(v)]
 
-        `factor` is a name that they are to be multiplied with.
-        """
-        places = self._lines_of_names
-        line = known.node.lineno
+        def rank(pair: tuple[str, Any]) -> tuple[bool, bool]:
+            name = pair[0]
+            return not self.values.is_unused(name, node), not self.used[name]
 
-        def distance(name: str) -> int:
-            return min((abs(line - other) for other in places.get(name, ())), default=1 << 30)
+        return sorted(found, key=rank)
 
-        found = ((n, v) for n, v in known.names.items() if wanted(v) and not n.startswith("_"))
-        partners = self._partners(known.node, factor)
-        return sorted(found, key=lambda pair: (pair[0] not in partners, distance(pair[0])))
-
-    def _partners(self, node: ast.expr, factor: str) -> set[str]:
-        """The names that are multiplied elsewhere with what this is, or that size its axis."""
-        parent = self.sources.parents[node]
-        product = parent if isinstance(parent, ast.BinOp) else node
-        beside = {factor} if factor else names_in(product)
-        partners = {name for pair in self._products if pair & beside for name in pair}
-        for inner in self.sources.around(node):
-            offsets = self.sources.parents.get(inner)
-            view = self.sources.parents.get(offsets) if offsets else None
-            if isinstance(offsets, ast.List) and isinstance(view, ast.Call):
-                tile = getattr(view.args[1], "elts", []) if view.args[2:] == [offsets] else []
-                partners |= names_in(*tile[offsets.elts.index(inner) :][:1])  # type: ignore[arg-type]
-        return {name for name in partners if name not in self.tensor_names}
+    def indices(self, node: ast.AST) -> list[str]:
+        """Of the loops around it, the innermost first; in a helper, its symbolic parameters."""
+        loops = (outer for outer in self.source.around(node) if isinstance(outer, ast.For))
+        own = (loop for loop in loops if loop.iter not in self.source.around(node))
+        names = [n.id for loop in own for n in ast.walk(loop.target) if isinstance(n, ast.Name)]
+        function = self.source.function_of(node)
+        names = names or [given.arg for given in (function.args.args if function else ())]
+        return [name for name in names if isinstance(self.values.names(node).get(name), Symbol)]
 
     @cached_property
-    def _products(self) -> list[set[str]]:
-        nodes = (known.node for known in self.seen if isinstance(known.value, Symbolic))
-        products = (n for n in nodes if isinstance(n, ast.BinOp) and isinstance(n.op, ast.Mult))
-        pairs = [names_in(node) for node in products]
-        for known in self.seen:  # A loop's index goes with the tile that its count is divided by.
-            if isinstance(loop := self.sources.parents[known.node], ast.For):
-                counts = [
-                    self.definition(n) for n in ast.walk(loop.iter) if isinstance(n, ast.Name)
-                ]
-                parts = (n for count in (loop.iter, *counts) if count for n in ast.walk(count))
+    def used(self) -> Counter[str]:
+        """How often the kernel has each name, field or call."""
+        own = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.BinOp)
+        return Counter(self.text(node) for node in self.expressions if isinstance(node, own))
+
+    def use_count(self, name: ast.Name) -> int:
+        bindings = self.values.flow.bindings(name.id, name)
+        return sum(self.values.use_counts[binding] for binding in bindings)
+
+    def with_parts(self, node: ast.AST, parts: Mapping[ast.expr, str]) -> str:
+        """Its text, with other texts for some of the nodes inside it."""
+        return edited_text(self.source, node, parts)
+
+    @cached_property
+    def products(self) -> list[set[str]]:
+        """The two sides of each product of indices; and each index with what divides its count."""
+        pairs = []
+        for node in self.expressions:
+            if isinstance(self.value(node), Symbol) and (binary := self.binary(node)):
+                pairs += [set(map(self.text, binary[1:]))] * (binary[0] == "mul")
+            if isinstance(loop := self.parent[node], ast.For) and node is loop.iter:
+                counts = map(self.definition, ast.walk(node))
+                parts = (part for count in counts for part in ast.walk(count))
                 divisions = (n for n in parts if isinstance(getattr(n, "op", 0), ast.FloorDiv))
-                pairs += (names_in(loop.target, getattr(n, "right", n)) for n in divisions)
+                pairs += ({self.text(loop.target), self.text(n.right)} for n in divisions)  # type: ignore[attr-defined]
         return pairs
 
     @cached_property
-    def reference_words(self) -> Collection[str]:
-        texts = (step.site.text for step in self.hints.steps if step.site and step.scalars)
-        return {word for text in texts for word in re.findall(r"\w+", text)}
+    def valid_lengths(self) -> list[tuple[str, ast.expr]]:
+        """Each symbolic length in a valid shape, after the text of the tile's length there."""
+        found = []
+        for given in map(self.values.arguments, self.calls("view", "reshape", "full")):
+            lists = (given.get("shape") or given.get("size"), given.get("valid_shape"))
+            tile, valid = (getattr(self.definition(n), "elts", ()) if n else () for n in lists)
+            pairs = zip(tile, valid, strict=False)
+            found += [(self.text(n), v) for n, v in pairs if isinstance(self.value(v), Symbol)]
+        return found
 
     @cached_property
-    def library(self) -> str:
-        """What the kernel calls PyPTO."""
-        names = (s.node for s in self.all_seen.values() if s.value == Builtin("pypto"))
-        return next((node.id for node in names if isinstance(node, ast.Name)), "pypto")
-
-    def dtype_text(self, dtype: DType) -> str:
-        return f"{self.library}.DT_{dtype.name.upper().replace('_', '')}"
-
-    def calls(self, *names: str) -> Iterator[tuple[ast.Call, EvaluatedExpr]]:
-        for known in self.seen:
-            if isinstance(known.node, ast.Call) and self.pypto_function(known.node) in names:
-                yield known.node, known
+    def loads(self) -> list[ast.Call]:
+        """The views, and the calls of helpers that take one tensor and numbers."""
+        calls = (
+            n for n in self.tensors if isinstance(n, ast.Call) and self.operands(n) == n.args[:1]
+        )
+        return [c for c in calls if c.args[1:] and self.function(c) in ("view", "")]
 
     @cached_property
-    def _lines_of_names(self) -> dict[str, list[int]]:
-        lines: dict[str, list[int]] = {}
-        for node in self.all_seen:
-            if isinstance(node, ast.Name):
-                lines.setdefault(node.id, []).append(node.lineno)
-        return lines
+    def rescales(self) -> set[str]:
+        """What rescales one carried state must often rescale the others too."""
+        products = (b[1:] for b in map(self.binary, self.tensors) if b and b[0] == "mul")
+        return {
+            factor.id
+            for sides in products
+            for state, factor in itertools.permutations(sides)
+            if isinstance(factor, ast.Name) and self.is_state(state)
+        }
 
-    def _is_operand(self, node: ast.expr) -> bool:
-        """And not only looked at for its shape, or written to."""
-        parent = self.sources.parents[node]
-        if isinstance(parent, ast.Attribute) and parent.attr in ("shape", "dtype", "dim"):
-            return False
-        return _is_read(node)
+    def is_state(self, node: ast.expr) -> bool:
+        return isinstance(node, ast.Name) and node.id in self._stored_names
 
-    def _is_shape(self, node: ast.expr) -> bool:
-        inner: ast.AST = node
-        for outer in self.sources.around(node):
-            if isinstance(outer, ast.keyword) and outer.arg in ("shape", "size", "unroll_list"):
-                return True
-            if isinstance(outer, ast.Call) and outer is not node:
-                place = _SHAPE_PLACES.get(called_name(outer))
-                if place is not None and outer.args[place : place + 1] == [inner]:
-                    return True
-            inner = outer
+    def is_written_to(self, name: str, node: ast.AST) -> bool:
+        """Whether it is, or may be meant to be: it is scratch, or an argument that is not read."""
+        for binding in self.values.flow.bindings(name, node):
+            if isinstance(binding, ast.arg):
+                return name in self._stored_names or not self.values.use_counts[binding]
+            made_by = called_name(next(self.values.flow.sources(binding), None))
+            return name in self._stored_names or made_by in ("tensor", "Tensor", "full", "zeros")
         return False
 
-    def _may_be_edited(self, node: ast.expr) -> bool:
-        """A module's constant only if nothing but the kernel uses it."""
-        if node not in self.sources.files:
-            return False
-        if self.sources.function_of(node):
-            return True
-        statement = self.sources.statement_of(node)
-        names = {n.id for n in ast.walk(statement) if isinstance(n, ast.Name) and not _is_read(n)}
-        return names.isdisjoint(self._used_elsewhere)
+    def stores_in(self, statement: ast.stmt) -> set[str]:
+        """The names of the tensors that it writes into."""
+        names = (n for n in own_parts(statement) if isinstance(n, ast.Name) and not _is_target(n))
+        tensors = (n for n in names if isinstance(self.value(n), Tensor))
+        written = (n for n in tensors if getattr(self.parent[n], "attr", "move") == "move")
+        return {name.id for name in written if not self.values.reads_values(name)}
 
     @cached_property
-    def _used_elsewhere(self) -> set[str]:
-        nodes = (node for file in self.sources.known for node in ast.walk(self.sources.tree(file)))
-        others = (node for node in nodes if node not in self.all_seen and _is_read(node))
-        return {str(getattr(node, "id", getattr(node, "attr", ""))) for node in others}
+    def _stored_names(self) -> set[str]:
+        return set[str]().union(*map(self.stores_in, self.values.kernel_statements))
+
+    def _twins(self, node: ast.expr) -> list[ast.expr]:
+        """The same part of a list in the statements that follow, as long as they have it."""
+        statement, found = self.source.statement_of(node), list[ast.expr]()
+        if any(isinstance(outer, ast.List) for outer in self.source.around(node)):
+            place = list(ast.walk(statement)).index(node)
+            for later in self.source.after(statement):
+                twin = next(iter(list(ast.walk(later))[place:]), None)
+                if not isinstance(twin, ast.expr) or self.text(twin) != self.text(node):
+                    break
+                found.append(twin)
+        return found
+
+    def _counterparts(self, node: ast.AST, name: str = "") -> set[Hashable]:
+        """The keys of the reference's values that this expression may give, or this name there."""
+        flow = self.values.flow
+        pending: list[ast.AST] = [*flow.bindings(name, node)] if name else [node]
+        found: set[Hashable] = set()
+        for part in pending:
+            own = (Line(self.source.files[part], number) for number in lines_of(part))
+            if isinstance(part, ast.arg):
+                found |= self.hints.of_argument(part.arg)
+            elif not isinstance(part, ast.Name):
+                found = found.union(*(self.hints.at_line.get(line, ()) for line in own))
+            if isinstance(part, ast.Name | ast.arg) or (
+                isinstance(part, ast.Call) and flow.callees(part)
+            ):
+                pending += (inner for inner in flow.sources(part) if inner not in pending)
+        return found
+
+    def library(self, node: ast.AST) -> str:
+        """What the language is called there."""
+        own = Library(self.values.library)
+        return next((n for n, v in self.values.names(node).items() if v == own), own.name)
+
+    def spelled_step(self, node: ast.AST, name: str, left: str, right: str) -> str:
+        """With an operator, or with a function where the lines around it have those."""
+        function = self.source.function_of(node)
+        if name in SIGNS and self._functions_over_operators.get(function, 0) <= 0:
+            return filled(f"_a {SIGNS[name]} _b", _a=left, _b=right)
+        return f"{self.library(node)}.{name}({left}, {right})"
+
+    @cached_property
+    def _functions_over_operators(self) -> Counter[ast.AST | None]:
+        balance: Counter[ast.AST | None] = Counter()
+        for node in filter(self.binary, self.tensors):
+            balance[self.source.function_of(node)] += 1 if isinstance(node, ast.Call) else -1
+        return balance
+
+    def spelled_dtype(self, node: ast.AST, dtype: DType) -> str:
+        member = f"DT_{dtype.name.upper().replace('_', '')}"
+        own = self.named(node, lambda value: isinstance(value, Member) and value.name == member)
+        return next((name for name, _ in own if self.used[name]), f"{self.library(node)}.{member}")
+
+    def _spelled_number(self, node: ast.AST, number: float) -> str:
+        """By a name if there is one, or as a short literal. Empty if nobody would type it."""
+        if math.isinf(number):
+            return 'float("-inf")' if number < 0 else 'float("inf")'
+        named = [pair for pair in self.named(node, is_number) if pair[1]]
+        named.sort(key=lambda pair: pair[0].rpartition(".")[2] not in self.hints.words)
+        is_short = len(f"{number:e}".partition("e")[0].rstrip("0")) <= _MAX_TYPED_DIGITS
+        is_short &= float(f"{number:e}") == number
+        for form, function in list(_FORMS.items())[: 2 if is_short else None]:
+            for name, value in named if abs(number) not in (0, 1) else ():
+                is_same_kind = not is_short or isinstance(value, float) or isinstance(number, int)
+                if is_same_kind and math.isclose(function(value), number, rel_tol=1e-12):
+                    return filled(form, _x=name)
+        if isinstance(number, int):
+            return str(number)
+        text = setting(number) if is_short else ""
+        return f"{text}.0" if text.lstrip("-").isdecimal() else text
 
 
-def _is_read(node: ast.AST) -> bool:
-    return not isinstance(getattr(node, "ctx", None), ast.Store)
+def nth(place: int) -> str:
+    """A candidate's place among its like, coarsely."""
+    return "first" if place == 0 else "early" if place < 3 else "late"
+
+
+def _is_target(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store)

@@ -4,226 +4,334 @@ import ast
 import itertools
 from collections.abc import Iterator
 
-from ...source.nodes import called_name
-from ..edits import Edit, parse_template, with_arguments
-from ..sketch.expressions import EvaluatedExpr
-from ..sketch.values import Symbolic, Tensor
-from .context import Context, is_index, rebuilt, slip
+from ...source.nodes import called_name, names_in
+from ..edits import filled, with_argument
+from ..values import Symbol, Tensor, is_index
+from .context import Context, Proposal, nth, slip
 
 _MAX_NAMES = 10
-_OPPOSITES: dict[type, tuple[type, ...]] = {
-    ast.Add: (ast.Sub,),
-    ast.Sub: (ast.Add,),
-    ast.FloorDiv: (ast.Mod, ast.Mult),
-    ast.Mod: (ast.FloorDiv,),
-    ast.Mult: (ast.FloorDiv, ast.Add),
+_SIGNS: dict[type, str] = {
+    ast.Add: "-",
+    ast.Sub: "+",
+    ast.FloorDiv: "% *",
+    ast.Mod: "//",
+    ast.Mult: "+ //",
 }
-_TAKING_INDICES = ("loop", "loop_unroll", "range", "min", "max", "triu", "tril", "full", "arange")
+"""For each operator, those that it is typed in place of."""
+_COMPARISONS: dict[type, str] = {
+    ast.Lt: "<= >",
+    ast.LtE: "< >=",
+    ast.Gt: ">= <",
+    ast.GtE: "> <=",
+    ast.Eq: "!= >= <=",
+    ast.NotEq: "==",
+}
+_OPTIONS = ("dim", "axis", "dim0", "dim1", "keepdim")
 
 
-def _indices(context: Context) -> Iterator[EvaluatedExpr]:
-    for known in context.scalars:
-        parent = context.sources.parents[known.node]
-        is_option = isinstance(parent, ast.Call) and called_name(parent) not in _TAKING_INDICES
-        is_axis = isinstance(parent, ast.Subscript) and isinstance(
-            context.value(parent.value), list
-        )
-        is_wanted = not (is_option or isinstance(parent, ast.keyword | ast.UnaryOp) or is_axis)
-        if is_wanted and is_index(known.value) and not context.is_factor(known.node):
-            yield known
+def _indices(context: Context) -> Iterator[ast.expr]:
+    for node in context.scalars:
+        parent = context.parent[node]
+        call = context.parent[parent] if isinstance(parent, ast.keyword) else parent
+        given = context.values.arguments(call) if isinstance(call, ast.Call) else {}
+        is_option = any(given.get(name) is node for name in _OPTIONS)
+        is_part = isinstance(parent, ast.UnaryOp) or getattr(parent, "attr", "").startswith("as_")
+        if is_index(context.value(node)) and not (is_option or is_part or context.is_factor(node)):
+            yield node
 
 
-def _wholes(context: Context) -> Iterator[EvaluatedExpr]:
-    """Those that are no part of a sum or a product."""
-    for known in _indices(context):
-        if not isinstance(context.sources.parents[known.node], ast.BinOp):
-            yield known
+def _wholes(context: Context) -> Iterator[ast.expr]:
+    """Those that are no part of a sum or a product, and pick no entry of a list."""
+    for node in _indices(context):
+        parent = context.parent[node]
+        picks = isinstance(parent, ast.Subscript) and isinstance(context.value(parent.value), list)
+        if not isinstance(parent, ast.BinOp) and not picks:
+            yield node
 
 
-def _constants(context: Context, known: EvaluatedExpr, factor: str = "") -> list[str]:
-    """One name for each value."""
-    named = context.named(known, lambda value: type(value) is int and value != 0, factor)
+def _constants(context: Context, node: ast.expr, factor: str = "") -> list[str]:
+    """One name for each value. Those that go with `factor` elsewhere come first."""
+    named = context.named(node, lambda value: type(value) is int and value != 0)
+    partners = _partners(context, node, factor)
+    named.sort(key=lambda pair: pair[0] not in partners)
     names = {value: name for name, value in named[::-1]}
     return [name for name, value in named if names[value] == name][:_MAX_NAMES]
 
 
-def _symbols(context: Context, known: EvaluatedExpr) -> list[str]:
-    return [name for name, _ in context.named(known, lambda v: isinstance(v, Symbolic))][
-        :_MAX_NAMES
-    ]
+def _partners(context: Context, node: ast.expr, factor: str) -> set[str]:
+    """What it is multiplied with elsewhere, what divides its loop's count, or sizes its axis."""
+    parent = context.parent[node]
+    beside = {factor} if factor else names_in(parent if isinstance(parent, ast.BinOp) else node)
+    found = {text for pair in context.products if pair & beside for text in pair}
+    for inner in context.source.around(node):
+        offsets = context.parent.get(inner)
+        view = context.parent.get(offsets) if offsets else None
+        if (
+            isinstance(offsets, ast.List)
+            and isinstance(view, ast.Call)
+            and view.args[2:] == [offsets]
+        ):
+            tile = getattr(context.definition(view.args[1]), "elts", [])
+            found.update(map(context.text, tile[offsets.elts.index(inner) :][:1]))  # type: ignore[arg-type]
+    return found
 
 
-def _loop_indices(context: Context, known: EvaluatedExpr) -> list[str]:
-    return [
-        n for n, _ in context.named(known, lambda v: isinstance(v, Symbolic) and bool(v.bounds))
-    ]
+def _symbols(context: Context, node: ast.expr) -> list[str]:
+    return [name for name, _ in context.named(node, lambda v: isinstance(v, Symbol))][:_MAX_NAMES]
 
 
-@slip
-def rounded_count(context: Context) -> Iterator[Edit]:
+def _is_symbolic(context: Context, node: ast.AST) -> bool:
+    return isinstance(context.value(node), Symbol)
+
+
+@slip("index")
+def rounded_count(context: Context) -> Iterator[Proposal]:
     """A count of tiles that leaves out the last, short one."""
-    for known in _indices(context):
-        if isinstance(node := known.node, ast.BinOp) and isinstance(node.op, ast.FloorDiv):
-            is_rounded = any(getattr(part, "value", None) == 1 for part in ast.walk(node.left))
-            ceiling = parse_template("(_n + _t - 1) // _t", _n=node.left, _t=node.right)
-            yield Edit({node: ceiling}, 2 if is_rounded else 0.5)
+    for node in _indices(context):
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv):
+            parts = {"_n": context.text(node.left), "_t": context.text(node.right)}
+            if not any(getattr(part, "value", None) == 1 for part in ast.walk(node.left)):
+                yield {node: filled("(_n + _t - 1) // _t", **parts)}, ""
+            elif isinstance(node.left, ast.BinOp) and isinstance(node.left.left, ast.BinOp):
+                yield {node.left: context.text(node.left.left.left)}, "down"
 
 
-@slip
-def remaining_length(context: Context) -> Iterator[Edit]:
+@slip("index")
+def remaining_length(context: Context) -> Iterator[Proposal]:
     """A tile's valid length that is not what is left of the whole."""
-    for known in _wholes(context):
-        call = known.node
-        if isinstance(call, ast.Call) and called_name(call) == "min":
-            given = [getattr(call.func, "value", call), *call.args]
-            total, tile = given[-2:] if len(given) > 1 else (call, call)
-            names = (n for n in ast.walk(total) if isinstance(n, ast.Name))
-            wholes = [total] if isinstance(total, ast.Name | ast.Subscript) else list(names)[:2]
-            for whole, index in itertools.product(wholes, _loop_indices(context, known)):
-                yield Edit({total: parse_template(f"_n - {index} * _t", _n=whole, _t=tile)}, 1.25)
-        elif isinstance(call, ast.BinOp) and isinstance(call.op, ast.Mod):
-            for index in _loop_indices(context, known):
-                left = parse_template(f"(_n - {index} * _t).min(_t)", _n=call.left, _t=call.right)
-                yield Edit({call: left}, 1)
+    for node in _wholes(context):
+        if isinstance(node, ast.Call) and called_name(node) == "min":
+            total, tile = [getattr(node.func, "value", node), *node.args][-2:]
+            names = [n for n in ast.walk(total) if isinstance(n, ast.Name)]
+            wholes = [total] if isinstance(total, ast.Name | ast.Subscript) else names[:2]
+            for whole, index in itertools.product(wholes, context.indices(node)):
+                parts = {"_n": context.text(whole), "_t": context.text(tile)}
+                yield {total: filled(f"_n - {index} * _t", **parts)}, ""
+        elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
+            parts = {"_n": context.text(node.left), "_t": context.text(node.right)}
+            for index in context.indices(node):
+                yield {node: filled(f"(_n - {index} * _t).min(_t)", **parts)}, "for a remainder"
 
 
-@slip
-def other_index(context: Context) -> Iterator[Edit]:
-    """One name, number or operator for another, or a term too many."""
-    by_statement: dict[tuple[ast.stmt, str], list[EvaluatedExpr]] = {}
-    for known in _indices(context):
-        node = known.node
+@slip("index")
+def extra_term(context: Context) -> Iterator[Proposal]:
+    """A term, a factor or a limit too many."""
+    for node in _indices(context):
         if isinstance(node, ast.BinOp):
-            yield from (
-                Edit({node: parse_template("_x", _x=kept)}, 1.2) for kept in (node.left, node.right)
+            for kept, dropped in itertools.permutations((node.left, node.right)):
+                is_one = getattr(dropped, "value", None) == 1
+                kind = "constant" if _is_symbolic(context, kept) else "symbol"
+                yield {node: context.text(kept)}, "one" if is_one else kind
+        elif isinstance(node, ast.Call) and called_name(node) in ("min", "max"):
+            sides = [getattr(node.func, "value", node), *node.args][-2:]
+            yield from (({node: context.text(kept)}, "limit") for kept in sides if kept is not node)
+
+
+@slip("index")
+def other_arithmetic(context: Context) -> Iterator[Proposal]:
+    for node in _indices(context):
+        if isinstance(node, ast.BinOp):
+            sides = {"_a": context.text(node.left), "_b": context.text(node.right)}
+            for sign in _SIGNS.get(type(node.op), "").split():
+                yield (
+                    {node: filled(f"_a {sign} _b", **sides)},
+                    f"{type(node.op).__name__} to {sign}",
+                )
+            if isinstance(node.op, ast.Add):
+                yield {node: filled("_a * _b", **sides)}, "Add to *"
+        elif isinstance(node, ast.Call) and (name := called_name(node)) in ("min", "max"):
+            other = context.text(node.func).removesuffix(name) + ("min" if name == "max" else "max")
+            yield {node.func: other}, "limit"
+
+
+@slip("index")
+def other_index(context: Context) -> Iterator[Proposal]:
+    """One name or number for another, in one place or all through a statement."""
+    alike: dict[tuple[ast.stmt, str], list[ast.expr]] = {}
+    for node in _indices(context):
+        if isinstance(node, ast.Name | ast.Constant | ast.Attribute):
+            yield from (({node: text}, kind) for text, kind in _others(context, node))
+            alike.setdefault((context.source.statement_of(node), context.text(node)), []).append(
+                node
             )
-            for operator in _OPPOSITES.get(type(node.op), ()):
-                changed = rebuilt(node, {})
-                changed.op = operator()
-                yield Edit({node: changed}, 1.4)
-        elif isinstance(node, ast.Call) and getattr(node.func, "id", None) in ("min", "max"):
-            for kept in node.args if len(node.args) == 2 else ():
-                yield Edit({node: parse_template("_x", _x=kept)}, 1)
-        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            if other := {"min": "max", "max": "min"}.get(node.func.attr):
-                yield Edit({node.func: parse_template(f"_x.{other}", _x=node.func.value)}, 1.4)
-        elif isinstance(node, ast.Name | ast.Constant | ast.Attribute):
-            yield from (
-                Edit({node: parse_template(name)}, cost) for name, cost in _others(context, known)
-            )
-            key = context.sources.statement_of(node), ast.dump(node)
-            by_statement.setdefault(key, []).append(known)
-    for same in by_statement.values():
-        if len(same) > 1 and isinstance(same[0].node, ast.Name):
-            for name, cost in _others(context, same[0]):
-                yield Edit({known.node: parse_template(name) for known in same}, cost - 0.05)
-    for known in context.seen:
-        if isinstance(known.node, ast.Compare) and isinstance(known.value, Symbolic):
-            for operator in (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq):
-                changed = rebuilt(known.node, {})
-                changed.ops = [operator()]
-                yield Edit({known.node: changed}, 1.2)
+    for node in context.expressions:  # A tile's shape goes with its valid shape and its offsets.
+        if type(context.value(node)) is int and context.is_shape(node):
+            alike.get((context.source.statement_of(node), context.text(node)), []).append(node)
+    for nodes in alike.values():
+        for text, kind in _others(context, nodes[0]) if len(nodes) > 1 else ():
+            yield dict.fromkeys(nodes, text), f"throughout, {kind}"
 
 
-def _others(context: Context, known: EvaluatedExpr) -> Iterator[tuple[str, float]]:
-    is_constant = not isinstance(known.value, Symbolic)
-    yield from ((name, 1.3 if is_constant else 1.1) for name in _symbols(context, known))
-    # A constant in place of what is read from the data could suit only these inputs.
-    for name in _constants(context, known) if is_constant else ():
-        if known.names[name] != known.value:
-            yield name, 1.1 if isinstance(known.node, ast.Name) else 1.5
-    if known.value != 0 and isinstance(context.sources.parents[known.node], ast.List):
-        yield "0", 1.9
-    if known.value != 0 and isinstance(context.sources.parents[known.node], ast.Compare):
-        yield "0", 1.2
-
-
-@slip
-def missing_term(context: Context) -> Iterator[Edit]:
-    """A stride, a base or a 1 that is left out."""
-    for known in _indices(context):
-        if isinstance(known.node, ast.Name) and isinstance(known.value, Symbolic):
-            for name in _constants(context, known):
-                yield Edit({known.node: parse_template(f"_x * {name}", _x=known.node)}, 1.4)
-    for known in _wholes(context):
-        node, constants = known.node, _constants(context, known)
-        indices = _loop_indices(context, known)
-        products = [f"{i} * {name}" for i in indices for name in _constants(context, known, i)]
-        for text in products:
-            yield Edit({node: parse_template(text)}, 1.6 if known.value == 0 else 2.4)
-        if known.value == 0:
-            continue
-        terms = {"1": 1.5} | dict.fromkeys((*constants, *_symbols(context, known)), 1.9)
-        for term, cost in (terms | dict.fromkeys(products, 2.5)).items():
-            for sign in "+-":
-                yield Edit({node: parse_template(f"_x {sign} {term}", _x=node)}, cost)
-
-
-@slip
-def copied_index(context: Context) -> Iterator[Edit]:
-    """What another view or store has in that place, or what a name already stands for."""
-    wholes = [known for known in _wholes(context) if isinstance(known.value, Symbolic)]
-    texts = {context.sources.segment(k.node): k for k in wholes if not isinstance(k.node, ast.Name)}
-    for known in _wholes(context):
-        if isinstance(context.sources.parents[known.node], ast.List | ast.Slice):
-            for text, other in texts.items():
-                if other.value != known.value:
-                    yield Edit({known.node: parse_template(text)}, 1.7)
-            for name in () if isinstance(known.node, ast.Name) else _symbols(context, known):
-                yield Edit({known.node: parse_template(name)}, 1.3)
-
-
-@slip
-def valid_length(context: Context) -> Iterator[Edit]:
-    """The valid_shape of a view, where it is wrong or left out."""
-    for call, known in context.calls("view"):
-        if len(call.args) != 3 or not all(isinstance(part, ast.List) for part in call.args[1:]):
-            continue
-        tile = [context.sources.segment(length) for length in getattr(call.args[1], "elts", ())]
-        given = next((k.value for k in call.keywords if k.arg == "valid_shape"), None)
-        for axis in range(len(tile)):
-            for text, cost in _lengths(context, call, known, axis, tile[axis]):
-                if given is None:
-                    lengths = ", ".join([*tile[:axis], text, *tile[axis + 1 :]])
-                    valid = parse_template(f"[{lengths}]")
-                    yield Edit({call: with_arguments(call, valid_shape=valid)}, cost)
-                elif isinstance(given, ast.List) and len(given.elts) == len(tile):
-                    yield Edit({given.elts[axis]: parse_template(text)}, cost + 0.4)
-
-
-def _lengths(
-    context: Context, view: ast.Call, known: EvaluatedExpr, axis: int, tile: str
-) -> Iterator[tuple[str, float]]:
-    symbols, indices = _symbols(context, known), _loop_indices(context, known)
-    offset = getattr(view.args[2], "elts", [])[axis]
-    if not isinstance(context.value(offset), Symbolic):
-        return
-    tensors = context.named(known, lambda value: isinstance(value, Tensor))
-    tables = [name for name, t in tensors if t.variable.dtype.name == "int32" and len(t.shape) == 1]
-    totals = [
-        *(name for name in symbols if name not in indices),
-        *(f"{t}[{i}]" for t in tables for i in indices),
-    ]
-    yield from ((total, 1.4) for total in totals)
-    source = context.sources.segment(view.args[0])
-    starts = dict.fromkeys([context.sources.segment(offset), *(f"{i} * {tile}" for i in indices)])
-    for total in (*totals, *_constants(context, known), f"{source}.shape[{axis}]"):
-        for start in starts:
-            start = f"({start})" if any(sign in start for sign in "+-") else start
-            yield f"({total} - {start}).min({tile})", 1.8
-
-
-def with_twins(context: Context, edit: Edit) -> Iterator[Edit]:
-    """The same edit in the next statement too, which was often copied from this one."""
-    (node, new), *others = edit.changes.items()
-    sources = context.sources
-    if others or not any(isinstance(outer, ast.List) for outer in sources.around(node)):
-        return
-    statement = sources.statement_of(node)
-    place, changes = list(ast.walk(statement)).index(node), {node: new}
-    for later in sources.after(statement):
-        twin = next(iter(list(ast.walk(later))[place:]), None)
-        if not isinstance(twin, ast.expr) or ast.dump(twin) != ast.dump(node):
+def _others(context: Context, node: ast.expr) -> Iterator[tuple[str, str]]:
+    value, names, parent = context.value(node), context.values.names(node), context.parent[node]
+    old = (
+        "symbol"
+        if isinstance(value, Symbol)
+        else "literal"
+        if isinstance(node, ast.Constant)
+        else "constant"
+    )
+    if isinstance(parent, ast.Subscript) and old == "literal":  # It picks an entry or an axis.
+        yield from ((str(n), "next entry") for n in (value - 1, value + 1) if n >= 0 or value < 0)
+        if isinstance(context.value(parent.value), list):
             return
-        changes = changes | {twin: new}
-        yield Edit(changes, edit.cost + 0.2, edit.name)
+    symbols = (name for name in _symbols(context, node) if names[name] != value)
+    yield from ((name, f"{old} to symbol, {nth(at)}") for at, name in enumerate(symbols))
+    # A constant in place of what is read from the data could suit only these inputs.
+    constants = [n for n in _constants(context, node) if names[n] != value and old != "symbol"]
+    yield from ((name, f"{old} to constant, {nth(at)}") for at, name in enumerate(constants))
+    if value != 0 and isinstance(parent, ast.List | ast.Compare):
+        yield "0", "to zero"
+
+
+@slip("index")
+def missing_term(context: Context) -> Iterator[Proposal]:
+    """A stride, a base, a limit or a 1 that is left out."""
+    for node in _indices(context):
+        if isinstance(node, ast.Name | ast.Subscript) and _is_symbolic(context, node):
+            for at, name in enumerate(_constants(context, node)):
+                yield (
+                    {node: filled("_x * _y", _x=context.text(node), _y=name)},
+                    f"stride, {nth(at)}",
+                )
+    for node in _wholes(context):
+        text, is_zero = context.text(node), context.value(node) == 0
+        products = {
+            f"{index} * {name}": f"product, {nth(at)}"
+            for index in context.indices(node)
+            for at, name in enumerate(_constants(context, node, index)[:4])
+        }
+        yield from (
+            ({node: term}, f"{'zero' if is_zero else 'all'} to {kind}")
+            for term, kind in products.items()
+        )
+        if is_zero:
+            continue
+        terms = {"1": "one", **products}
+        terms |= {name: f"constant, {nth(at)}" for at, name in enumerate(_constants(context, node))}
+        terms |= {name: f"symbol, {nth(at)}" for at, name in enumerate(_symbols(context, node))}
+        is_folded = isinstance(node, ast.Constant) or text.endswith(("+ 1", "- 1"))
+        for (term, kind), sign in itertools.product(terms.items(), "+-"):
+            if term != text and not (term == "1" and is_folded):
+                yield {node: filled(f"_x {sign} _y", _x=text, _y=term)}, f"{sign} {kind}"
+        if isinstance(node, ast.Constant):
+            yield from (({node: str(node.value + by)}, "literal by one") for by in (1, -1))  # type: ignore[operator]
+        elif _is_symbolic(context, node):
+            yield {node: filled("_x.max(0)", _x=text)}, "floor"
+            for at, name in enumerate(_constants(context, node)[:3]):
+                yield {node: filled(f"_x.min({name})", _x=text)}, f"cap, {nth(at)}"
+
+
+@slip("index")
+def shared_length(context: Context) -> Iterator[Proposal]:
+    """A sequence's new tokens all get its length, though each may see only up to itself."""
+    for node in _wholes(context):
+        if isinstance(node, ast.Subscript) and isinstance(context.value(node.value), Tensor):
+            for index, count in itertools.product(
+                context.indices(node), _constants(context, node)[:4]
+            ):
+                for own in (index, f"{index} % {count}"):
+                    yield {node: f"{context.text(node)} - {count} + 1 + {own}"}, ""
+
+
+@slip("index")
+def copied_index(context: Context) -> Iterator[Proposal]:
+    """What another view or store has in that place, or what a name already stands for."""
+    wholes = [
+        n for n in _wholes(context) if _is_symbolic(context, n) and not isinstance(n, ast.Name)
+    ]
+    for node in _wholes(context):
+        if isinstance(context.parent[node], ast.List | ast.Slice):
+            known, value = context.values.names(node), context.value(node)
+            others = (
+                n for n in wholes if context.value(n) != value and names_in(n) <= known.keys()
+            )
+            near = sorted(others, key=lambda other: abs(other.lineno - node.lineno))
+            texts = list(dict.fromkeys(map(context.text, near)))[:_MAX_NAMES]
+            yield from (({node: text}, nth(at)) for at, text in enumerate(texts))
+            names = [] if isinstance(node, ast.Name | ast.Constant) else _symbols(context, node)
+            yield from (({node: name}, f"by name, {nth(at)}") for at, name in enumerate(names))
+
+
+@slip("index")
+def valid_length(context: Context) -> Iterator[Proposal]:
+    """A valid_shape that is wrong or left out."""
+    for call in context.calls("view", "reshape", "full"):
+        given = context.values.arguments(call)
+        shape = context.definition(given.get("shape") or given.get("size") or call)
+        if not isinstance(shape, ast.List | ast.Tuple):
+            continue
+        tile, valid = list(map(context.text, shape.elts)), given.get("valid_shape")
+        for axis in range(len(tile)):
+            for text, kind in dict(
+                reversed(list(_lengths(context, call, axis, tile[axis])))
+            ).items():
+                if valid is None:
+                    lengths = ", ".join([*tile[:axis], text, *tile[axis + 1 :]])
+                    yield (
+                        {call: with_argument(context.source, call, f"valid_shape=[{lengths}]")},
+                        kind,
+                    )
+                elif isinstance(valid, ast.List) and len(valid.elts) == len(tile):
+                    yield {valid.elts[axis]: text}, f"other, {kind}"
+
+
+def _lengths(context: Context, call: ast.Call, axis: int, tile: str) -> Iterator[tuple[str, str]]:
+    known, given = context.values.names(call), context.values.arguments(call)
+    for other, length in context.valid_lengths:
+        if names_in(length) <= known.keys():
+            yield context.text(length), "as elsewhere" if other == tile else "as for another tile"
+    indices = context.indices(call)
+    tensors = context.named(call, lambda value: isinstance(value, Tensor))
+    tables = [name for name, t in tensors if t.dtype.name == "int32" and len(t.tile) == 1]
+    totals = [name for name in _symbols(context, call) if name not in indices]
+    totals += [f"{table}[{index}]" for table in tables for index in indices or ["0"]]
+    yield from ((total, f"whole, {nth(at)}") for at, total in enumerate(totals))
+    shaped = [f"{name}.shape[{at}]" for name, t in tensors for at, n in enumerate(t.tile) if n < 0]
+    yield from ((total, "a dynamic length") for total in shaped[:3])
+    offsets = getattr(context.definition(given.get("offsets") or call), "elts", [])
+    if not offsets[axis:] or not _is_symbolic(context, offsets[axis]):
+        return
+    totals += [
+        f"{context.text(next(iter(given.values())))}.shape[{axis}]",
+        *_constants(context, call)[:4],
+    ]
+    starts = dict.fromkeys(
+        [context.text(offsets[axis]), *(filled(f"{i} * _t", _t=tile) for i in indices)]
+    )
+    for at, (total, start) in enumerate(itertools.product(totals, starts)):
+        yield filled("(_n - _s).min(_t)", _n=total, _s=start, _t=tile), f"rest, {nth(at // 2)}"
+
+
+@slip("index")
+def other_condition(context: Context) -> Iterator[Proposal]:
+    for node in context.expressions:
+        if not isinstance(node, ast.Compare) or len(node.ops) > 1:
+            continue
+        sides = {"_a": context.text(node.left), "_b": context.text(node.comparators[0])}
+        for at, sign in enumerate(_COMPARISONS.get(type(node.ops[0]), "").split()):
+            yield {node: filled(f"_a {sign} _b", **sides)}, nth(at)
+        for index in context.indices(node) if _is_symbolic(context, node) else ():
+            for end in ("begin", "end"):
+                kind = "of its index" if index == sides["_a"] else "of another index"
+                yield {node: f"{context.library(node)}.is_loop_{end}({index})"}, f"{end} {kind}"
+        match node:
+            case ast.Compare(ast.BinOp(ast.BinOp(_, ast.Add(), step), ast.Mod()), [ast.Eq()]):
+                # A step of several may cross a multiple without ending on it.
+                yield {node: filled("_a < _s", _s=context.text(step), **sides)}, "crossing"
+
+
+@slip("index")
+def python_loop(context: Context) -> Iterator[Proposal]:
+    """The body of a kernel's loop is built once, so Python carries nothing round it."""
+    for call in context.calls("loop"):
+        if all(type(context.value(bound)) is int for bound in call.args):
+            yield {call: f"range({', '.join(map(context.text, call.args))})"}, ""
+
+
+@slip("index")
+def open_slice(context: Context) -> Iterator[Proposal]:
+    """PyPTO 0.2.0 stores a slice that has no start at a negative offset."""
+    for node in context.expressions:
+        if isinstance(node, ast.Slice) and node.upper and not node.lower:
+            yield {node: f"0{context.text(node)}"}, ""

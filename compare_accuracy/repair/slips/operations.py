@@ -4,17 +4,23 @@ import ast
 import itertools
 from collections.abc import Iterator
 
-from ...ir.numbers import CastMode
 from ...ir.ops import KINDS
-from ..edits import Edit, parse_template, with_arguments
-from ..sketch.values import Builtin, Tensor
-from .context import Context, rebuilt, slip
+from ...source.nodes import called_name
+from ...tensors.dtypes import DTYPES
+from ..edits import filled, with_argument
+from ..values import Member, Tensor
+from .context import SIGNS, Context, Proposal, nth, slip
 
-_OPERATORS: dict[type, str] = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
 _MISTAKEN_FOR = {
     **{kind.name: kind.mistaken_for for kind in KINDS.values()},
-    "sigmoid": ("tanh",),
+    "add": ("sub", "mul"),
+    "sub": ("add", "div"),
+    "sigmoid": ("exp", "tanh"),
+    "exp": ("sigmoid", "exp2"),
     "tanh": ("sigmoid",),
+    "neg": ("abs",),
+    "abs": ("neg", "relu"),
+    "amax": ("sum", "amin"),
     "triu": ("tril",),
     "tril": ("triu",),
     "ge": ("gt", "le", "lt"),
@@ -26,182 +32,213 @@ _MISTAKEN_FOR = {
     "is_loop_begin": ("is_loop_end",),
     "is_loop_end": ("is_loop_begin",),
 }
-_AXIS_PLACES = {
-    **dict.fromkeys(("sum", "amax", "amin", "prod", "softmax", "cumsum", "concat", "gather"), 1),
-    "topk": 2,
-}
-_NARROW = ("DT_FP16", "DT_BF16")
+_AXES = ("dim", "axis", "dim0", "dim1")
+_FLOATS = ("fp32", "bf16", "fp16")
 
 
-@slip
-def other_tensor(context: Context) -> Iterator[Edit]:
+def _hinted(is_shown: bool) -> str:
+    return ", as the reference" * is_shown
+
+
+def _fit(new: Tensor, old: Tensor) -> str | None:
+    """How well one tensor can stand for another."""
+    if new == old:
+        return "alike"
+    if new.dtype.kind != old.dtype.kind or len(new.tile) != len(old.tile):
+        return None
+    return "of another dtype" if new.dtype != old.dtype else "of another shape"
+
+
+@slip("value")
+def other_tensor(context: Context) -> Iterator[Proposal]:
     """One name for another: in one place, all through a statement, or the two exchanged."""
     by_statement: dict[ast.stmt, dict[str, list[ast.expr]]] = {}
-    for known in context.tensors:
-        if isinstance(known.node, ast.Name):
-            uses = by_statement.setdefault(context.sources.statement_of(known.node), {})
-            uses.setdefault(known.node.id, []).append(known.node)
+    for node in context.expressions:
+        match node:
+            case ast.Name(name, ast.Load()) if isinstance(context.value(node), Tensor):
+                uses = by_statement.setdefault(context.source.statement_of(node), {})
+                uses.setdefault(name, []).append(node)
     for uses in by_statement.values():
         for name, nodes in uses.items():
-            known = context.all_seen[nodes[0]]
-            for other, tensor in context.named(known, lambda value: isinstance(value, Tensor)):
-                if other == name or not _is_alike(tensor, known.value):
-                    continue
-                cost = 1.5 if context.loads[other] else 0.5
-                yield from (Edit({node: parse_template(other)}, cost) for node in nodes)
+            old = context.value(nodes[0])
+            tensors = context.named(nodes[0], lambda value: isinstance(value, Tensor))
+            fitting = [(n, fit) for n, t in tensors if n != name and (fit := _fit(t, old))]
+            for at, (other, fit) in enumerate(sorted(fitting, key=lambda pair: pair[1] != "alike")):
+                for node in nodes:
+                    role = "" if context.values.reads_values(node) else "not read, "
+                    shown = _hinted(_is_in_reference(context, node, other))
+                    yield {node: other}, f"{role}{fit}, {nth(at)}{shown}"
                 if len(nodes) > 1:
-                    yield Edit(dict.fromkeys(nodes, parse_template(other)), cost)
+                    yield dict.fromkeys(nodes, other), f"throughout, {fit}"
         for (a, first), (b, second) in itertools.combinations(uses.items(), 2):
-            if _is_alike(context.value(first[0]), context.value(second[0])):
-                yield Edit(
-                    dict.fromkeys(first, parse_template(b))
-                    | dict.fromkeys(second, parse_template(a)),
-                    1.4,
-                )
-    for known in context.tensors:  # A value that is at hand may have been worked out anew.
-        if context.operands(known.node):
-            for other, tensor in context.named(known, lambda value: isinstance(value, Tensor)):
-                if not context.loads[other] and tensor.variable.tile == known.value.variable.tile:
-                    yield Edit({known.node: parse_template(other)}, 2)
+            if context.value(first[0]) == context.value(second[0]):
+                yield dict.fromkeys(first, b) | dict.fromkeys(second, a), "exchanged"
+    for node in filter(context.operands, context.tensors):  # What is at hand is worked out anew.
+        for other, tensor in context.named(node, lambda value: isinstance(value, Tensor)):
+            if tensor == context.value(node) and context.values.is_unused(other, node):
+                yield {node: other}, "for an expression"
 
 
-def _is_alike(a: Tensor, b: Tensor) -> bool:
-    return a.variable.dtype.kind == b.variable.dtype.kind and len(a.shape) == len(b.shape)
+def _is_in_reference(context: Context, node: ast.expr, other: str) -> bool:
+    step = context.parent[node]
+    name = binary[0] if (binary := context.binary(step)) else context.function(step)
+    operands = (
+        context.counterparts(node, other) if given is node else context.counterparts(given)
+        for given in context.operands(step)
+    )
+    return context.hints.lacks(name, *operands)
 
 
-@slip
-def other_operator(context: Context) -> Iterator[Edit]:
-    by_name = {name: operator for operator, name in _OPERATORS.items()}
-    for known in context.seen:
-        node = known.node
-        if isinstance(node, ast.BinOp) and isinstance(known.value, Tensor | float):
-            for name in _MISTAKEN_FOR.get(_OPERATORS.get(type(node.op), ""), ()):
-                changed = rebuilt(node, {})
-                changed.op = by_name[name]()
-                yield Edit({node: changed}, 1)
-        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            for name in _MISTAKEN_FOR.get(context.pypto_function(node), ()):
-                yield Edit(
-                    {node.func: parse_template(f"_module.{name}", _module=node.func.value)}, 1
-                )
+@slip("value")
+def other_operator(context: Context) -> Iterator[Proposal]:
+    for node in context.expressions:
+        binary = context.binary(node) if isinstance(context.value(node), Tensor | float) else None
+        name = binary[0] if binary else context.function(node)
+        operands = list(map(context.counterparts, context.operands(node)))
+        for at, other in enumerate(_MISTAKEN_FOR.get(name, ())):
+            kind = nth(at) + _hinted(bool(operands) and context.hints.lacks(other, *operands))
+            if isinstance(node, ast.Call):
+                yield {node.func: context.text(node.func).removesuffix(name) + other}, kind
+            elif binary:
+                sides = {"_a": context.text(binary[1]), "_b": context.text(binary[2])}
+                yield {node: filled(f"_a {SIGNS[other]} _b", **sides)}, kind
 
 
-@slip
-def swapped_operands(context: Context) -> Iterator[Edit]:
-    for known in context.seen:
-        node, pair = known.node, None
-        if isinstance(known.value, Tensor):
-            is_choice = context.pypto_function(node) in ("where", "matmul")
-            is_ordered = not isinstance(getattr(node, "op", None), ast.Add | ast.Mult)
-            pair = context.operands(node)[-2:] if is_choice else is_ordered and context.binary(node)
-            if isinstance(node, ast.Call) and context.pypto_function(node) == "where":
-                pair = node.args[1:]
-        elif isinstance(node, ast.List | ast.Tuple) and len(node.elts) == 2:
-            pair = node.elts
-        if pair and len(pair) == 2 and ast.dump(pair[0]) != ast.dump(pair[1]):
-            first, second = pair
-            yield Edit(
-                {first: parse_template("_b", _b=second), second: parse_template("_a", _a=first)},
-                1.2,
+@slip("value")
+def swapped_operands(context: Context) -> Iterator[Proposal]:
+    for node in context.expressions:
+        pair: list[ast.expr] = []
+        if (binary := context.binary(node)) and binary[0] in ("sub", "div"):
+            pair, kind = list(binary[1:]), "tensors" if context.operands(node) else "numbers"
+        elif isinstance(node, ast.Call) and context.function(node) in ("where", "matmul"):
+            pair, kind = (
+                node.args[1:3] if called_name(node) == "where" else node.args[:2],
+                "arguments",
             )
+        elif isinstance(node, ast.List | ast.Tuple) and not context.is_shape(node):
+            pair, kind = (
+                node.elts,
+                "parts"
+                if isinstance(context.value(node)[:1] and context.value(node)[0], Tensor)
+                else "entries",
+            )
+        if len(pair) == 2 and (texts := list(map(context.text, pair)))[0] != texts[1]:
+            yield dict(zip(pair, texts[::-1], strict=True)), kind
 
 
-@slip
-def other_option(context: Context) -> Iterator[Edit]:
-    """A flag, an axis, or the mode of a cast."""
-    library = context.library
-    for call, _ in context.calls("matmul"):
-        for flag in sorted({"a_trans", "b_trans"} - {keyword.arg for keyword in call.keywords}):
-            yield Edit({call: with_arguments(call, **{flag: parse_template("True")})}, 1)
-    for call, _ in context.calls("matmul", "topk"):
-        for node in (*call.args, *(keyword.value for keyword in call.keywords)):
-            if isinstance(flag := context.value(node), bool):
-                yield Edit({node: parse_template(str(not flag))}, 1)
-    for call, _ in context.calls(*_AXIS_PLACES):
-        place = _AXIS_PLACES[context.pypto_function(call)]
-        given = [*call.args[place : place + 1], *(k.value for k in call.keywords if k.arg == "dim")]
-        for node in given:
-            yield from (Edit({node: parse_template(str(axis))}, 1) for axis in (-1, 0, 1, 2))
-    for call, known in context.calls("cast"):
-        modes = [*call.args[2:3], *(k.value for k in call.keywords if k.arg == "mode")]
-        is_quantizing = isinstance(known.value, Tensor) and known.value.variable.dtype.kind == "int"
-        for mode in list(CastMode)[1:-1] if modes or is_quantizing else ():
-            text = parse_template(f"{library}.CastMode.{mode.name}")
-            yield Edit({modes[0]: text} if modes else {call: with_arguments(call, mode=text)}, 1)
-        if is_quantizing and len(call.args) < 4:
-            on = parse_template(f"{library}.SaturationMode.ON")
-            yield Edit({call: with_arguments(call, satmode=on)}, 1)
+@slip("value")
+def other_option(context: Context) -> Iterator[Proposal]:
+    """A flag, an axis or a mode: one that is given, or a default that is not what was meant."""
+    for node in context.expressions:
+        value = context.value(node)
+        if isinstance(node, ast.Constant) and isinstance(value, bool):
+            yield {node: str(not value)}, "flag"
+        elif isinstance(node, ast.Attribute) and isinstance(value, Member) and not _is_dtype(value):
+            for other in set(context.values.enums.get(value.enum, ())) - {value.name}:
+                yield {node: context.text(node).removesuffix(node.attr) + other}, other
+    for call in context.calls():
+        given, result = context.values.arguments(call), context.value(call)
+        for name, default in context.values.signatures.get(context.function(call), {}).items():
+            if name in _AXES and name in given and (operands := context.operands(call)):
+                rank, old = len(context.value(operands[0]).tile), context.value(given[name])
+                axes = (a for a in (-1, *range(rank - 1)) if is_other_axis(a, old, rank))
+                yield from (({given[name]: str(axis)}, "axis") for axis in axes)
+            elif name not in given and isinstance(result, Tensor | list):
+                for text in _other_defaults(context, call, default):
+                    yield (
+                        {call: with_argument(context.source, call, f"{name}={text}")},
+                        f"without {name}",
+                    )
+            elif name in given and type(context.value(given[name])) is int and default is not None:
+                yield from (({given[name]: text}, "number") for text in ("0", "1", "-1"))
 
 
-@slip
-def missing_argument(context: Context) -> Iterator[Edit]:
-    """An optional tensor that is not passed, and so is never used."""
-    for known in context.tensors:
-        if isinstance(call := known.node, ast.Call):
-            for name, _ in context.named(known, lambda value: isinstance(value, Tensor)):
-                if not context.loads[name]:
-                    changed = rebuilt(call, {})
-                    changed.args.append(parse_template(name))
-                    yield Edit({call: changed}, 0.9)
+def is_other_axis(axis: int, old: object, rank: int) -> bool:
+    return not isinstance(old, int) or (axis - old) % rank != 0
 
 
-@slip
-def wider_dtype(context: Context) -> Iterator[Edit]:
-    """In one place, or wherever a statement has to do with one variable."""
-    wide = f"{context.library}.DT_FP32"
-    narrow = [
-        known.node
-        for known in context.seen
-        if isinstance(known.value, Builtin) and known.value.name.endswith(_NARROW)
+def _other_defaults(context: Context, call: ast.Call, default: object) -> Iterator[str]:
+    if isinstance(default, bool):
+        yield str(not default)
+    elif isinstance(default, int | float) and default in (0, 1):
+        yield str(1 - int(default))
+    elif isinstance(default, Member) and not _is_dtype(default):
+        others = (n for n in context.values.enums.get(default.enum, ()) if n != default.name)
+        yield from (f"{context.library(call)}.{default.enum}.{name}" for name in others)
+
+
+def _is_dtype(member: Member) -> bool:
+    return member.name.startswith("DT_")
+
+
+@slip("value")
+def missing_argument(context: Context) -> Iterator[Proposal]:
+    """An optional tensor that is not passed, and so is never used; or an option of a caller's."""
+    for call in (node for node in context.tensors if isinstance(node, ast.Call)):
+        for name, _ in context.named(call, lambda value: isinstance(value, Tensor)):
+            if context.values.is_unused(name, call) and not call.keywords:
+                yield {call: with_argument(context.source, call, name)}, "tensor"
+    calls = [
+        (f, c)
+        for c in context.expressions
+        if isinstance(c, ast.Call)
+        for f in context.values.flow.callees(c)
     ]
+    for function, call in (*calls, *context.values.launches.items()):
+        assert isinstance(function, ast.FunctionDef)
+        names = [given.arg for given in function.args.args if given.arg != "self"]
+        given = {*names[: len(call.args)], *(keyword.arg for keyword in call.keywords)}
+        for option in set(names[len(names) - len(function.args.defaults) :]) - given:
+            for text in context.values.names(call):
+                own = text.rpartition(".")[2].lower()
+                if option.lower() in (own, *own.split("_")):
+                    yield {call: with_argument(context.source, call, f"{option}={text}")}, "option"
+
+
+@slip("dtype")
+def other_dtype(context: Context) -> Iterator[Proposal]:
+    """In one place, or wherever a statement has to do with one variable."""
     by_name: dict[str, list[ast.expr]] = {}
-    for node in narrow:
-        yield Edit({node: parse_template(wide)}, 1.3)
-        names = (n for n in ast.walk(context.sources.statement_of(node)) if isinstance(n, ast.Name))
-        for name in sorted({n.id for n in names if isinstance(context.value(n), Tensor)}):
-            by_name.setdefault(name, []).append(node)
+    for node in context.expressions:
+        value = context.value(node)
+        old = DTYPES.get(value.name[3:].lower()) if isinstance(value, Member) else None
+        is_bound = isinstance(getattr(node, "ctx", None), ast.Store)
+        for name in _FLOATS if old and old.name in _FLOATS and not is_bound else ():
+            if old and name != old.name:
+                yield (
+                    {node: context.spelled_dtype(node, DTYPES[name])},
+                    f"{old.bits} to {DTYPES[name].bits} bits",
+                )
+        if old and old.bits == 16 and old.kind == "float" and not is_bound:
+            names = (
+                n for n in ast.walk(context.source.statement_of(node)) if isinstance(n, ast.Name)
+            )
+            for name in sorted({n.id for n in names if isinstance(context.value(n), Tensor)}):
+                by_name.setdefault(name, []).append(node)
     for nodes in by_name.values():
-        for count in range(2, len(nodes) + 1):
-            yield Edit({node: parse_template(wide) for node in nodes[:count]}, 1.3 + 0.1 * count)
-    for call, known in context.calls("cast"):  # The arithmetic inside a cast that widens.
-        inner = call.args[0] if call.args else call
-        is_widening = isinstance(known.value, Tensor) and known.value.variable.dtype.name == "fp32"
-        if is_widening and context.binary(inner):
-            casts = {
-                o: rebuilt(call, {inner: parse_template("_x", _x=o)})
-                for o in context.operands(inner)
-            }
-            yield Edit({call: rebuilt(inner, casts)}, 1.6)
+        wide = context.spelled_dtype(nodes[0], DTYPES["fp32"])
+        yield from (
+            (dict.fromkeys(nodes[:n], wide), "throughout") for n in range(2, len(nodes) + 1)
+        )
+    for call in context.calls("cast"):  # The arithmetic inside a cast that widens.
+        inner = next(iter(context.operands(call)), call)
+        if (binary := context.binary(inner)) and getattr(context.value(call), "dtype", 0) == DTYPES[
+            "fp32"
+        ]:
+            sides = (
+                context.text(call).replace(context.text(inner), context.text(side), 1)
+                if isinstance(context.value(side), Tensor)
+                else context.text(side)
+                for side in binary[1:]
+            )
+            yield {call: context.spelled_step(call, binary[0], *sides)}, "before the step"
 
 
-@slip
-def exact_function(context: Context) -> Iterator[Edit]:
-    """log1p and expm1, which keep what adding or taking 1 would round away."""
-    library = context.library
-    for call, _ in context.calls("log"):
-        pair = context.binary(call.args[0]) if call.args else None
-        for value, one in itertools.permutations(pair or ()) if pair else ():
+@slip("dtype")
+def exact_function(context: Context) -> Iterator[Proposal]:
+    """log1p keeps what adding 1 would round away."""
+    for call in context.calls("log"):
+        binary = context.binary(next(iter(context.operands(call)), call))
+        for value, one in itertools.permutations(binary[1:]) if binary else ():
             if context.value(one) == 1:
-                yield Edit({call: parse_template(f"{library}.log1p(_x)", _x=value)}, 1)
-    for call, _ in context.calls("exp"):
-        parent = context.sources.parents[call]
-        if isinstance(parent, ast.BinOp) and context.value(parent.right) == 1:
-            yield Edit({parent: parse_template(f"{library}.expm1(_x)", _x=call.args[0])}, 1)
-
-
-@slip
-def lost_store(context: Context) -> Iterator[Edit]:
-    """`out = value` only gives the name another meaning."""
-    for known in context.seen:
-        node, statement = known.node, context.sources.parents[known.node]
-        if not (isinstance(node, ast.Name) and isinstance(statement, ast.Assign)):
-            continue
-        old = known.names.get(node.id)
-        if statement.targets != [node] or not isinstance(old, Tensor):
-            continue
-        yield Edit({node: parse_template(f"{node.id}[:]")}, 0.5)
-        for call, _ in context.calls("assemble", "view"):
-            offsets = call.args[1 if context.pypto_function(call) == "assemble" else 2 :][:1]
-            if offsets and isinstance(offsets[0], ast.List):
-                slices = ", ".join(f"{context.sources.segment(at)}:" for at in offsets[0].elts)
-                yield Edit({node: parse_template(f"{node.id}[{slices}]")}, 0.7)
+                yield {call: f"{context.library(call)}.log1p({context.text(value)})"}, ""

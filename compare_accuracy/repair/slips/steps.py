@@ -4,199 +4,222 @@ import ast
 import itertools
 from collections.abc import Iterator
 
-from ..edits import Edit, parse_template
-from ..sketch.expressions import EvaluatedExpr
-from ..sketch.values import Symbolic, Tensor
-from .constants import reference_numbers, spelled
-from .context import Context, is_number, rebuilt, slip
+from ...source.nodes import names_in
+from ..edits import filled
+from ..values import Symbol, Tensor, is_number
+from .context import Context, Proposal, nth, slip
 
-_WITH_TENSOR = {"_x * _y": 0, "_x + _y": 0, "_x / _y": 0.1, "_x - _y": 0.1}
-_FUNCTIONS = {
-    **{
-        name: f"{{0}}.{name}(_x)"
-        for name in ["abs", "relu", "sqrt", "rsqrt", "exp", "log", "sigmoid", "tanh", "round"]
-    },
-    "neg": "{0}.neg(_x)",
-    "reciprocal": "{0}.reciprocal(_x)",
-    "pow": "_x * _x",
-    "silu": "_x * {0}.sigmoid(_x)",
-}
-"""By torch's name."""
-_WITH_NUMBER = {"mul": "_x * _y", "div": "_x / _y", "add": "_x + _y", "sub": "_x - _y"}
-_RESCALE = -0.9
-_MASKED = ("0.0", "-1e30")
+_WITH_TENSOR = ("mul", "add", "div", "sub", "maximum", "minimum")
+_PADDING = {"zeros": "0.0", "a mask": 'float("-inf")'}
+_MAX_BORROWED = 6
 
 
-@slip
-def extra_step(context: Context) -> Iterator[Edit]:
-    for known in context.tensors:
-        for operand in context.operands(known.node):
+@slip("step")
+def extra_step(context: Context) -> Iterator[Proposal]:
+    for node in context.tensors:
+        for operand in context.operands(node):
             for kept in (operand, *context.operands(operand)):
-                if context.value(kept).variable.tile == known.value.variable.tile:
-                    yield Edit({known.node: parse_template("_x", _x=kept)}, 1.1)
+                if context.value(kept) == context.value(node):
+                    yield {node: context.text(kept)}, "one" if kept is operand else "two"
 
 
-@slip
-def swapped_steps(context: Context) -> Iterator[Edit]:
+@slip("step")
+def swapped_steps(context: Context) -> Iterator[Proposal]:
     """Two steps in a row, in one expression or in two statements."""
-    for known in context.tensors:
-        outer = known.node
+    for outer in context.tensors:
         for link in context.operands(outer):
-            inner = context.definition(link) if isinstance(link, ast.Name) else link
-            for core in context.operands(inner) if inner else ():
-                if inner is None:
-                    continue
-                first = rebuilt(outer, {link: parse_template("_x", _x=core)})
+            inner = context.definition(link)
+            for core in context.operands(inner):
+                first = context.with_parts(outer, {link: context.text(core)})
                 if inner is link:
-                    yield Edit({outer: rebuilt(inner, {core: first})}, 1.4)
+                    yield {outer: context.with_parts(inner, {core: first})}, "in one statement"
                 else:
-                    second = rebuilt(inner, {core: parse_template("_x", _x=link)})
-                    yield Edit({inner: first, outer: second}, 1.8)
+                    second = context.with_parts(inner, {core: context.text(link)})
+                    yield {inner: first, outer: second}, "in two"
 
 
-def _places(context: Context) -> Iterator[tuple[EvaluatedExpr, float]]:
-    """Where a step can be put in, each with how unusual that is."""
-    for known in context.tensors:
-        node, parent = known.node, context.sources.parents[known.node]
-        is_written_to = isinstance(parent, ast.Call) and parent.args[2:] == [node]
-        is_viewed = context.pypto_function(parent) == "view" or isinstance(parent, ast.Subscript)
-        if (
-            is_written_to
-            or is_viewed
-            or context.pypto_function(node) in ("tensor", "Tensor", "full")
-        ):
+def _places(context: Context) -> Iterator[tuple[ast.expr, str]]:
+    """Where a step can be put in."""
+    for node in context.tensors:
+        parent, function = context.parent[node], context.function(node)
+        is_viewed = context.function(parent) == "view" or isinstance(parent, ast.Subscript)
+        if is_viewed or function in ("tensor", "Tensor", "full"):
             continue
         is_whole = isinstance(parent, ast.Assign | ast.Return)
-        is_renamed = isinstance(node, ast.Name) or context.pypto_function(node) == "clone"
-        if is_renamed and is_whole:
-            yield known, -0.4  # What is left of a statement that did something.
-        elif not (
-            isinstance(node, ast.Name) and context.loads[node.id] == 1 and context.definition(node)
-        ):
-            yield known, 0 if is_whole else 0.1
+        if is_whole and (isinstance(node, ast.Name) or function == "clone"):
+            yield node, "at a bare copy"
+        elif not isinstance(node, ast.Name):
+            yield node, "at the end" if is_whole else "inside"
+        elif context.definition(node) is node or context.use_count(node) > 1:
+            yield node, "at a use"
 
 
-@slip
-def missing_operand(context: Context) -> Iterator[Edit]:
+@slip("step")
+def missing_operand(context: Context) -> Iterator[Proposal]:
     """A factor, a term, a running maximum or a mask."""
-    library, factors = context.library, _factors_of_states(context)
-    for known, cost in _places(context):
-        dtype = known.value.variable.dtype
-        for name, tensor in context.named(known, lambda value: isinstance(value, Tensor)):
-            for text, effort in _fitting(context, known, name, tensor):
-                total = cost + effort + (2 if context.loads[name] else 1)
-                if tensor.variable.dtype.kind == "bool":
-                    templates = {f"{library}.where(_y, _x, {filler})": 0.0 for filler in _MASKED}
-                else:
-                    if tensor.variable.dtype is not dtype:
-                        text = f"{library}.cast({text}, {context.dtype_text(dtype)})"
-                    templates = {f"{library}.{n}(_x, _y)": 0.2 for n in ("maximum", "minimum")}
-                    templates |= _WITH_TENSOR
-                    if known.value.is_declared and name in factors:
-                        templates["_x * _y"] = _RESCALE
-                for template, rarity in templates.items():
-                    yield Edit(
-                        {known.node: parse_template(template, _x=known.node, _y=text)},
-                        total + rarity,
-                    )
-    for known, cost in _places(context):  # A lookup in one tensor with the indices from another.
-        if isinstance(known.node, ast.Name) and cost < 0:
-            tensors = context.named(known, lambda value: isinstance(value, Tensor))
-            indices = [name for name, tensor in tensors if tensor.variable.dtype.kind == "int"]
-            for text in (f"{library}.gather({a}, 1, {b})" for b in indices for a, _ in tensors):
-                yield Edit({known.node: parse_template(text)}, 2)
+    for node, place in _places(context):
+        library, own, dtype = context.library(node), context.text(node), context.value(node).dtype
+        for text, tensor, how, name in _operands_for(context, node):
+            if tensor.dtype.kind == "bool":
+                for filler in ("0.0", "-1e30"):
+                    yield {node: f"{library}.where({text}, {own}, {filler})"}, f"{place}; mask"
+                continue
+            if tensor.dtype != dtype:
+                text, how = (
+                    f"{library}.cast({text}, {context.spelled_dtype(node, dtype)})",
+                    f"{how} cast",
+                )
+            for step in _WITH_TENSOR:
+                keys = context.counterparts(node), context.counterparts(node, name)
+                is_shown = name and context.hints.lacks(step, *keys)
+                is_rescale = step == "mul" and name in context.rescales and context.is_state(node)
+                kind = "as the reference" if is_shown else "a rescale" if is_rescale else step
+                yield {node: context.spelled_step(node, step, own, text)}, f"{place}; {kind}; {how}"
 
 
-def _factors_of_states(context: Context) -> set[str]:
-    """What rescales one carried state must often rescale the others too."""
-    products = (
-        k.node
-        for k in context.tensors
-        if isinstance(getattr(k.node, "op", 0), ast.Mult) or context.pypto_function(k.node) == "mul"
-    )
-    return {
-        factor.id
-        for product in products
-        for state, factor in itertools.permutations(context.operands(product), 2)
-        if isinstance(factor, ast.Name) and context.value(state).is_declared
-    }
-
-
-def _fitting(
-    context: Context, known: EvaluatedExpr, name: str, tensor: Tensor
-) -> Iterator[tuple[str, float]]:
-    """Ways to write the tensor, or a part of it, so that it broadcasts to this expression."""
-    library, wanted, tile = context.library, known.value.variable.tile, tensor.variable.tile
-    if len(tile) == len(wanted) and all(n in (1, m) for n, m in zip(tile, wanted, strict=True)):
-        yield name, 0
-    elif tile == wanted[-1:]:
-        lengths = [*["1"] * (len(wanted) - 1), f"{name}.shape[0]"]
-        yield f"{library}.reshape({name}, [{', '.join(lengths)}])", 0.1
-    if context.loads[name] or len(tile) != len(wanted):
-        return
-    for call, view in context.calls("view"):
-        source = context.value(call.args[0]) if call.args else None
-        if isinstance(source, Tensor) and isinstance(view.value, Tensor) and len(call.args) == 3:
-            text = context.sources.segment(call)
-            if source.variable.tile == tile and view.value.variable.tile == wanted:
-                yield text.replace(context.sources.segment(call.args[0]), name, 1), 0.2
-    if len(tile) == 2 and tile[1] == 1:  # One number for each iteration.
-        for index, _ in context.named(known, lambda v: isinstance(v, Symbolic) and bool(v.bounds)):
-            one = f"{library}.view({name}, [1, 1], [{index}, 0])"
-            yield f"{library}.expand_clone({one}, [1, {spelled(context, known, wanted[1])}])", 0.3
-
-
-@slip
-def missing_constant(context: Context) -> Iterator[Edit]:
-    """A scale, an epsilon or a clamp: one that the reference has, or a constant that is unused."""
-    library = context.library
-    for known, cost in _places(context):
-        if known.value.variable.dtype.kind != "float":
+def _operands_for(context: Context, node: ast.expr) -> Iterator[tuple[str, Tensor, str, str]]:
+    """Ways to write a tensor, or a part of one, so that it broadcasts to this expression. Each
+    comes with what it gives, how it is made, and the name that it is made from."""
+    library, wanted = context.library(node), context.value(node).tile
+    named = context.named(node, lambda value: isinstance(value, Tensor))
+    fitting = [(name, tensor) for name, tensor in named if _broadcasts(tensor, wanted)]
+    yield from ((name, tensor, nth(at // 2), name) for at, (name, tensor) in enumerate(fitting))
+    for name, tensor in named:
+        if tensor.tile == wanted[-1:] != wanted:
+            lengths = [*["1"] * (len(wanted) - 1), f"{name}.shape[0]"]
+            yield f"{library}.reshape({name}, [{', '.join(lengths)}])", tensor, "reshaped", name
+        if not context.values.is_unused(name, node) or len(tensor.tile) != len(wanted):
             continue
-        for step, rarity in reference_numbers(context):
-            texts = [spelled(context, known, number) for number in step.scalars]
-            if step.op in _WITH_NUMBER and texts[0]:
-                template = _WITH_NUMBER[step.op].replace("_y", f"({texts[0]})")
-                yield Edit({known.node: parse_template(template, _x=known.node)}, cost + rarity)
-            elif step.op.startswith(("clamp", "hardtanh")) and all(texts):
-                names = ("clip",) if len(texts) == 2 else ("maximum", "minimum")
-                for template in (f"{library}.{name}(_x, {', '.join(texts)})" for name in names):
-                    yield Edit({known.node: parse_template(template, _x=known.node)}, cost + rarity)
-        for name, _ in context.named(known, lambda value: type(value) is float):
-            for template in list(_WITH_NUMBER.values())[:3]:
-                edit = {known.node: parse_template(template, _x=known.node, _y=name)}
-                yield Edit(edit, cost + (2.6 if context.loads[name] else 1.8))
-        for name, _ in context.named(known, is_number) if cost < 0 else ():
-            yield Edit({known.node: parse_template("_x / _y", _x=known.node, _y=name)}, 2.6)
-
-
-@slip
-def missing_function(context: Context) -> Iterator[Edit]:
-    """One that the reference calls. A sign can be lost without that."""
-    costs = {"neg": 2.2} | {step.op: 2.0 for step in context.hints.steps}
-    costs |= {step.op: 1.05 for step in context.hints.left_out}
-    for known, cost in _places(context):
-        for name in (
-            sorted(costs.keys() & _FUNCTIONS.keys())
-            if known.value.variable.dtype.kind == "float"
-            else ()
+        for view, source in _loads(context, node):
+            if context.value(source).tile == tensor.tile and context.value(view).tile == wanted:
+                yield context.with_parts(view, {source: name}), tensor, "viewed", name
+        for index in context.indices(node) if tensor.tile[1:] == (1,) else ():
+            one, width = (
+                f"{library}.view({name}, [1, 1], [{index}, 0])",
+                context.spelled_number(node, wanted[1]),
+            )
+            yield f"{library}.expand_clone({one}, [1, {width}])", tensor, "one element", name
+    for view, _ in _loads(context, node)[
+        :_MAX_BORROWED
+    ]:  # As a line nearby loads it, or its neighbour.
+        if _broadcasts(tensor := context.value(view), wanted) and view not in context.source.around(
+            node
         ):
-            template = _FUNCTIONS[name].format(context.library)
-            yield Edit({known.node: parse_template(template, _x=known.node)}, cost + costs[name])
+            yield context.text(view), tensor, "borrowed", ""
+            last = view.args[-1]
+            last = last.elts[-1] if isinstance(last, ast.List) else last
+            if isinstance(last, ast.Constant) and type(last.value) is int:
+                yield context.with_parts(view, {last: str(last.value + 1)}), tensor, "next", ""
 
 
-@slip
-def missing_guard(context: Context) -> Iterator[Edit]:
+def _broadcasts(tensor: Tensor, wanted: tuple[int, ...]) -> bool:
+    lengths = zip(tensor.tile, wanted, strict=False)
+    return len(tensor.tile) == len(wanted) and all(n in (1, m) for n, m in lengths)
+
+
+def _loads(context: Context, node: ast.expr) -> list[tuple[ast.Call, ast.expr]]:
+    """The calls that take a part of a tensor and could stand here too, the nearest first."""
+    known = context.values.names(node).keys()
+    calls = (call for call in context.loads if names_in(call) <= known)
+    return [
+        (call, call.args[0]) for call in sorted(calls, key=lambda c: abs(c.lineno - node.lineno))
+    ]
+
+
+@slip("step")
+def missing_steps(context: Context) -> Iterator[Proposal]:
+    """A scale, an epsilon, a clamp, a function, or several in a row, as the reference has them."""
+    hints = context.hints
+    for node, place in _places(context):
+        if context.value(node).dtype.kind != "float":
+            continue
+        keys, parts = (
+            context.counterparts(node),
+            {"_x": context.text(node), "_p": context.library(node)},
+        )
+        for chain in hints.chains:
+            follows, is_lacking = chain.start in keys, chain.end not in hints.matched
+            if not (follows or (is_lacking and chain.length == 1) or chain.end in hints.left_out):
+                continue
+            numbers = {
+                f"_n{at}": context.spelled_number(node, n) for at, n in enumerate(chain.numbers)
+            }
+            if all(numbers.values()):
+                why = (
+                    "left out"
+                    if chain.end in hints.left_out
+                    else "lacking"
+                    if is_lacking
+                    else "present"
+                )
+                count = "one" if chain.length == 1 else "several"
+                kind = f"{'follows' if follows else 'elsewhere'}, {why}; {count}"
+                yield {node: filled(chain.template, **parts, **numbers)}, f"{place}; {kind}"
+        for name in (
+            ("exp", "neg", "abs", "sqrt", "rsqrt", "sigmoid") if place == "at a bare copy" else ()
+        ):
+            yield {node: f"{parts['_p']}.{name}({parts['_x']})"}, "a common function"
+        for name, value in context.named(node, is_number):
+            if context.values.is_unused(name, node) or (
+                type(value) is float and not context.used[name]
+            ):
+                for step in ("mul", "add", "div"):
+                    yield (
+                        {node: context.spelled_step(node, step, parts["_x"], name)},
+                        f"{place}; {step} by a name",
+                    )
+
+
+@slip("step")
+def missing_mask(context: Context) -> Iterator[Proposal]:
+    """Padding takes part, as it is neither cut off nor filled."""
+    for node, place in _places(context):
+        library, own, tile = context.library(node), context.text(node), context.value(node).tile
+        texts = {own: "filled"}
+        lengths = context.named(node, lambda value: isinstance(value, Symbol))
+        valid = {context.value(length) for _, length in context.valid_lengths}
+        for (name, _), axis in itertools.product(
+            (p for p in lengths if p[1] in valid), range(len(tile))
+        ):
+            shape = [context.spelled_number(node, length) for length in tile]
+            cut, zeros = [*shape[:axis], name, *shape[axis + 1 :]], ", ".join("0" * len(tile))
+            lists = f"[{', '.join(shape)}], [{zeros}], valid_shape=[{', '.join(cut)}]"
+            view = f"{library}.view({own}, {lists})"
+            if tile[axis] > 1 and place != "inside":
+                yield {node: view}, "cut"
+                texts[view] = "cut and filled"
+        for (text, how), (kind, value) in itertools.product(texts.items(), _PADDING.items()):
+            if (len(tile) == 2 and context.valid_lengths) or text == own:
+                yield (
+                    {node: f'{library}.fillpad({text}, "constant", {value})'},
+                    f"{how} with {kind}",
+                )
+
+
+@slip("step")
+def missing_lookup(context: Context) -> Iterator[Proposal]:
+    """In one tensor, with the indices from another."""
+    for node, place in _places(context):
+        tensors = context.named(node, lambda value: isinstance(value, Tensor))
+        indices = [name for name, tensor in tensors if tensor.dtype.kind == "int"]
+        for index, (name, _) in (
+            itertools.product(indices, tensors) if place == "at a bare copy" else ()
+        ):
+            yield {node: f"{context.library(node)}.gather({name}, 1, {index})"}, ""
+
+
+@slip("step")
+def missing_guard(context: Context) -> Iterator[Proposal]:
     """Where all is masked, a maximum is -inf and a sum is 0. Either makes a NaN of what uses it."""
-    guards: dict[type, list[Edit]] = {ast.Sub: [], ast.Div: []}
-    for known in context.tensors if context.hints.has_nan else ():
-        node = known.node
-        if isinstance(node, ast.BinOp) and type(node.op) in guards:
-            is_named = isinstance(node.right, ast.Name)
-            guarded = context.definition(node.right) if is_named else node.right  # type: ignore[arg-type]
-            if guarded and isinstance(context.value(guarded), Tensor):
-                least = "-1e30" if isinstance(node.op, ast.Sub) else "1e-30"
-                new = parse_template(f"{context.library}.maximum(_x, {least})", _x=guarded)
-                guards[type(node.op)].append(Edit({guarded: new}, 1))
-    yield from itertools.chain(*guards.values())
-    yield from (first.joined(second) for first, second in itertools.product(*guards.values()))
+    guards: dict[str, list[dict[ast.AST, str]]] = {"sub": [], "div": []}
+    for node in context.tensors if context.hints.has_nan else ():
+        if (binary := context.binary(node)) and binary[0] in guards:
+            guarded, least = (
+                context.definition(binary[2]),
+                "-1e30" if binary[0] == "sub" else "1e-30",
+            )
+            if isinstance(context.value(guarded), Tensor):
+                text = f"{context.library(node)}.maximum({context.text(guarded)}, {least})"
+                guards[binary[0]].append({guarded: text})
+    yield from ((changes, "") for changes in itertools.chain(*guards.values()))
+    yield from ((first | second, "both") for first, second in itertools.product(*guards.values()))

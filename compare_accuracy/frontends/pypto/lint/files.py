@@ -1,9 +1,9 @@
 """Reads source files, and checks each kernel in them and each function that one calls."""
 
-import ast
 import os
 import warnings
 from collections.abc import Iterable, Iterator
+from importlib.util import decode_source
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from ....base.inputs import open_input
 from ....base.words import counted
 from ....errors import UnreadableError
 from ....report import Finding, Report, Verdict
+from ....source.index import SourceIndex
 from .kernels import LintedFunction, functions_in
 from .lengths import unbounded_views
 from .rebinding import rebound_tensors
@@ -90,7 +91,10 @@ def _check(path: str) -> list[_Checked]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            tree = ast.parse(source)
+            index = SourceIndex({path: decode_source(source).split("\n")})
+            tree = index.tree(path)
+        if error := index.errors.get(path):
+            raise error
         return [_checked(path, function) for function in functions_in(tree)]
     except (SyntaxError, ValueError) as error:
         place = f"{path}:{line}" if (line := getattr(error, "lineno", None)) else path

@@ -11,7 +11,7 @@ from .kernels import LintedFunction
 _METADATA = ("shape", "dtype", "dim", "format", "name", "valid_shape")
 _WRITERS = ("move", "assemble", "scatter_update")
 _SCALAR_MAKERS = ("pypto.min", "pypto.max", "pypto.symbolic_scalar", "pypto.SymbolicScalar")
-_DECLARERS = ("pypto.tensor", "pypto.Tensor")
+_DECLARERS = ("pypto.tensor", "pypto.Tensor", "pypto.full", "pypto.zeros", "pypto.ones")
 _RESHAPERS = ("view", "reshape", "cast", "transpose", "unsqueeze")
 
 _Loops: TypeAlias = tuple[ast.stmt, ...]
@@ -36,6 +36,11 @@ def rebound_tensors(function: LintedFunction) -> Iterator[tuple[int, str]]:
                 f"'{name}' is rebound in a loop, so the next iteration does not see it: use "
                 f"{name}[:] = ..."
             )
+    for name, line in uses.carried_numbers:
+        lines[line] = (
+            f"'{name}' is carried round a pypto.loop, whose body is built once, so each iteration "
+            "sees its first value: use range, or compute it from the index"
+        )
     yield from lines.items()
 
 
@@ -50,6 +55,8 @@ class _Uses:
         self.excused: set[str] = set()
         """Read while the name may still mean the caller's tensor, or not a tensor at all."""
         self.read_rebound: set[str] = set()
+        self._numbers: dict[str, _Loops] = {}
+        self.carried_numbers: list[tuple[str, int]] = []
         self.rebound_state: list[tuple[str, ast.stmt, int]] = []
         self.carried: set[tuple[str, ast.stmt]] = set()
         """Read in a loop, where the value can be that of an earlier iteration."""
@@ -96,6 +103,11 @@ class _Uses:
                     self.excused.add(name)
                 self.rebound_parameters.setdefault(name, target.lineno)
             is_reshaped = name in mentioned and callee.rpartition(".")[2] in _RESHAPERS
+            outer = self._numbers.get(name)
+            if not is_tensor and name in mentioned and outer is not None and loops[len(outer) :]:
+                self.carried_numbers.append((name, target.lineno))
+            elif not is_tensor:
+                self._numbers[name] = loops
             if callee in _DECLARERS:
                 self._declared[name] = loops
             elif is_tensor and not is_reshaped and (outer := self._state_loops(name)) is not None:

@@ -1,0 +1,124 @@
+"""Finds the iterations that make one wrong tile, so that it can be studied by itself."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..ir.arguments import written_places
+from ..ir.evaluator import Options
+from ..ir.graph import Kernel
+from ..ir.stores import Store, Stores
+from ..tensors.dtypes import Array
+from .runner import Runner
+from .targets import Target
+
+Iterations: TypeAlias = Mapping[str, set[int]]
+
+
+class Score(NamedTuple):
+    holds: bool
+    error: float
+    """Summed over the failing outputs."""
+    wrong: float
+    """The share of their elements that are wrong."""
+
+
+FAILURE = Score(False, np.inf, 1)
+
+
+class Focus:
+    def __init__(
+        self, runner: Runner, kernel: Kernel, targets: Sequence[Target], stores: Sequence[Store]
+    ) -> None:
+        """`stores` are those of a full run."""
+        self._runner, self._targets = runner, {t.check.output.place: t for t in targets}
+        self._target = next(target for target in targets if target.is_failing)
+        own = [store for store in stores if store.place == self._target.check.output.place]
+        self._unwritten = first_unwritten(self._target, own)
+        self._arguments = runner.arguments(kernel)
+        self._before = {place: self._arguments[place].copy() for place in written_places(kernel)}
+        for place, values in enumerate(self._arguments):
+            if place not in self._before:
+                self._arguments[place] = values.view()
+                self._arguments[place].flags.writeable = False
+        self.iterations: Iterations = {}
+        """Empty if no tile comes out by itself as it does in a full run."""
+        self.dependent: Iterations = {}
+        """Those of a wrong tile that does not."""
+        for iterations in filter(None, self._choices(own)):
+            if self._is_faithful(kernel, iterations):
+                self.iterations, self.dependent = iterations, {}
+                break
+            self.dependent = self.dependent or iterations
+
+    def _choices(self, own: Sequence[Store]) -> Iterator[Iterations]:
+        if own and self._unwritten:  # The tile before the gap, and the one that should come next.
+            starts = [tuple(span.start for span in store.box) for store in own]
+            before = [at for at, start in enumerate(starts) if start <= self._unwritten]
+            yield _iterations_at(own[max(before, key=starts.__getitem__, default=0)], (0, 1))
+        elif shares := {at: s for at, store in enumerate(own) if (s := self._wrong_share(store))}:
+            # Where few elements are wrong, rounding may have done it.
+            plain = [own[at] for at, share in shares.items() if 2 * share >= max(shares.values())]
+            yield _iterations_at(min(plain[::-1], key=lambda store: store.work), (0,))
+            yield _iterations_at(plain[-1], (0,))  # No later one can have overwritten it.
+
+    def _wrong_share(self, store: Store) -> float:
+        wrong = self._target.wrong[store.box]
+        return float(wrong.mean()) if wrong.size else 0
+
+    def _is_faithful(self, kernel: Kernel, iterations: Iterations) -> bool:
+        for tiles in self._tiles(kernel, iterations, None):
+            is_same = (t.between(values, t.actual, box) <= t.noise for t, values, box in tiles)
+            is_faithful = bool(tiles) and all(is_same)
+        return is_faithful
+
+    def score(self, kernel: Kernel, max_iterations: int) -> Score:
+        score = FAILURE
+        for tiles in self._tiles(kernel, self.iterations, max_iterations):
+            own = [tile for tile in tiles if tile[0] is self._target]
+            if any(_has(box, self._unwritten) for *_, box in own):
+                score = Score(
+                    all(target.holds(values, box) for target, values, box in tiles),
+                    max(target.error(values, box) for target, values, box in own),
+                    max(target.wrong_share(values, box) for target, values, box in own),
+                )
+        return score
+
+    def _tiles(
+        self, kernel: Kernel, iterations: Iterations, max_iterations: int | None
+    ) -> Iterator[list[tuple[Target, Array, tuple[slice, ...]]]]:
+        """Once: what these iterations store. Then the outputs are put back as they were."""
+        stores = Stores(kernel)
+        try:
+            options = Options(iterations, stores, stores.offsets, max_iterations)
+            outputs = self._runner.run(kernel, None, options, self._arguments)
+            boxes = {(store.place, repr(store.box)): store for store in stores}.values()
+            yield [
+                (self._targets[store.place], outputs[store.place], store.box)
+                for store in boxes
+                if store.place in self._targets and outputs[store.place][store.box].size
+            ]
+        finally:
+            for place, before in self._before.items():
+                own = [store.box for store in stores if store.place == place]
+                for box in own if own and kernel.is_only_stored_to(place) else [...]:
+                    self._arguments[place][box] = before[box]
+
+
+def _iterations_at(store: Store, steps: Sequence[int]) -> Iterations:
+    """Only of the loops that move the tile. The others may accumulate it."""
+    return {
+        loop.index: {index + count * loop.step for count in steps}
+        for loop, index in store.iteration
+        if loop in store.moving and isinstance(loop.step, int)
+    }
+
+
+def _has(box: Sequence[slice], element: Sequence[int]) -> bool:
+    return all(span.start <= at < span.stop for span, at in zip(box, element, strict=False))
+
+
+def first_unwritten(target: Target, stores: Sequence[Store]) -> tuple[int, ...]:
+    left = target.never_stored(stores)
+    return tuple(map(int, np.unravel_index(left.argmax(), left.shape))) if left.any() else ()

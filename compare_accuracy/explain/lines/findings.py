@@ -1,0 +1,147 @@
+"""Facts about a run that point at a line: they follow from what it did, and are no guesses."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ... import frontends
+from ...base.facts import fact
+from ...base.words import place_text
+from ...ir.dependence import cause
+from ...ir.evaluator import Options
+from ...ir.graph import STORE, Loop, Op, nested
+from ...ir.ops import computes
+from ...ir.scalars import State
+from ...ir.stores import Store
+from ...source.lines import Line
+from ...source.statements import condition_above, index_name
+from ...tensors.dtypes import Array
+from ..case import Case
+from ..ranking import Lead, Rank, Strength
+from ..targets import Target
+
+
+def findings(case: Case) -> Iterator[Lead]:
+    yield from _nonfinite_origin(case)
+    yield from _never_run(case)
+    for target in case.failing if case.stores is not None else ():
+        stores = [store for store in case.stores or () if store.place == target.check.output.place]
+        if stores and target.check.is_direct:
+            yield from _never_stored(target, stores)
+            yield from _stored_twice(target, stores)
+    yield from _left_over(case)
+    yield from _suspicions(case)
+
+
+def _where(mask: Array) -> str:
+    box = [range(at.min(), at.max() + 1) for at in mask.nonzero()]
+    is_all = int(mask.sum()) == np.prod([len(span) for span in box])
+    return place_text(box, mask.shape) if is_all else f"{int(mask.sum())} elements"
+
+
+def _never_stored(target: Target, stores: list[Store]) -> Iterator[Lead]:
+    if not (left := target.never_stored(stores)).any():
+        return
+    evidence, last = [fact("never_stored", elements=_where(left), name=target.name)], stores[-1]
+    lines = [(loop.line, "LOOP") for loop, _ in last.iteration if loop in last.moving]
+    is_rest_right = not (target.wrong & ~left).any()
+    lines.insert(len(lines) if is_rest_right else 0, (last.op.line, last.op.opcode))
+    for distance, (line, opcode) in enumerate(lines):
+        if line:
+            traits = ("never stored", f"never stored, {opcode}, rest right: {is_rest_right}")
+            yield Lead(Rank(Strength.SHOWN, distance=distance), line, opcode, evidence, traits)
+
+
+def _stored_twice(target: Target, stores: list[Store]) -> Iterator[Lead]:
+    """By two tiles, where just those elements are wrong. An accumulation stays in its tile."""
+    owners, twice = np.zeros(target.wrong.shape, "i4"), np.zeros(target.wrong.shape, bool)
+    numbers: dict[object, int] = {}
+    line = None
+    for store in (store for store in stores if store.op.opcode == STORE):
+        number = numbers.setdefault((store.op.line, store.tile), len(numbers) + 1)
+        if (again := (owners[store.box] != 0) & (owners[store.box] != number)).any():
+            twice[store.box] |= again
+            line = store.op.line
+        owners[store.box] = number
+    if line and twice.any() and not (target.wrong & ~twice & (owners != 0)).any():
+        evidence = [fact("stored_twice", elements=_where(twice), name=target.name)]
+        yield Lead(Rank(Strength.POINTED, distance=-1), line, STORE, evidence, ("stored twice",))
+
+
+def _never_run(case: Case) -> Iterator[Lead]:
+    """A loop or a branch that never ran, though a wrong output is made from what it writes."""
+    if (kernel := case.bench.runners[-1].kernel) is None:
+        return
+    behind = set(kernel.upstream(op for at in case.failing_places for op in kernel.stores_to(at)))
+    ran = {op.line for op in case.ops if op.count}
+    idle = [op for op in kernel.ops if op in behind and op.line and op.line not in ran]
+    seen = set()
+    for op in idle:
+        loops = [loop for loop in kernel.loops_around[op] if _is_idle(loop, ran)]
+        line = loops[0].line if loops else op.line and condition_above(case.source, op.line)
+        if line and line not in seen:
+            seen.add(line)
+            kind = "loop_never_runs" if loops else "branch_never_taken"
+            # A branch for inputs that this test lacks is common.
+            strength = Strength.SHOWN if loops or case.has_stray_nan else Strength.POINTED
+            opcode = "LOOP" if loops else "BRANCH"
+            yield Lead(Rank(strength, distance=1), line, opcode, [fact(kind)], (kind,))
+
+
+def _is_idle(loop: Loop, ran: set[Line | None]) -> bool:
+    ops = (statement for statement, _ in nested(loop.body) if isinstance(statement, Op))
+    return bool(loop.line) and not any(op.line in ran for op in ops if op.line)
+
+
+def _left_over(case: Case) -> Iterator[Lead]:
+    """A wrong tile that comes out otherwise by itself has used another tile's state."""
+    runner, focus = case.bench.runners[-1], case.focus
+    if not (focus and focus.dependent and runner.kernel and case.right_tiles):
+        return
+    wanted = {target.check.output.place: target.wrong for target in case.failing}
+    hazard = cause(runner.kernel, runner.passed, wanted, focus.dependent)
+    if hazard and hazard.kind == "unwritten" and isinstance(hazard.at, Op) and hazard.at.line:
+        iteration = [
+            (index_name(case.source, loop.line), n) for loop, n in hazard.iteration if loop.line
+        ]
+        name = hazard.variable and hazard.variable.name
+        evidence = [fact("left_over", iteration=iteration, name=name)]
+        yield Lead(
+            Rank(Strength.POINTED, distance=-1),
+            hazard.at.line,
+            hazard.at.opcode,
+            evidence,
+            ("left over",),
+        )
+
+
+def _suspicions(case: Case) -> Iterator[Lead]:
+    lines = {op.line for op in case.ops if op.line}
+    for runner in (runner for runner in case.bench.runners if runner.call.program):
+        program = case.recording.program(runner.call)
+        for line, found in frontends.suspicions(program, runner.call.kernel, case.source, lines):
+            yield Lead(Rank(Strength.SHOWN, distance=-4), line, "", [found], (found["kind"],))
+
+
+def _nonfinite_origin(case: Case) -> Iterator[Lead]:
+    runner, origins = case.bench.runners[-1], list[Op]()
+    kernel, places = runner.kernel, case.failing_places
+    if (
+        kernel is None
+        or not case.has_stray_nan
+        or any(t.undefined is not None for t in case.failing)
+    ):
+        return
+
+    def watch(op: Op, state: State) -> None:
+        if not origins and np.isnan(state[op.output.id]).any():
+            origins.extend([] if any(np.isnan(state[v.id]).any() for v in op.inputs) else [op])
+
+    stores = [op for place in places for op in kernel.stores_to(place)]
+    watched = {op for op in kernel.upstream(stores) if op.line and computes(op)}
+    runner.run(kernel, None, Options(watcher=watch, watched=watched))
+    for op in origins:
+        if op.line:
+            yield Lead(
+                Rank(Strength.SHOWN), op.line, op.opcode, [fact("makes_nan")], ("makes NaN",)
+            )

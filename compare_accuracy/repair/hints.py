@@ -1,0 +1,161 @@
+"""What the reference suggests: its numbers, its steps, and the runs of them that may be missing."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from ..explain.case import Case
+from ..explain.lines.samples import Sampled
+from ..reference.tape import COPIES, MOVES, Ref, Step
+from ..reference.values import ReferenceValue, scalars_of
+from ..source.lines import Line
+from .edits import filled
+
+_MAX_STEPS, _MAX_TEXT = 8, 150
+_SAME_NAME = "abs cos exp floor ceil log reciprocal relu round rsqrt sigmoid sin sqrt tanh neg"
+_TEMPLATES = {
+    **{name: f"_p.{name}(_a)" for name in _SAME_NAME.split()},
+    "add": "_a + _b",
+    "sub": "_a - _b",
+    "rsub": "_b - _a",
+    "mul": "_a * _b",
+    "div": "_a / _b",
+    "maximum": "_p.maximum(_a, _b)",
+    "minimum": "_p.minimum(_a, _b)",
+    "clamp_min": "_p.maximum(_a, _b)",
+    "clamp_max": "_p.minimum(_a, _b)",
+    "silu": "_a * _p.sigmoid(_a)",
+    "_softmax": "_p.softmax(_a, -1)",
+    "sum": "_p.sum(_a, -1, True)",
+    "amax": "_p.amax(_a, -1, True)",
+    "mean": "_p.sum(_a, -1, True) / _b",
+}
+"""By torch's name. `_p` is the language's module."""
+
+
+class Chain(NamedTuple):
+    """Steps of the reference that make a value from one other alone."""
+
+    template: str
+    """Of that other, `_x`, and of the numbers, `_n0` and so on."""
+    numbers: tuple[float, ...]
+    start: Hashable
+    end: Hashable
+    length: int
+
+
+class Hints:
+    """A key stands for all executions of one of the reference's expressions, or for an input."""
+
+    def __init__(self, case: Case, left_out: Sequence[ReferenceValue]) -> None:
+        self._case, self._tape = case, case.bench.tape
+        self.key = cache(self._key)
+        self.left_out = {self.key(value.id) for value in left_out}
+        self.has_nan = case.has_stray_nan
+        self.at_line: dict[Line, set[Hashable]] = {}
+        """The keys of the values that each line of the kernel gives."""
+        for op in case.ops:
+            if op.line and (found := self._keys_of(op)):
+                self.at_line.setdefault(op.line, set()).update(found)
+        self.matched = set[Hashable]().union(*self.at_line.values())
+
+    def of_argument(self, name: str) -> set[Hashable]:
+        return set(map(self.key, self._case.argument_values.get(name, ())))
+
+    def _keys_of(self, op: Sampled) -> set[Hashable]:
+        matches, found = self._case.matches, set[Hashable]()
+        for near in [op] if op.computes else matches.computed_from(op):
+            locations = (*matches[near].found.values(), matches[near].scaled)
+            found |= {self.key(at.value.id) for at in locations if at and not at.value.is_inner}
+            found |= self.of_argument(near.reads or "")
+        return found
+
+    def _key(self, node: int) -> Hashable:
+        while (step := self._tape.makers[node]).name in MOVES and step.operands:
+            node = step.operands[-1 if step.name in COPIES else 0].node
+        return (step.site, step.op) if step.operands else node
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """One for each expression and op."""
+        steps = (s for s in self._case.reference.steps if s.results and s.operands)
+        return list({(step.site, step.op): step for step in steps}.values())
+
+    @cached_property
+    def numbers(self) -> list[float]:
+        steps = (step for step in self.steps if step.name not in MOVES)
+        return list(dict.fromkeys(number for step in steps for number in scalars_of(step)))
+
+    @cached_property
+    def words(self) -> str:
+        return " ".join(step.site.text for step in self.steps if step.site)
+
+    def lacks(self, name: str, *operands: set[Hashable]) -> bool:
+        """Whether the reference has such a step on such operands, and the kernel has not."""
+        for keys in self._unmatched.get(name, ()):
+            orders = [keys, keys[::-1]] if name in ("add", "mul", "maximum", "minimum") else [keys]
+            pairs = (zip(order, operands, strict=False) for order in orders)
+            if any(all(key in wanted for key, wanted in order) for order in pairs):
+                return True
+        return False
+
+    @cached_property
+    def _unmatched(self) -> dict[str, list[list[Hashable]]]:
+        found: dict[str, list[list[Hashable]]] = {}
+        for step in self.steps:
+            if (step.site, step.op) not in self.matched:
+                name = "matmul" if step.name in ("mm", "bmm") else step.name.rstrip("_")
+                found.setdefault(name, []).append([self.key(ref.node) for ref in step.operands])
+        return found
+
+    @cached_property
+    def chains(self) -> list[Chain]:
+        starts = {self.key(ref.node): ref for step in self.steps for ref in step.operands}
+        return [chain for key, ref in starts.items() for chain in self._chains_from(key, ref)]
+
+    def _chains_from(self, start: Hashable, like: Ref) -> Iterator[Chain]:
+        made = {start: Chain("_x", (), start, start, 0)}
+        for step in self.steps:
+            keys = [self.key(ref.node) for ref in step.operands]
+            if step.name in MOVES or not all(key in made for key in keys):
+                continue
+            if (chain := _extended([made[key] for key in keys], step)) is not None:
+                made[chain.end] = chain
+                if step.results[0].ref.size == like.size:
+                    yield chain
+
+
+def _extended(operands: Sequence[Chain], step: Step) -> Chain | None:
+    name, numbers = (
+        step.name.rstrip("_"),
+        list(dict.fromkeys(n for c in operands for n in c.numbers)),
+    )
+    own: Iterable[float] = scalars_of(step)
+    template = _TEMPLATES.get(name)
+    if name == "pow" and tuple(own) == (2,):
+        template, own = "_a * _a", ()
+    elif name in ("clamp", "hardtanh") and len(tuple(own)) == 2:
+        template = "_p.clip(_a, _b, _c)"
+    elif name == "clamp":
+        template = _TEMPLATES["clamp_max" if step.arguments[1:2] == [None] else "clamp_min"]
+    elif name == "mean":
+        own = (step.operands[0].size // step.results[0].ref.size,)
+    elif template and "_b" not in template:
+        own = ()
+    numbers = list(dict.fromkeys([*numbers, *own]))
+
+    def renumbered(chain: Chain) -> str:
+        blanks = {f"_n{at}": f"_n{numbers.index(n)}" for at, n in enumerate(chain.numbers)}
+        return filled(chain.template, **blanks)
+
+    texts = [*map(renumbered, operands), *(f"_n{numbers.index(number)}" for number in own)]
+    length = 1 + max(chain.length for chain in operands)
+    if template is None or ("_b" in template and len(texts) < 2) or length > _MAX_STEPS:
+        return None
+    text = filled(template, **dict(zip(("_a", "_b", "_c"), texts, strict=False)))
+    end = step.site, step.op
+    return (
+        Chain(text, tuple(numbers), operands[0].start, end, length)
+        if len(text) <= _MAX_TEXT
+        else None
+    )
