@@ -14,6 +14,7 @@ __all__ = [
     "CompareError",
     "Finding",
     "Report",
+    "Shown",
     "SuspectOp",
     "UsageError",
     "__version__",
@@ -23,6 +24,7 @@ __all__ = [
     "compare_tensors",
     "load_checkpoint",
     "save_golden",
+    "show",
 ]
 
 if TYPE_CHECKING:
@@ -33,8 +35,9 @@ if TYPE_CHECKING:
         compare_tensors,
         load_checkpoint,
         save_golden,
+        show,
     )
-    from .report import Checkpoint, Finding, Report, SuspectOp
+    from .report import Checkpoint, Finding, Report, Shown, SuspectOp
 else:
     # Imported on first use, so that the command can set numpy up before it is loaded.
     def __getattr__(name: str) -> object:

@@ -22,7 +22,7 @@ from .frontends.pypto.dumps.reader import ambiguity_message, open_dump, possible
 from .frontends.pypto.dumps.runs import PathLike, find_run, work_dir_of
 from .frontends.pypto.dumps.verify import VerifyFolder
 from .reference.traced_runs import recording_of
-from .report import Checkpoint, Report
+from .report import Checkpoint, Report, Shown
 from .tensors.arrays import as_tensor, is_torch_tensor, plain_cpu_tensor
 from .tensors.boxes import whole
 from .tensors.dtypes import Array
@@ -209,6 +209,28 @@ def load_checkpoint(
     if dtype.kind == "float" and dtype.stored.kind == "u":
         return np.asarray(dtype.decode(stored))
     return stored.astype(bool if dtype.kind == "bool" else stored.dtype, order="C", copy=False)
+
+
+def show(
+    name: str,
+    work_dir: PathLike | None = None,
+    *,
+    at: Mapping[str, int] | None = None,
+    call: int | None = None,
+    run: PathLike | None = None,
+) -> list[Shown]:
+    """A variable, an argument or a FILE:LINE of the kernel in the last trace, beside the reference.
+
+    `at` gives loop indices. There is one item for each line, and each use of a helper, that gives
+    the variable in that iteration.
+    """
+    from .commands.trace import show as showing
+    from .reference.recording import Recording
+
+    found = find_run(work_dir, run)
+    if not (folder := recording_of(found.path)):
+        raise CompareError(f"{found.path} was not traced. Run `compare-accuracy trace` first.")
+    return showing.show(Recording(folder), name, at or {}, call)
 
 
 def _find_dump(

@@ -78,6 +78,33 @@ class Counterpart:
     """Whether that op is a step inside a fused one, such as the sum in a softmax."""
 
 
+Relation: TypeAlias = Literal["agrees", "proportional", "differs"]
+
+
+@dataclass(frozen=True, eq=False)
+class Shown:
+    """What a line of a traced kernel gave at one iteration; or a whole argument, with no line."""
+
+    values: "Array"
+    """Those of the tile that are valid."""
+    dtype: str
+    line: SourceLine | None = None
+    iteration: Mapping[str, int] = field(default_factory=dict)
+    offset: tuple[int, ...] = ()
+    """Of a view or a store."""
+    reference: "Array | None" = None
+    """What the reference has in its place, in the same shape."""
+    reference_line: SourceLine | None = None
+    relation: Relation | None = None
+    is_inner: bool = False
+    """Whether that is a step inside a fused op, such as the sum in a softmax."""
+
+    def __str__(self) -> str:
+        from .render.values import as_text
+
+        return as_text(self)
+
+
 @dataclass(frozen=True)
 class Share:
     """The part of an output's squared error that one line's roundings cause."""

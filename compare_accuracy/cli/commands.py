@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -9,7 +10,7 @@ import click
 
 from .. import api
 from ..commands.config import read_config
-from ..errors import UsageError
+from ..errors import CompareError, UsageError
 from ..report import Report
 from ..version import __version__
 from . import console, flags, report_files
@@ -21,6 +22,7 @@ _HELP_FLAGS = {"help_option_names": ["-h", "--help"]}
 _EXAMPLES = """\b
 Commands, each with a --help of its own:
   compare-accuracy trace test_op.py          from a failing test to a patch
+  compare-accuracy show scores --at b=2      a variable of the traced kernel
   compare-accuracy diff out.pt want.pt       any two files, folders or runs
 
 \b
@@ -193,7 +195,32 @@ def trace(**options: Any) -> int:
     return deliver(run_and_explain, options)
 
 
-_SUBCOMMANDS = {"trace": trace, "diff": diff}
+@click.command(context_settings=_HELP_FLAGS)
+@click.argument("name", metavar="(NAME | FILE:LINE)")
+@click.option("--at", metavar="b=2,p=3", help="Loop indices. Default: those of a wrong tile.")
+@click.option("--call", type=int, metavar="N", help="Of a kernel, from 1. Default: one that fails.")
+@click.option("-w", "--work-dir", metavar="DIR", help="Where output/ is. Default: here.")
+@click.option("-o", "--output-dir", metavar="RUN", help="Default: the newest.")
+@click.option("-v", "--verbose", is_flag=True, help="Print every element.")
+def show(**options: Any) -> int:
+    """Print a variable or a line of the kernel in the last trace, beside the reference's values."""
+    from ..render.values import write_values
+
+    try:
+        shown = api.show(
+            options["name"],
+            options["work_dir"],
+            at=flags.indices(options["at"]),
+            call=options["call"],
+            run=options["output_dir"],
+        )
+    except CompareError as error:
+        return refuse(str(error), {})
+    console.show(partial(write_values, shown=shown, verbose=options["verbose"]), sys.stdout)
+    return 0
+
+
+_SUBCOMMANDS = {"trace": trace, "diff": diff, "show": show}
 
 
 def run(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -125,3 +125,11 @@ def _by_glob(
         values.pop(glob, None)  # A repeated glob counts at its last place.
         values[glob] = value
     return values
+
+
+def indices(text: str | None) -> dict[str, int]:
+    pairs = [part.partition("=") for part in text.split(",")] if text else []
+    try:
+        return {name.strip(): int(index) for name, _, index in pairs}
+    except ValueError:
+        raise UsageError(f"--at takes loop indices, as in b=2,p=3, and not {text!r}.") from None

@@ -22,6 +22,8 @@ class Score(NamedTuple):
     """Summed over the failing outputs."""
     wrong: float
     """The share of their elements that are wrong."""
+    faults: int = 0
+    """The lines that store outside a tensor."""
 
 
 FAILURE = Score(False, np.inf, 1)

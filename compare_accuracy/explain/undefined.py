@@ -6,7 +6,7 @@ import numpy as np
 
 from ..base.facts import Fact, fact
 from ..ir.dependence import cause
-from ..ir.graph import LOAD, STORE, VIEW, Kernel, Op
+from ..ir.graph import LOAD, STORE, VIEW, Kernel, Op, Variable
 from ..ir.undefined import described
 from ..reference.tape import COPIES, KERNEL, UNSET
 from ..source.lines import Line
@@ -60,8 +60,9 @@ def _leads(case: Case, runner: Runner, hazard: Fact) -> Iterator[Lead]:
         place = Line(*hazard["place"])
         found.append((place, hazard["opcode"], evidence))
         ops = [op for op in runner.kernel.ops if op.line == place] if runner.kernel else []
-        if runner.kernel and hazard["span"] and (view := _view_behind(runner.kernel, ops, hazard)):
-            found += [(view, VIEW, [fact("gives_valid_shape")])] * (view != place)
+        if runner.kernel and hazard["span"] and hazard["kind"] in ("store_outside", "padding"):
+            op, kind = _giving_valid_shape(runner.kernel, ops)
+            found += [(op.line, op.opcode, [fact(kind)])] if op and op.line else []
         scalars = [(at, "SCALAR", ()) for line, *_ in found for at in case.scalar_lines(line)]
         reads = [s for s in scalars if f"{hazard['name']}[" in (case.source.at(s[0]).source or "")]
         if hazard["kind"] == "entry_outside" and reads:
@@ -75,13 +76,19 @@ def _leads(case: Case, runner: Runner, hazard: Fact) -> Iterator[Lead]:
         yield Lead(Rank(strength, distance=distance - 3), line, opcode, facts, traits)
 
 
-def _view_behind(kernel: Kernel, ops: Sequence[Op], hazard: Fact) -> Line | None:
-    """The line that gives the tile its valid shape."""
-    if hazard["kind"] not in ("store_outside", "padding"):
-        return None
-    views = [op for op in kernel.upstream(ops) if op.opcode == VIEW and op.line and op not in ops]
-    own = (op for op in views if op.output.valid != op.output.tile)
-    return next((op.line for op in (*own, *views)), None)
+def _giving_valid_shape(kernel: Kernel, ops: Sequence[Op]) -> tuple[Op | None, str]:
+    """The op from which the tile has its valid shape, and the kind of fact that says how."""
+    behind = [op for op in kernel.upstream(ops) if op.line and op not in ops]
+    if not any(_is_tail(op.inputs[0]) for op in ops if op.opcode == STORE):
+        computing = (op for op in behind if op.opcode != VIEW and not _is_tail(op.output))
+        if losing := next((op for op in computing if any(map(_is_tail, op.inputs))), None):
+            return losing, "loses_valid_shape"
+    views = sorted((op for op in behind if op.opcode == VIEW), key=lambda v: not _is_tail(v.output))
+    return next(iter(views), None), "gives_valid_shape"
+
+
+def _is_tail(variable: Variable) -> bool:
+    return variable.valid != variable.tile and min(variable.tile) >= 0
 
 
 def _of_unset(

@@ -100,6 +100,8 @@ _LINES = {
     "no_edits": "No edit of {kernel} could be built: {reason:clause}.",
     "no_standby": "Edits are built in a fork of the test, so a search needs `trace` itself.",
     "tried_in_vain": "We tried {count:edit}, and none gives the golden.",
+    "right_inside": "{place:at} is still right: it gives a step inside the reference's `{text}`, "
+    "at {theirs:at}.",
     "right_up_to": "{place:at} is still right: it gives the reference's `{text}`, at {theirs:at}.",
     "nothing_right": "It is not known what is right: no line's values were found in the reference.",
     "stored_twice": "Two tiles are stored over each other, at {elements} of {name}.",
@@ -239,6 +241,7 @@ _UNDEFINED = {
     "open which value stays.",
     "parallel_stores": "{iteration:it} stores where an earlier iteration did, with parallel=True.",
     "gives_valid_shape": "It gives the tile its valid shape.",
+    "loses_valid_shape": "An operand is a tail, but PyPTO counts all of the result as valid.",
     "stale": "This call runs the binary of an earlier call of {kernel}, as it would on a device.",
     "stale_line": "It would compile to something else now, but PyPTO does not compile again when "
     "a global or an attribute changes.",

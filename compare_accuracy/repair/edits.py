@@ -50,8 +50,16 @@ def with_argument(source: SourceIndex, call: ast.Call, text: str) -> str:
 
 def followed_by(source: SourceIndex, statement: ast.stmt, text: str) -> str:
     """The statement as it is written, and a new one on the next line."""
+    return f"{source.segment(statement)}\n{_indent(source, statement)}{text}"
+
+
+def preceded_by(source: SourceIndex, statement: ast.stmt, text: str) -> str:
+    return f"{text}\n{_indent(source, statement)}{source.segment(statement)}"
+
+
+def _indent(source: SourceIndex, statement: ast.stmt) -> str:
     first = source.lines(source.files[statement])[statement.lineno - 1]
-    return f"{source.segment(statement)}\n{first[: len(first) - len(first.lstrip())]}{text}"
+    return first[: len(first) - len(first.lstrip())]
 
 
 def edited_texts(source: SourceIndex, edit: Edit) -> dict[str, str]:

@@ -52,23 +52,25 @@ class Goal(NamedTuple):
 
 class Mender:
     def __init__(self, case: Case, trial: Trial | None, goal: Goal, seconds: float) -> None:
-        self._case, self._trial, self._goal, self._seconds = case, trial, goal, seconds
+        self.case, self._trial, self._goal, self._seconds = case, trial, goal, seconds
         self._search: Search | None = None
         self._unedited = cache(lambda runner: conduct_of(runner, runner.kernel, case.targets))
 
     @cached_property
     def _rebuilder(self) -> Rebuilder:
-        return Rebuilder(self._case)
+        return Rebuilder(self.case)
 
     @cached_property
     def _contexts(self) -> list[Context]:
-        hints = Hints(self._case, self._goal.left_out)
+        hints = Hints(self.case, self._goal.left_out)
         return [Context(values, hints) for values in self._rebuilder.values.values()]
 
     @cached_property
-    def _edits(self) -> list[Ranked]:
+    def edits(self) -> list[Ranked]:
         edits = ranked(self._contexts, self._goal.leads, self._goal.symptoms)
         # Any other edit could only hide a loss of precision, on these inputs.
+        if self.case.has_stray_nan:  # An overflow has other remedies, such as a shift.
+            return edits
         widening = {slip.__name__ for slip, family in SLIPS.items() if family == "dtype"}
         return [
             found
@@ -87,7 +89,7 @@ class Mender:
         return min(gains, key=lambda gain: gain.wrong, default=None)
 
     def lines(self) -> list[Line]:
-        return likeliest_lines(self._contexts[0], self._edits) if self._contexts else []
+        return likeliest_lines(self._contexts[0], self.edits) if self._contexts else []
 
     def first_passing(self, candidates: Iterable[Candidate] | None = None) -> Mending | None:
         """The first edit that passes the test, or else the first that holds on our evaluator."""
@@ -95,7 +97,7 @@ class Mender:
         candidates = self._candidates() if candidates is None else candidates
         allowed = (found for found in candidates if not self._touches_a_check(found.edit))
         for found in itertools.islice(allowed, MAX_TRIALS):
-            texts = edited_texts(self._case.source, found.edit)
+            texts = edited_texts(self.case.source, found.edit)
             result = self._trial(texts) if self._trial else untried
             is_screened = bool(found.setup.kernels or found.setup.steps)
             if result.gives_patch or (is_screened and result.outcome is TrialOutcome.UNDECIDED):
@@ -105,17 +107,21 @@ class Mender:
 
     def _candidates(self) -> Iterator[Candidate]:
         """The calling code is edited only where the kernel's edits were tried, and none holds."""
-        case = self._case
+        case = self.case
         if not all(runner.kernel for runner in case.bench.runners):  # Only the test can try them.
-            yield from (Candidate(found.edit, Setup()) for found in self._edits)
-        elif self._edits:
-            self._search = Search(case, self._rebuilder, self._seconds)
-            for batch in self._search.holding(self._edits):
-                merits = {id(found): self._merit(found, len(batch) > 1) for found in batch}
-                sound = (found for found in batch if merits[id(found)] is not None)
-                yield from sorted(sound, key=lambda found: merits[id(found)] or ())
+            yield from (Candidate(found.edit, Setup()) for found in self.edits)
+        elif self.edits:
+            yield from itertools.chain.from_iterable(self.holding(self.edits))
         if not self._rebuilder.troubles and case.bench.tape.is_computable:
             yield from self._of_calling_code()
+
+    def holding(self, edits: Sequence[Ranked]) -> Iterator[list[Candidate]]:
+        """Each time, rivals that give the golden for a good reason, the best first."""
+        self._search = Search(self.case, self._rebuilder, self._seconds)
+        for batch in self._search.holding(edits):
+            merits = {id(found): self._merit(found, len(batch) > 1) for found in batch}
+            if sound := [found for found in batch if merits[id(found)] is not None]:
+                yield sorted(sound, key=lambda found: merits[id(found)] or ())
 
     def _merit(self, found: Candidate, has_rivals: bool) -> tuple[float, ...] | None:
         """The least is best. None if it only happens to give the golden.
@@ -125,9 +131,9 @@ class Mender:
         """
         traffic, overflowing, kernels = 0, False, found.setup.kernels
         try:
-            for runner in (r for r in self._case.bench.runners if r.number in kernels):
+            for runner in (r for r in self.case.bench.runners if r.number in kernels):
                 kernel, limit = kernels[runner.number], found.setup.max_iterations or 0
-                now, before = conduct_of(runner, kernel, self._case.targets), self._unedited(runner)
+                now, before = conduct_of(runner, kernel, self.case.targets), self._unedited(runner)
                 is_longer = len(now.boxes) > len(before.boxes)
                 if not now.is_defined or (is_longer and now.empty_stores > before.empty_stores):
                     return None
@@ -145,7 +151,7 @@ class Mender:
 
     def _overflows(self, runner: Runner, setup: Setup) -> bool | None:
         """Whether it does on far larger inputs. None if it does where the kernel did not."""
-        focus = self._case.focus if self._case.is_large else None
+        focus = self.case.focus if self.case.is_large else None
         iterations = focus.iterations if focus else {}
         options = Options(iterations, max_iterations=setup.max_iterations)
         after = overflows(runner, setup.kernels[runner.number], options)
@@ -166,26 +172,26 @@ class Mender:
 
     def _calls_left_wrong(self, found: Candidate) -> int:
         """Of the kernel's other calls."""
-        count = len(self._case.siblings)
-        for sibling in self._case.siblings:
+        count = len(self.case.siblings)
+        for sibling in self.case.siblings:
             with suppress(CompareError):
                 results = sibling.bench.results(Setup(self._rebuilder.start(found.edit, sibling)()))
                 count -= all(map(Target.holds, sibling.bench.targets, results))
         return count
 
     def _touches_a_check(self, edit: Edit) -> bool:
-        sites = {check.site.place for check in self._case.recording.checks if check.site}
+        sites = {check.site.place for check in self.case.recording.checks if check.site}
         return any(not sites.isdisjoint(self._lines_around(node)) for node in edit.changes)
 
     def _lines_around(self, node: ast.AST) -> list[Line]:
-        source = self._case.source
+        source = self.case.source
         return [Line(source.files[node], n) for n in own_lines(source.statement_of(node))]
 
     def _of_calling_code(self) -> Iterator[Candidate]:
         from .calling_code import cleared_memory, proposals
         from .traps import removes_a_trap
 
-        case, bench = self._case, self._case.bench
+        case, bench = self.case, self.case.bench
         preparing = [step for step in bench.calling_steps if step in bench.prepared]
         for values in list(self._rebuilder.values.values())[-1:]:
             for found in proposals(values, preparing):

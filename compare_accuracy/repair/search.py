@@ -67,8 +67,9 @@ class Search:
             frozenset(gain.edit.changes): gain.edit for gain in sorted(self.gains, key=_size)[::-1]
         }
         firsts = list(halves.values())[::-1][:_FIRST_HALVES]
+        seconds = [*list(halves.values())[::-1][: _SECOND_HALVES // 4], *(e for _, e in edits)]
         partners = [
-            [first.joined(e) for _, e in edits if self._are_apart(first, e)][:_SECOND_HALVES]
+            [first.joined(e) for e in seconds if self._are_apart(first, e)][:_SECOND_HALVES]
             for first in firsts
         ]
         pairs = deque(filter(None, itertools.chain(*itertools.zip_longest(*partners))))
@@ -106,7 +107,7 @@ class Search:
                     continue
                 self._seen.add(key)
                 score = self._scored(setup)
-            except (CompareError, InternalError):  # The edit makes no sense.
+            except (CompareError, InternalError, LookupError):  # The edit makes no sense.
                 continue
             if score.holds:
                 yield Candidate(edit, setup)
@@ -119,13 +120,16 @@ class Search:
             (kernel,) = setup.kernels.values()
             if not (score := self._focus.score(kernel, self._max_iterations)).holds:
                 return score
-            return score._replace(holds=score_of(self._bench, setup).holds)
+            whole = score_of(self._bench, setup)
+            return score._replace(holds=whole.holds, faults=whole.faults)
         return score_of(self._bench, setup)
 
     def _gain(self, edit: Edit, score: Score) -> Gain | None:
         base = self._base
         wrong = score.wrong / base.wrong if base.wrong else 1
         error = score.error / base.error if 0 < base.error < FAILURE.error else wrong
+        if score.faults < base.faults and not self._focus and wrong <= 1:
+            wrong *= score.faults / base.faults
         return Gain(wrong, error, edit) if min(wrong, error) < _PARTIAL_GAIN else None
 
     def _elsewhere_too(self, edit: Edit) -> Iterator[Edit]:
@@ -158,7 +162,7 @@ def score_of(bench: Bench, setup: Setup) -> Score:
     wrong = sum(target.wrong_share(values) for target, values in failing)
     is_better = not failing or error <= sum(target.base_error for target, _ in failing)
     holds = is_better and not setup.faults and all(target.holds(values) for target, values in pairs)
-    return Score(holds, error, wrong)
+    return Score(holds, error, wrong, len(setup.faults))
 
 
 def _key(kernels: Mapping[int, Kernel]) -> int:

@@ -29,7 +29,7 @@ def is_users_file(file: str) -> bool:
         return False
     if package := _installed_package(file):
         return package in _KERNEL_PACKAGES
-    return not file.startswith(("<", _STANDARD_LIBRARY + os.sep))
+    return bool(file) and not file.startswith(("<", _STANDARD_LIBRARY + os.sep))
 
 
 def count_as_users(kernel_file: str) -> None:

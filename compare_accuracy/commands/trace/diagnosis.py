@@ -160,8 +160,8 @@ def _changes(case: Case, edit: Edit) -> list[Fact]:
     nodes = sorted(edit.changes, key=case.source.span)
     texts = ((case.source.segment(node), edit.changes[node]) for node in nodes)
     return [
-        fact("insertion", new=new.removeprefix(old).strip())
-        if new.startswith(f"{old}\n")
+        fact("insertion", new=new.replace(old, "").strip())
+        if new.startswith(f"{old}\n") or (new.endswith(old) and "\n" in new.removesuffix(old))
         else fact("change", new=" ".join(new.split()), old=" ".join(old.split()))
         for old, new in texts
     ]

@@ -18,7 +18,8 @@ def leads_of(case: Case, left_out: Sequence[ReferenceValue]) -> tuple[list[Lead]
     leads = [*findings(case), *parting.leads(), *_calling_code(case)]
     known = [fact("nothing_right")] if case.failing else []
     if (op := parting.last_right()) and (value := case.matches[op].counterpart) and value.site:
-        known = [fact("right_up_to", place=op.line, theirs=value.site.place, text=value.site.text)]
+        kind, site = "right_inside" if value.is_inner else "right_up_to", value.site
+        known = [fact(kind, place=op.line, theirs=site.place, text=site.text)]
     return sorted(leads, key=lambda lead: lead.rank), known
 
 

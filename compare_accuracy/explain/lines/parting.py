@@ -63,8 +63,10 @@ class Parting:
             )
 
     def last_right(self) -> Sampled | None:
-        """The op nearest to the wrong output that is known to be right."""
-        return next((op for op in self._behind if op.line and self._matches.agrees(op)), None)
+        """The op nearest to the wrong output whose whole line is known to be right."""
+        doubted = {op.line for op in self._open if op.computes}
+        right = (op for op in self._behind if self._matches.agrees(op) and _is_telling(op))
+        return next((op for op in right if op.line and op.line not in doubted), None)
 
     def _sources_within_tile(self, op: Sampled) -> list[Sampled]:
         """What is carried from a later op is vouched for only in the sampled iterations."""

@@ -91,9 +91,7 @@ class SampledReference(Reference):
             visitor(known, values)
 
 
-def evaluated(
-    kernel: Kernel, arguments: Sequence[Array], rounding: Collection[Op] | None = None
-) -> tuple[dict[Op, Sampled], Stores]:
+def unsampled(kernel: Kernel) -> dict[Op, Sampled]:
     names = {given.variable.id: given.name for given in kernel.arguments}
     ops = {
         op: Sampled(
@@ -105,7 +103,13 @@ def evaluated(
     for op, sampled in ops.items():
         sampled.sources = [ops[source] for source in kernel.sources(op)]
         sampled.reads = next(filter(None, (names.get(given.id) for given in op.inputs)), None)
-    stores = Stores(kernel)
+    return ops
+
+
+def evaluated(
+    kernel: Kernel, arguments: Sequence[Array], rounding: Collection[Op] | None = None
+) -> tuple[dict[Op, Sampled], Stores]:
+    ops, stores = unsampled(kernel), Stores(kernel)
     tile_of = _tiling(kernel, stores)
 
     def watch(op: Op, state: State) -> None:

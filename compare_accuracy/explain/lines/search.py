@@ -26,6 +26,9 @@ class Location(NamedTuple):
     error: float
     factor: float | None = 1.0
     """The tile is the reference's values times this. None if each row has a factor of its own."""
+    offset: int = 0
+    strides: Shape = ()
+    """Of the tile, without its axes of length 1, in the value's memory."""
 
 
 class Tile:
@@ -70,9 +73,9 @@ class Haystack:
     """Values of one shape, one after the other; or a part of one that is too large to hold."""
 
     def __init__(
-        self, values: Sequence[ReferenceValue], parts: Sequence[Array], noise: float
+        self, values: Sequence[ReferenceValue], parts: Sequence[Array], noise: float, start: int = 0
     ) -> None:
-        self.values, self._each, self.noise = values, parts[0].size, noise
+        self.values, self._each, self.noise, self._start = values, parts[0].size, noise, start
         with np.errstate(over="ignore"):
             flat = [
                 without_masks(part.astype(np.float32, copy=False).reshape(-1)) for part in parts
@@ -185,7 +188,8 @@ class Haystack:
         for factor in _factors(ours, theirs) if is_scaled else [np.float32(1)]:
             if (error := error_between(ours, theirs * factor)) <= allowed:
                 constant = None if np.ndim(factor) else float(factor)
-                return Location(self.values[which], error, constant)
+                start = self._start + offset % self._each
+                return Location(self.values[which], error, constant, start, strides)
         return None
 
 
@@ -207,8 +211,10 @@ class Stacker:
 
     def add(self, value: ReferenceValue, values: Array) -> None:
         if values.size > MAX_ELEMENTS:
+            start = 0
             for part in _parts(values):
-                self._search(Haystack([value], [part], self._noise[value.id]))
+                self._search(Haystack([value], [part], self._noise[value.id], start))
+                start += part.size
             return
         if self._held + values.size > MAX_ELEMENTS:
             self.flush()

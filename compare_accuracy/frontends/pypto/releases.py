@@ -53,6 +53,7 @@ class Release(NamedTuple):
     first_tiled_pass: int | None = None
     """From this pass on, PyPTO's own check sees only one tile of an output."""
     counts_slots_from_first_tensor: bool = False
+    infers_valid_shapes_again: bool = False
     has_new_front_end: bool = False
     knows_all_chips: bool = True
 
@@ -73,6 +74,7 @@ RELEASES = (
         names_goldens_by_dump=True,
         first_tiled_pass=28,
         counts_slots_from_first_tensor=True,
+        infers_valid_shapes_again=True,
         knows_all_chips=False,
     ),
     Release("9.1.0", "verify_graph_data_metainfo.csv", _WIDENED_IN_9_1),

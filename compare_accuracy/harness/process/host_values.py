@@ -5,6 +5,7 @@ All were computed before the standby was forked, so an edit of them has to be ru
 """
 
 import ast
+import itertools
 import linecache
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -33,7 +34,8 @@ class Caller(NamedTuple):
 class HostValues:
     def __init__(self, build: Build, frames: Sequence[FrameType]) -> None:
         """`frames` are the user's, from the launch outwards."""
-        self._build, self._frames = build, frames[:_MAX_CALLERS]
+        inner = [*itertools.takewhile(lambda frame: frame.f_code.co_name != "<module>", frames)]
+        self._build, self._frames = build, frames[: min(len(inner) + 1, _MAX_CALLERS)]
         self.source = SourceIndex(read=lambda file: "".join(linecache.getlines(file)).split("\n"))
 
     def callers(self) -> Iterator[Caller]:
@@ -55,7 +57,7 @@ class HostValues:
             for names in module_names(file):
                 constants |= self._rerun(self.source.tree(file).body, names, {}, revision)
         for module in list(sys.modules.values()) if constants else ():
-            if is_users_file(getattr(module, "__file__", None) or "<"):  # It may have imported one.
+            if is_users_file(getattr(module, "__file__", None) or ""):  # It may have imported one.
                 vars(module).update({n: v for n, v in constants.items() if n in vars(module)})
         self._build.rebind(constants | self._of_factory(constants, revision), {})
         passed: dict[str, Any] = {}

@@ -29,8 +29,11 @@ class Probe:
         self._build = build
         self._places: list[tuple[str, list[Any]]] = []
         self._values: dict[int, Any] = {}
+        self._is_in_an_object = False
 
     def __call__(self, number: int, value: Any = None) -> Any:
+        if self._is_in_an_object:  # One of its properties has probes too.
+            return value
         new = self.described(value)
         varies = type(new) is int and self._values.get(number, new) != new
         self._values[number] = {"symbol": f"varying {number}"} if varies else new
@@ -53,11 +56,13 @@ class Probe:
         if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
             is_small = len(value) <= _MAX_ITEMS and depth < _MAX_DEPTH
             return [self.described(item, depth + 1) for item in value] if is_small else {}
-        if isinstance(value, ModuleType) and not is_users_file(vars(value).get("__file__") or "<"):
+        if isinstance(value, ModuleType) and not is_users_file(vars(value).get("__file__") or ""):
             return {"library": value.__name__}
-        if inspect.isroutine(value):
+        if inspect.isroutine(value) and hasattr(value, "__name__"):
             return {"library": f"{getattr(value, '__module__', '')}.{value.__name__}"}
+        self._is_in_an_object = True
         fields = dict(_fields_of(value)) if depth < _MAX_DEPTH - 1 else {}
+        self._is_in_an_object = False
         return {"fields": self.all_described(fields, depth + 1)}
 
     def all_described(self, values: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
@@ -114,7 +119,7 @@ class Probe:
 def _fields_of(value: Any) -> Iterator[tuple[str, Any]]:
     """Of an object or a module of the user's, properties included."""
     module = inspect.getmodule(value if isinstance(value, type | ModuleType) else type(value))
-    is_users = module is None or is_users_file(vars(module).get("__file__") or "<")
+    is_users = module is None or is_users_file(vars(module).get("__file__") or "")
     if is_users or dataclasses.is_dataclass(value) or type(value).__name__ == "SimpleNamespace":
         for name in [name for name in dir(value) if not name.startswith("_")][: 4 * _MAX_ITEMS]:
             with suppress(Exception):

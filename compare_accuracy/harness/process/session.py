@@ -172,9 +172,9 @@ class Session(Kernels):
         with recorder.aside():
             # A guess must not pass an output of a test that speaks of a failure.
             if ending.outcome == "assertion" or has_rejected:
-                self._checks.guess(calls, has_failed=True)
+                self._checks.guess(calls, ended.passed, has_failed=True)
             elif ending.outcome == "ok" and not complaints:
-                self._checks.guess(calls, has_failed=False)
+                self._checks.guess(calls, (), has_failed=False)
         with recorder.aside():
             is_sound = self._write_compilations() and self.fault_count == self._first_open_fault
             is_clean = is_sound and ending.outcome == "ok" and self._checks.accept(calls)

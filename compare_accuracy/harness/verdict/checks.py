@@ -13,7 +13,7 @@ from ...reference.replay import ReplayError
 from ...reference.tape import COPIES, INPUT, KERNEL, MOVES, UNSET, Ref, Step
 from ...source.lines import Site
 from ...tensors.dtypes import BY_LIBRARY_NAME
-from ..tape.recorder import Recorder
+from ..tape.recorder import Recorder, can_record
 from .guards import Lines
 from .observations import Compared, Observation
 from .positions import Positions
@@ -92,8 +92,11 @@ class Checks:
         """Whether the test has accepted an output of each of these calls."""
         return self._accepted_calls.issuperset(calls)
 
-    def guess(self, calls: Collection[int], *, has_failed: bool) -> None:
-        """For an output with no golden: the last value of its size that leads nowhere."""
+    def guess(
+        self, calls: Collection[int], passed: Sequence[Sequence[Any]], *, has_failed: bool
+    ) -> None:
+        """For an output with no golden: what was passed beside it to a function that failed, or
+        else the last value of its size that leads nowhere."""
         recorder, tape = self._recorder, self._recorder.tape
         settled = self._with_golden | (self.checked - self._rejected)
         written = (o for o, w in self.watched.items() if w.is_written and o.call in calls)
@@ -117,11 +120,20 @@ class Checks:
         refs = [ref for ref in refs if ref.dtype in BY_LIBRARY_NAME]
         given = set(tape.behind([watched.ref]))
         related = (ref for ref in refs if not given.isdisjoint(tape.behind([ref])))
-        if ref := next(itertools.chain(related, refs), None):
+        if ref := next(itertools.chain(self._beside(output, passed), related, refs), None):
             (values,) = recorder.values_of([ref])
             golden = recorder.save(values.reshape(watched.ref.shape), is_needed=True)
             pairs = [(watched.ref, ref, None)]
             self._write(output, "guessed", watched.value, golden, pairs, self._origin(ref))
+
+    def _beside(self, output: Output, passed: Sequence[Sequence[Any]]) -> Iterator[Ref]:
+        recorder, size = self._recorder, self.watched[output].ref.size
+        for given in passed:
+            known = (x for x in given if can_record(x) and recorder.node_of(x) is not None)
+            refs = [recorder.ref(tensor) for tensor in known if tensor.numel() == size]
+            ours = [ref for ref in refs if output in recorder.flows.of(ref).written]
+            if len(refs) == 2 and len(ours) == 1:
+                yield from (ref for ref in refs if not recorder.flows.of(ref).written)
 
     def _computes(self, step: Step) -> bool:
         steps = self._recorder.tape.behind([step.results[0].ref], lambda s: s.name not in COPIES)

@@ -4,7 +4,7 @@ import os
 import threading
 import traceback
 import unittest
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
 
 from ...base.wrapping import wrap
@@ -33,6 +33,8 @@ class Ended(NamedTuple):
     error_type: str = ""
     private_message: str | None = None
     """The message with the test's own words, which may quote any of its variables."""
+    passed: Sequence[Sequence[Any]] = ()
+    """What each function of its traceback was passed, the innermost first."""
 
 
 def ended_by(error: BaseException, test: str = "") -> Ended:
@@ -57,9 +59,13 @@ def ended_by(error: BaseException, test: str = "") -> Ended:
         has_code = isinstance(shown, OSError) and shown.errno
         message = f"{raised} ({os.strerror(getattr(shown, 'errno', 0))})" if has_code else raised
     outcome: EndingKind = "assertion" if isinstance(shown, AssertionError) else "error"
-    frames = (step for cause in causes for step in traceback.walk_tb(cause.__traceback__))
+    frames = [step for cause in causes for step in traceback.walk_tb(cause.__traceback__)]
     failed_at = frozenset((frame.f_code.co_filename, line) for frame, line in frames)
-    return Ended(Ending(outcome, message, test), failed_at, kind, whole)
+    passed = [
+        [frame.f_locals.get(name) for name in frame.f_code.co_varnames[: frame.f_code.co_argcount]]
+        for frame, _ in reversed(frames)
+    ]
+    return Ended(Ending(outcome, message, test), failed_at, kind, whole, passed)
 
 
 def _is_pyptos(error: BaseException) -> bool:

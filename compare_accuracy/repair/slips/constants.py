@@ -32,6 +32,7 @@ def other_constant(context: Context) -> Iterator[Proposal]:
             yield from (({node: filler}, f"filler {filler}") for filler in _FILLERS)
             continue
         for number, kind in _numbers(context, node):
+            number = int(number) if type(value) is int and number % 1 == 0 else number
             if number != value and (spelled := context.spelled_number(node, number)):
                 yield {node: spelled}, kind
         yield from (({node: filled(form, _x=text)}, form) for form in _FORMS)

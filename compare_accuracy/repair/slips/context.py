@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from ...base.words import setting
 from ...source.lines import Line
-from ...source.nodes import called_name, lines_of, own_parts
+from ...source.nodes import called_name, lines_of, names_in, own_parts
 from ...tensors.dtypes import DType
 from ..edits import edited_text, filled
 from ..hints import Hints
@@ -265,6 +265,20 @@ class Context:
         member = f"DT_{dtype.name.upper().replace('_', '')}"
         own = self.named(node, lambda value: isinstance(value, Member) and value.name == member)
         return next((name for name, _ in own if self.used[name]), f"{self.library(node)}.{member}")
+
+    def spelled_length(self, node: ast.AST, length: int, valid: Symbol | None = None) -> str:
+        """Of a tile's axis: as a shape has it, and the one that goes with this valid length first.
+
+        Two names may have one value by chance.
+        """
+        known = self.values.names(node).keys()
+        own = [n for n in self.expressions if self.value(n) == length and self.is_shape(n)]
+        whole = (n for n in own if isinstance(self.parent[n], ast.List) and names_in(n) <= known)
+        texts = [self.text(n) for n in sorted(whole, key=lambda n: abs(n.lineno - node.lineno))]  # type: ignore[attr-defined]
+        paired = {tile for tile, other in self.valid_lengths if self.value(other) == valid}
+        others = {tile for tile, _ in self.valid_lengths} - paired
+        texts.sort(key=lambda text: (text not in paired, text in others))
+        return texts[0] if texts else self.spelled_number(node, length)
 
     def _spelled_number(self, node: ast.AST, number: float) -> str:
         """By a name if there is one, or as a short literal. Empty if nobody would type it."""

@@ -141,8 +141,10 @@ def other_option(context: Context) -> Iterator[Proposal]:
         for name, default in context.values.signatures.get(context.function(call), {}).items():
             if name in _AXES and name in given and (operands := context.operands(call)):
                 rank, old = len(context.value(operands[0]).tile), context.value(given[name])
-                axes = (a for a in (-1, *range(rank - 1)) if is_other_axis(a, old, rank))
-                yield from (({given[name]: str(axis)}, "axis") for axis in axes)
+                axes = (a for a in (-1, *range(rank - 1)) if _is_other_axis(a, old, rank))
+                for axis in axes:
+                    names = (n for n, v in _axis_names(context, call) if (v - axis) % rank == 0)
+                    yield {given[name]: next(names, str(axis))}, "axis"
             elif name not in given and isinstance(result, Tensor | list):
                 for text in _other_defaults(context, call, default):
                     yield (
@@ -153,7 +155,16 @@ def other_option(context: Context) -> Iterator[Proposal]:
                 yield from (({given[name]: text}, "number") for text in ("0", "1", "-1"))
 
 
-def is_other_axis(axis: int, old: object, rank: int) -> bool:
+def _axis_names(context: Context, call: ast.Call) -> Iterator[tuple[str, int]]:
+    """The names that the calls around it give as their axes."""
+    known = context.values.names(call)
+    for given in map(context.values.arguments, context.calls()):
+        for name in (getattr(given.get(axis), "id", "") for axis in _AXES):
+            if type(known.get(name)) is int:
+                yield name, known[name]
+
+
+def _is_other_axis(axis: int, old: object, rank: int) -> bool:
     return not isinstance(old, int) or (axis - old) % rank != 0
 
 

@@ -43,9 +43,9 @@ def _places(context: Context) -> Iterator[tuple[ast.expr, str]]:
     for node in context.tensors:
         parent, function = context.parent[node], context.function(node)
         is_viewed = context.function(parent) == "view" or isinstance(parent, ast.Subscript)
-        if is_viewed or function in ("tensor", "Tensor", "full"):
-            continue
         is_whole = isinstance(parent, ast.Assign | ast.Return)
+        if is_viewed or function in ("tensor", "Tensor") or (function == "full" and not is_whole):
+            continue
         if is_whole and (isinstance(node, ast.Name) or function == "clone"):
             yield node, "at a bare copy"
         elif not isinstance(node, ast.Name):
@@ -96,7 +96,7 @@ def _operands_for(context: Context, node: ast.expr) -> Iterator[tuple[str, Tenso
         for index in context.indices(node) if tensor.tile[1:] == (1,) else ():
             one, width = (
                 f"{library}.view({name}, [1, 1], [{index}, 0])",
-                context.spelled_number(node, wanted[1]),
+                context.spelled_length(node, wanted[1]),
             )
             yield f"{library}.expand_clone({one}, [1, {width}])", tensor, "one element", name
     for view, _ in _loads(context, node)[
@@ -178,10 +178,10 @@ def missing_mask(context: Context) -> Iterator[Proposal]:
         texts = {own: "filled"}
         lengths = context.named(node, lambda value: isinstance(value, Symbol))
         valid = {context.value(length) for _, length in context.valid_lengths}
-        for (name, _), axis in itertools.product(
-            (p for p in lengths if p[1] in valid), range(len(tile))
-        ):
-            shape = [context.spelled_number(node, length) for length in tile]
+        pairs = list(itertools.product((p for p in lengths if p[1] in valid), range(len(tile))))
+        for (name, value), axis in pairs:
+            shape = [context.spelled_length(node, length) for length in tile]
+            shape[axis] = context.spelled_length(node, tile[axis], value)
             cut, zeros = [*shape[:axis], name, *shape[axis + 1 :]], ", ".join("0" * len(tile))
             lists = f"[{', '.join(shape)}], [{zeros}], valid_shape=[{', '.join(cut)}]"
             view = f"{library}.view({own}, {lists})"

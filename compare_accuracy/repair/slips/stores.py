@@ -5,9 +5,11 @@ import itertools
 from collections.abc import Iterator
 
 from ...source.nodes import names_in
-from ..edits import followed_by
+from ..edits import followed_by, preceded_by
 from ..values import Tensor
 from .context import Context, Proposal, nth, slip
+
+_STARTS = ("0.0", 'float("-inf")')
 
 
 def _offsets(context: Context, node: ast.AST, rank: int) -> list[ast.expr]:
@@ -65,6 +67,33 @@ def moved_whole(context: Context) -> Iterator[Proposal]:
     for _, group in itertools.groupby(changes, context.parent.get):
         if len(own := {statement: changes[statement] for statement in group}) > 1:
             yield own, "all of a block"
+
+
+@slip("store")
+def missing_reset(context: Context) -> Iterator[Proposal]:
+    """A state that nothing clears, or that is cleared once and not for each tile."""
+    for call in context.calls("tensor", "Tensor", "full"):
+        statement, library = context.source.statement_of(call), context.library(call)
+        match statement:
+            case ast.Assign([ast.Name(name) as state], value) if value is call and call.args[1:]:
+                shape, dtype = map(context.text, call.args[:2])
+                is_full = context.function(call) == "full"
+                fulls = [f"{library}.full({shape}, {filler}, {dtype})" for filler in _STARTS]
+                yield from (({call: full}, "never") for full in fulls if not is_full)
+                for loop in _loops_storing(context, state, statement):
+                    for at, full in enumerate([context.text(call)] if is_full else fulls):
+                        change = preceded_by(context.source, loop, f"{name}[:] = {full}")
+                        yield {loop: change}, f"before a loop, {nth(at)}"
+
+
+def _loops_storing(context: Context, state: ast.Name, after: ast.stmt) -> set[ast.stmt]:
+    """The loops that store into it, and that lie inside another that it is made outside of."""
+    stores = (s for s in context.values.kernel_statements if state.id in context.stores_in(s))
+    found: set[ast.stmt] = set()
+    for store in (s for s in stores if state in context.values.flow.bindings(state.id, s)):
+        loops = [outer for outer in context.source.around(store) if isinstance(outer, ast.For)]
+        found.update([loop for loop in loops if loop not in context.source.around(after)][:-1])
+    return found
 
 
 @slip("store")

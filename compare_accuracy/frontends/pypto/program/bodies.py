@@ -8,9 +8,10 @@ from dataclasses import replace
 from ....ir.graph import ALLOCATE, ASSIGN, CHECKPOINT, LOAD, RESHAPE, STORE, VIEW, Op, Variable
 from ....ir.scalars import Apply, Scalar, apply
 from ....source.lines import Line
+from .. import releases
 from ..dumps.listing import is_users_file
 from .attributes import attributes_of, lacking_in
-from .first_passes import stored_in_pieces, widened
+from .first_passes import narrowed, stored_in_pieces, widened
 from .scope import Json, ProgramScope
 
 _STORE_INTO_VIEW, _ATOMIC_STORE = "ASSEMBLE_SSA", "ATOMIC_RMW"
@@ -55,6 +56,8 @@ class Body:
         if scope.widened is None:
             return ops
         arguments = {variable.id for variable in scope.arguments.values()}
+        if releases.of_program(scope.extras).infers_valid_shapes_again:
+            ops = list(narrowed(ops))
         return list(widened(list(stored_in_pieces(ops, self._concats, arguments)), scope))
 
     def _as_written(self) -> Iterator[Op]:

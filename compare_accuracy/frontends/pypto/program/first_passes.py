@@ -4,10 +4,35 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ....ir.graph import ASSIGN, CAST, STORE, Op, Variable
-from ....ir.ops import kind_of
+from ....ir.ops import Group, kind_of
 from ....ir.scalars import Scalar, apply
 from ....tensors.dtypes import DTYPES
 from .scope import ProgramScope
+
+
+def narrowed(ops: Sequence[Op]) -> Iterator[Op]:
+    """InferDynShape has a result follow whichever operand is a tail. The front end's graph goes by
+    the left one, and so gives `1 / (1 + e)` the valid shape of its tile of ones."""
+    changed: dict[int, Variable] = {}
+    for op in ops:
+        inputs, group = tuple(changed.get(v.id, v) for v in op.inputs), kind_of(op).group
+        if group & (Group.ELEMENTWISE | Group.REDUCTION):
+            tile = op.output.tile
+            whole = [v for v in inputs if v.tile == tile or Group.REDUCTION in group]
+            valid = tuple(
+                _narrowest([own, *(v.valid[at] for v in whole if v.tile[at] == tile[at] > 1)])
+                for at, own in enumerate(op.output.valid)
+            )
+            if valid != op.output.valid:
+                changed[op.output.id] = replace(op.output, valid=valid)
+                op = replace(op, outputs=(changed[op.output.id],))
+        yield replace(op, inputs=inputs)
+
+
+def _narrowest(lengths: Sequence[Scalar]) -> Scalar:
+    """The first that is known only as the kernel runs, or else the least."""
+    constants = [length for length in lengths if isinstance(length, int)]
+    return next((n for n in lengths if not isinstance(n, int)), min(constants, default=0))
 
 
 def widened(ops: Sequence[Op], scope: ProgramScope) -> Iterator[Op]:
