@@ -28,7 +28,13 @@ PENALTY, LEAST_WEIGHT, FOLDS = 0.5, 0.1, 5
 
 
 def plain(text):
-    return re.sub(r"\bpass\b|#.*|[\s()\\,]", "", text)
+    return re.sub(r"\bpass\b|#.*|[\s\\,]", "", text)
+
+
+def is_same_code(first, second):
+    if re.sub("[()]", "", plain(first)) != re.sub("[()]", "", plain(second)):
+        return False
+    return plain(ast.unparse(ast.parse(first))) == plain(ast.unparse(ast.parse(second)))
 
 
 def changed_lines(faulty, correct):
@@ -56,7 +62,7 @@ def noted(mender, correct_folder):
 
     def restores(edit):
         texts = edited_texts(source, edit).items()
-        return all(plain(text) == plain(correct.get(file, "")) for file, text in texts)
+        return all(is_same_code(text, correct.get(file, "")) for file, text in texts)
 
     near = [found for found in edits if any(is_near(s, 2) for s in statements(found.edit))]
     mending = [found.edit for found in near if restores(found.edit)]

@@ -114,6 +114,7 @@ _LINES = {
 }
 _PATCHES = {
     "change": "`{new}` in place of `{old}`",
+    "removal": "removing `{old}` from there",
     "insertion": "`{new}` after it",
     "edit_helps": "With {changes:and}, much of what is wrong comes out right, but not all.",
     "edit_passes": "With {changes:and}, the test passes.",

@@ -12,7 +12,7 @@ from ..reference.tape import Step, by_site, mapped
 from ..source.index import SourceIndex
 from ..source.lines import Site
 from ..source.nodes import called_name
-from .edits import Edit, filled
+from .edits import Edit, filled, with_argument
 from .search import Candidate
 from .values import Values, is_number
 
@@ -38,7 +38,13 @@ def node_at(source: SourceIndex, site: Site) -> ast.expr | None:
 def proposals(values: Values, steps: Iterable[Step]) -> Iterator[Candidate]:
     for (site, _), group in by_site(steps).items():
         if node := node_at(values.source, site):
-            for propose in (_other_number, _other_order, _other_operator, _extra_step):
+            for propose in (
+                _other_number,
+                _other_argument,
+                _other_order,
+                _other_operator,
+                _extra_step,
+            ):
                 for changes, replacement in propose(values, node, group[0]):
                     edit = Edit(changes, (propose.__name__.lstrip("_"),))
                     yield Candidate(edit, Setup(steps=dict.fromkeys(group, replacement)))
@@ -82,6 +88,21 @@ def _other_number(values: Values, node: ast.expr, step: Step) -> Iterator[_Propo
             others.insert(0, (undone if undone != text else stepped, value + by))
         for new, other in others:
             yield {child: new}, _with_number(value, other)
+
+
+def _other_argument(values: Values, node: ast.expr, step: Step) -> Iterator[_Proposal]:
+    """The number is a parameter, and the caller passes another or leaves it at its default."""
+    function = values.source.function_of(node)
+    if not function or not (call := values.launches.get(function)):
+        return
+    for child in (child for child in operand_nodes(node) if isinstance(child, ast.Name)):
+        bindings, old = values.flow.bindings(child.id, child), values.of(child)
+        if is_number(old) and [type(binding) for binding in bindings] == [ast.arg]:
+            given = [n for n in values.flow.sources(bindings[0]) if call in values.source.around(n)]
+            for name, new in values.names(call).items():
+                if type(new) is type(old) and new != old:
+                    added = with_argument(values.source, call, f"{child.id}={name}")
+                    yield {given[0]: name} if given else {call: added}, _with_number(old, new)
 
 
 def _with_number(old: float, new: float) -> Replacement:

@@ -57,6 +57,12 @@ def preceded_by(source: SourceIndex, statement: ast.stmt, text: str) -> str:
     return f"{text}\n{_indent(source, statement)}{source.segment(statement)}"
 
 
+def moved(source: SourceIndex, statement: ast.stmt, beside: ast.stmt) -> str:
+    """Its text, with its later lines indented for another place."""
+    old, new = (f"\n{_indent(source, node)}" for node in (statement, beside))
+    return source.segment(statement).replace(old, new)
+
+
 def _indent(source: SourceIndex, statement: ast.stmt) -> str:
     first = source.lines(source.files[statement])[statement.lineno - 1]
     return first[: len(first) - len(first.lstrip())]
@@ -85,7 +91,9 @@ def edited_text(source: SourceIndex, outer: ast.AST, changes: Mapping[Any, str])
             start, stop = start - len(opening[0]), closing.end()
         elif opening and closing:
             need = 0
-        if isinstance(node, ast.stmt) and new.startswith(old := text[start:stop]):
+        if not new:  # A statement goes with its lines.
+            start, stop = text.rfind("\n", 0, start), f"{text}\n".index("\n", stop)
+        elif isinstance(node, ast.stmt) and new.startswith(old := text[start:stop]):
             comment = _COMMENT.match(text, stop)  # It stays on its own line.
             new, stop = (
                 (old + comment[0] + new[len(old) :], comment.end()) if comment else (new, stop)

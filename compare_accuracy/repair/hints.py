@@ -4,6 +4,8 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from ..explain.case import Case
 from ..explain.lines.samples import Sampled
 from ..reference.tape import COPIES, MOVES, Ref, Step
@@ -84,7 +86,7 @@ class Hints:
     @cached_property
     def numbers(self) -> list[float]:
         steps = (step for step in self.steps if step.name not in MOVES)
-        return list(dict.fromkeys(number for step in steps for number in scalars_of(step)))
+        return list(dict.fromkeys(number for step in steps for number in _typed_numbers(step)))
 
     @cached_property
     def words(self) -> str:
@@ -125,12 +127,18 @@ class Hints:
                     yield chain
 
 
+def _typed_numbers(step: Step) -> list[float]:
+    """Inside a fused op, torch may have rounded them to float32."""
+    pairs = ((number, float(f"{number:.6g}")) for number in scalars_of(step))
+    return [short if float(np.float32(short)) == number else number for number, short in pairs]
+
+
 def _extended(operands: Sequence[Chain], step: Step) -> Chain | None:
     name, numbers = (
         step.name.rstrip("_"),
         list(dict.fromkeys(n for c in operands for n in c.numbers)),
     )
-    own: Iterable[float] = scalars_of(step)
+    own: Iterable[float] = _typed_numbers(step)
     template = _TEMPLATES.get(name)
     if name == "pow" and tuple(own) == (2,):
         template, own = "_a * _a", ()

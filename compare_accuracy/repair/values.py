@@ -1,6 +1,7 @@
 """The expressions of a kernel's source with the values that they had, as a probe has reported."""
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -149,7 +150,7 @@ class Values:
             }
         for name, value in list(found.items()):
             if isinstance(value, dict):
-                found |= {f"{name}.{field}": inner for field, inner in value.items()}
+                found |= {f"{name}.{f}".replace(".[", "["): inner for f, inner in value.items()}
         return found
 
     def function(self, node: ast.AST) -> str:
@@ -241,7 +242,7 @@ class Values:
 
     def is_unused(self, name: str, node: ast.AST) -> bool:
         """Whether nothing reads what this name holds there. A module has many such constants."""
-        bindings = self.flow.bindings(name.partition(".")[0], node)[:1]
+        bindings = self.flow.bindings(re.split(r"[.\[]", name)[0], node)[:1]
         is_local = bindings and self.source.function_of(bindings[0])
         return bool(is_local and not name.startswith("_") and not self.use_counts[bindings[0]])
 

@@ -14,7 +14,7 @@ _launches = []
 
 @cache
 def hooks():
-    return Hooks(Host(_launches.append, print, has_device=False))
+    return Hooks(Host(_launches.append, lambda _: None, print, has_device=False))
 
 
 def launch_of(kernel, *arguments, engine="own"):

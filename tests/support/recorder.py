@@ -1,6 +1,6 @@
 """Records many scripts from one process, as importing torch takes longer than any of them.
 
-python recorder.py FOLDER...    Each holds an op.py.
+python recorder.py LIFELINE FOLDER...    Each holds an op.py.
 """
 
 import os
@@ -10,12 +10,15 @@ from pathlib import Path
 
 
 def record(texts, root):
-    """Gives each script's recording, by its key."""
+    """Gives each script's recording, by its key. Its kernels can be edited until pytest ends."""
     folders = {key: root / str(number) for number, key in enumerate(texts)}
     for key, folder in folders.items():
         folder.mkdir()
         (folder / "op.py").write_text(texts[key])
-    subprocess.run([sys.executable, __file__, *folders.values()], check=True, capture_output=True)
+    lifeline = os.pipe()[0]
+    with (root / "log").open("w") as log:
+        command = [sys.executable, __file__, str(lifeline), *folders.values()]
+        subprocess.run(command, check=True, stdout=log, stderr=log, pass_fds=[lifeline])
     return {key: next(folder.glob("output/*/recording")) for key, folder in folders.items()}
 
 
@@ -44,7 +47,7 @@ def edited(text, *edits):
     return text
 
 
-def _main(folders):
+def _main(lifeline, *folders):
     import torch
 
     from compare_accuracy.harness.process import child, launcher, session  # noqa: F401
@@ -56,11 +59,11 @@ def _main(folders):
         (scratch := Path("scratch").absolute()).mkdir()
         journal.prepare(scratch)
         if not (process := os.fork()):
-            child.main(launcher.Orders(str(scratch), ["op.py"], "own", os.pipe()[0]))
+            child.main(launcher.Orders(str(scratch), ["op.py"], "own", int(lifeline)))
             os._exit(0)
         os.waitpid(process, 0)
         journal.finish(scratch, None, Path("output"))
 
 
 if __name__ == "__main__":
-    _main(sys.argv[1:])
+    _main(*sys.argv[1:])

@@ -162,9 +162,13 @@ def _changes(case: Case, edit: Edit) -> list[Fact]:
     return [
         fact("insertion", new=new.replace(old, "").strip())
         if new.startswith(f"{old}\n") or (new.endswith(old) and "\n" in new.removesuffix(old))
-        else fact("change", new=" ".join(new.split()), old=" ".join(old.split()))
+        else fact("change" if new else "removal", new=_in_one_line(new), old=_in_one_line(old))
         for old, new in texts
     ]
+
+
+def _in_one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
 def _exact(case: Case, answer: Answer) -> "Exact | None":

@@ -56,6 +56,9 @@ class Probe:
         if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
             is_small = len(value) <= _MAX_ITEMS and depth < _MAX_DEPTH
             return [self.described(item, depth + 1) for item in value] if is_small else {}
+        if isinstance(value, dict) and len(value) <= _MAX_ITEMS and depth < _MAX_DEPTH - 1:
+            entries = {f'["{key}"]': item for key, item in value.items() if isinstance(key, str)}
+            return {"fields": self.all_described(entries, depth + 1)}
         if isinstance(value, ModuleType) and not is_users_file(vars(value).get("__file__") or ""):
             return {"library": value.__name__}
         if inspect.isroutine(value) and hasattr(value, "__name__"):

@@ -172,12 +172,22 @@ class Context:
         return found
 
     @cached_property
-    def loads(self) -> list[ast.Call]:
-        """The views, and the calls of helpers that take one tensor and numbers."""
-        calls = (
-            n for n in self.tensors if isinstance(n, ast.Call) and self.operands(n) == n.args[:1]
-        )
-        return [c for c in calls if c.args[1:] and self.function(c) in ("view", "")]
+    def loads(self) -> dict[Any, ast.expr]:
+        """Each view, slice, or call of a helper with one tensor and numbers; with that tensor."""
+        found: dict[ast.expr, ast.expr] = {}
+        for node in self.tensors:
+            match node:
+                case ast.Call(_, [first, _, *_]) if self.operands(node) == [first]:
+                    found |= {node: first} if self.function(node) in ("view", "") else {}
+                case ast.Subscript(tensor) if isinstance(self.value(tensor), Tensor):
+                    found[node] = tensor
+        return found
+
+    def loads_beside(self, node: ast.expr) -> list[ast.expr]:
+        """Those that could stand here too, the nearest first."""
+        known = self.values.names(node).keys()
+        others = (n for n in self.loads if names_in(n) <= known and n not in ast.walk(node))
+        return sorted(others, key=lambda other: abs(other.lineno - node.lineno))
 
     @cached_property
     def rescales(self) -> set[str]:

@@ -9,7 +9,7 @@ from ..edits import filled, with_argument
 from ..values import Symbol, Tensor, is_index
 from .context import Context, Proposal, nth, slip
 
-_MAX_NAMES = 10
+_MAX_NAMES, _MAX_LOADS = 10, 4
 _SIGNS: dict[type, str] = {
     ast.Add: "-",
     ast.Sub: "+",
@@ -53,16 +53,16 @@ def _constants(context: Context, node: ast.expr, factor: str = "") -> list[str]:
     """One name for each value. Those that go with `factor` elsewhere come first."""
     named = context.named(node, lambda value: type(value) is int and value != 0)
     partners = _partners(context, node, factor)
-    named.sort(key=lambda pair: pair[0] not in partners)
+    named.sort(key=lambda pair: [*partners, pair[0]].index(pair[0]))
     names = {value: name for name, value in named[::-1]}
     return [name for name, value in named if names[value] == name][:_MAX_NAMES]
 
 
-def _partners(context: Context, node: ast.expr, factor: str) -> set[str]:
-    """What it is multiplied with elsewhere, what divides its loop's count, or sizes its axis."""
+def _partners(context: Context, node: ast.expr, factor: str) -> list[str]:
+    """What sizes its axis; what it is multiplied with elsewhere, or what divides its count."""
     parent = context.parent[node]
     beside = {factor} if factor else names_in(parent if isinstance(parent, ast.BinOp) else node)
-    found = {text for pair in context.products if pair & beside for text in pair}
+    found = [text for pair in context.products if pair & beside for text in sorted(pair)]
     for inner in context.source.around(node):
         offsets = context.parent.get(inner)
         view = context.parent.get(offsets) if offsets else None
@@ -72,7 +72,7 @@ def _partners(context: Context, node: ast.expr, factor: str) -> set[str]:
             and view.args[2:] == [offsets]
         ):
             tile = getattr(context.definition(view.args[1]), "elts", [])
-            found.update(map(context.text, tile[offsets.elts.index(inner) :][:1]))  # type: ignore[arg-type]
+            found[:0] = map(context.text, tile[offsets.elts.index(inner) :][:1])  # type: ignore[arg-type]
     return found
 
 
@@ -178,7 +178,10 @@ def _others(context: Context, node: ast.expr) -> Iterator[tuple[str, str]]:
     symbols = (name for name in _symbols(context, node) if names[name] != value)
     yield from ((name, f"{old} to symbol, {nth(at)}") for at, name in enumerate(symbols))
     # A constant in place of what is read from the data could suit only these inputs.
-    constants = [n for n in _constants(context, node) if names[n] != value and old != "symbol"]
+    name, *sides = context.binary(parent) or ("",)
+    is_stride = name == "mul" and all(_is_symbolic(context, side) for side in sides)
+    constants = [n for n in _constants(context, node) if names[n] != value]
+    constants = constants if old != "symbol" or is_stride else []
     yield from ((name, f"{old} to constant, {nth(at)}") for at, name in enumerate(constants))
     if value != 0 and isinstance(parent, ast.List | ast.Compare):
         yield "0", "to zero"
@@ -201,6 +204,9 @@ def missing_term(context: Context) -> Iterator[Proposal]:
             for index in context.indices(node)
             for at, name in enumerate(_constants(context, node, index)[:4])
         }
+        lengths = [name for name in _symbols(context, node) if _is_length(context, node, name)]
+        pairs = itertools.product(context.indices(node), lengths[:3])
+        products |= {f"{index} * {name}": "dynamic product" for index, name in pairs}
         yield from (
             ({node: term}, f"{'zero' if is_zero else 'all'} to {kind}")
             for term, kind in products.items()
@@ -222,10 +228,17 @@ def missing_term(context: Context) -> Iterator[Proposal]:
                 yield {node: filled(f"_x.min({name})", _x=text)}, f"cap, {nth(at)}"
 
 
+def _is_length(context: Context, node: ast.expr, name: str) -> bool:
+    """Whether it is known only at the launch, and then stays as it is."""
+    loops = {outer for outer in context.source.around(node) if isinstance(outer, ast.For)}
+    bindings = context.values.flow.bindings(name, node)
+    return all(loops.isdisjoint(context.source.around(binding)) for binding in bindings)
+
+
 @slip("index")
 def shared_length(context: Context) -> Iterator[Proposal]:
     """A sequence's new tokens all get its length, though each may see only up to itself."""
-    for node in _wholes(context):
+    for node in _indices(context):
         if isinstance(node, ast.Subscript) and isinstance(context.value(node.value), Tensor):
             for index, count in itertools.product(
                 context.indices(node), _constants(context, node)[:4]
@@ -251,6 +264,22 @@ def copied_index(context: Context) -> Iterator[Proposal]:
             yield from (({node: text}, nth(at)) for at, text in enumerate(texts))
             names = [] if isinstance(node, ast.Name | ast.Constant) else _symbols(context, node)
             yield from (({node: name}, f"by name, {nth(at)}") for at, name in enumerate(names))
+
+
+@slip("index")
+def copied_load(context: Context) -> Iterator[Proposal]:
+    """A tensor is read otherwise than those beside it."""
+    for node in context.tensors:
+        read = [n for n in ast.walk(node) if n in context.loads]
+        if len(read) != 1 or not (node in read or isinstance(context.parent[node], ast.Assign)):
+            continue
+        own = context.text(context.loads[read[0]])
+        for at, other in enumerate(context.loads_beside(node)[:_MAX_LOADS]):
+            if context.value(other).tile[0] == context.value(node).tile[0]:
+                yield {node: context.with_parts(other, {context.loads[other]: own})}, nth(at)
+                if isinstance(node, ast.Subscript) and isinstance(other, ast.Subscript):
+                    ours, theirs = (getattr(n.slice, "elts", [n.slice])[0] for n in (node, other))
+                    yield {ours: context.text(theirs)}, "its rows"
 
 
 @slip("index")
@@ -289,6 +318,9 @@ def _lengths(context: Context, call: ast.Call, axis: int, tile: str) -> Iterator
     yield from ((total, f"whole, {nth(at)}") for at, total in enumerate(totals))
     shaped = [f"{name}.shape[{at}]" for name, t in tensors for at, n in enumerate(t.tile) if n < 0]
     yield from ((total, "a dynamic length") for total in shaped[:3])
+    most = context.value(call).tile[axis] if isinstance(context.value(call), Tensor) else 0
+    shorter = [name for name in _constants(context, call) if 0 < known[name] < most]
+    yield from ((name, f"a constant, {nth(at)}") for at, name in enumerate(shorter))
     offsets = getattr(context.definition(given.get("offsets") or call), "elts", [])
     if not offsets[axis:] or not _is_symbolic(context, offsets[axis]):
         return

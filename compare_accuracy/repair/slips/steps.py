@@ -4,14 +4,15 @@ import ast
 import itertools
 from collections.abc import Iterator
 
-from ...source.nodes import names_in
-from ..edits import filled
+from ...source.nodes import names_in, own_parts
+from ..edits import filled, followed_by, moved, preceded_by
 from ..values import Symbol, Tensor, is_number
 from .context import Context, Proposal, nth, slip
 
 _WITH_TENSOR = ("mul", "add", "div", "sub", "maximum", "minimum")
+_COMMON = ("neg", "abs", "exp", "sqrt", "rsqrt", "sigmoid")
 _PADDING = {"zeros": "0.0", "a mask": 'float("-inf")'}
-_MAX_BORROWED = 6
+_MAX_BORROWED, _MAX_PASSED = 6, 4
 
 
 @slip("step")
@@ -82,6 +83,7 @@ def _operands_for(context: Context, node: ast.expr) -> Iterator[tuple[str, Tenso
     comes with what it gives, how it is made, and the name that it is made from."""
     library, wanted = context.library(node), context.value(node).tile
     named = context.named(node, lambda value: isinstance(value, Tensor))
+    loads = context.loads_beside(node)
     fitting = [(name, tensor) for name, tensor in named if _broadcasts(tensor, wanted)]
     yield from ((name, tensor, nth(at // 2), name) for at, (name, tensor) in enumerate(fitting))
     for name, tensor in named:
@@ -90,7 +92,7 @@ def _operands_for(context: Context, node: ast.expr) -> Iterator[tuple[str, Tenso
             yield f"{library}.reshape({name}, [{', '.join(lengths)}])", tensor, "reshaped", name
         if not context.values.is_unused(name, node) or len(tensor.tile) != len(wanted):
             continue
-        for view, source in _loads(context, node):
+        for view, source in ((view, context.loads[view]) for view in loads):
             if context.value(source).tile == tensor.tile and context.value(view).tile == wanted:
                 yield context.with_parts(view, {source: name}), tensor, "viewed", name
         for index in context.indices(node) if tensor.tile[1:] == (1,) else ():
@@ -99,14 +101,11 @@ def _operands_for(context: Context, node: ast.expr) -> Iterator[tuple[str, Tenso
                 context.spelled_length(node, wanted[1]),
             )
             yield f"{library}.expand_clone({one}, [1, {width}])", tensor, "one element", name
-    for view, _ in _loads(context, node)[
-        :_MAX_BORROWED
-    ]:  # As a line nearby loads it, or its neighbour.
-        if _broadcasts(tensor := context.value(view), wanted) and view not in context.source.around(
-            node
-        ):
+    for view in loads[:_MAX_BORROWED]:  # As a line nearby loads it, or its neighbour.
+        tensor = context.value(view)
+        if _broadcasts(tensor, wanted) and view not in context.source.around(node):
             yield context.text(view), tensor, "borrowed", ""
-            last = view.args[-1]
+            last = getattr(view, "args", [view])[-1]
             last = last.elts[-1] if isinstance(last, ast.List) else last
             if isinstance(last, ast.Constant) and type(last.value) is int:
                 yield context.with_parts(view, {last: str(last.value + 1)}), tensor, "next", ""
@@ -115,15 +114,6 @@ def _operands_for(context: Context, node: ast.expr) -> Iterator[tuple[str, Tenso
 def _broadcasts(tensor: Tensor, wanted: tuple[int, ...]) -> bool:
     lengths = zip(tensor.tile, wanted, strict=False)
     return len(tensor.tile) == len(wanted) and all(n in (1, m) for n, m in lengths)
-
-
-def _loads(context: Context, node: ast.expr) -> list[tuple[ast.Call, ast.expr]]:
-    """The calls that take a part of a tensor and could stand here too, the nearest first."""
-    known = context.values.names(node).keys()
-    calls = (call for call in context.loads if names_in(call) <= known)
-    return [
-        (call, call.args[0]) for call in sorted(calls, key=lambda c: abs(c.lineno - node.lineno))
-    ]
 
 
 @slip("step")
@@ -155,19 +145,57 @@ def missing_steps(context: Context) -> Iterator[Proposal]:
                 count = "one" if chain.length == 1 else "several"
                 kind = f"{'follows' if follows else 'elsewhere'}, {why}; {count}"
                 yield {node: filled(chain.template, **parts, **numbers)}, f"{place}; {kind}"
-        for name in (
-            ("exp", "neg", "abs", "sqrt", "rsqrt", "sigmoid") if place == "at a bare copy" else ()
-        ):
-            yield {node: f"{parts['_p']}.{name}({parts['_x']})"}, "a common function"
+        for name in _COMMON if place == "at a bare copy" else _COMMON[:2]:
+            yield {node: f"{parts['_p']}.{name}({parts['_x']})"}, f"{place}; {name}"
         for name, value in context.named(node, is_number):
-            if context.values.is_unused(name, node) or (
-                type(value) is float and not context.used[name]
-            ):
-                for step in ("mul", "add", "div"):
-                    yield (
-                        {node: context.spelled_step(node, step, parts["_x"], name)},
-                        f"{place}; {step} by a name",
-                    )
+            is_unused = context.values.is_unused(name, node)
+            if type(value) is float or is_unused:
+                use = "unused" if is_unused or not context.used[name] else "used"
+                for step in ("mul", "add", "div") if use == "unused" else ("mul",):
+                    text = context.spelled_step(node, step, parts["_x"], name)
+                    yield {node: text}, f"{place}; {step} by a name that is {use}"
+
+
+@slip("step")
+def missing_helper(context: Context) -> Iterator[Proposal]:
+    """A function of the author's own that takes one tensor."""
+    for node, place in _places(context):
+        for function in context.source.functions(context.source.files[node]):
+            given = function.args
+            is_unary = len(given.args) - len(given.defaults) == 1
+            is_own = function is context.source.function_of(node)
+            if is_unary and not is_own and context.library(node) in names_in(function):
+                text = f"{function.name}({context.text(node)})"
+                is_called = context.used[function.name]
+                yield {node: text}, f"{place}; {'used' if is_called else 'unused'}"
+
+
+@slip("step")
+def misplaced_statement(context: Context) -> Iterator[Proposal]:
+    """On the wrong side of a loop's head or of its end, or an update that comes too early."""
+    source = context.source
+    for statement in context.values.kernel_statements:
+        is_tensor = any(isinstance(context.value(n), Tensor) for n in own_parts(statement))
+        if hasattr(statement, "body") or not is_tensor or isinstance(statement, ast.Return):
+            continue
+        outer, later = context.parent[statement], source.after(statement)
+        is_start = context.function(getattr(statement, "value", statement)) in ("full", "zeros")
+        is_store = bool(context.stores_in(statement))
+        if is_start and isinstance(outer, ast.For):
+            text = moved(source, statement, outer)
+            head = source.block_of(outer)[: source.block_of(outer).index(outer)][-1:]
+            for before in head:
+                yield {statement: "", before: followed_by(source, before, text)}, "out of a loop"
+        for loop in [n for n in later if isinstance(n, ast.For)][:1] if is_start else ():
+            text = preceded_by(source, loop.body[0], moved(source, statement, loop.body[0]))
+            yield {statement: "", loop.body[0]: text}, "into a loop"
+        match statement:
+            case ast.Assign([ast.Name(name)], value) if name in names_in(value):
+                is_store = True
+        for at, other in enumerate(later[:_MAX_PASSED] if is_store else ()):
+            if names_in(other) & names_in(getattr(statement, "targets", [statement])[0]):
+                text = followed_by(source, other, context.text(statement))
+                yield {statement: "", other: text}, f"later, {nth(at)}"
 
 
 @slip("step")
