@@ -104,7 +104,7 @@ def test_both_readmes_have_the_same_commands_and_links():
 
 
 def test_every_flag_and_dtype_is_documented():
-    parameters = [*cli.command.params, *cli.trace.params, *cli.diff.params]
+    parameters = [*cli.command.params, *cli.trace.params, *cli.diff.params, *cli.show.params]
     flags = {flag for parameter in parameters for flag in parameter.opts if "-" in flag}
     assert flags <= set(re.findall(r"-[\w-]+", (ROOT / "docs/command.md").read_text("utf-8")))
     formats = (ROOT / "docs/formats.md").read_text("utf-8")

@@ -103,7 +103,7 @@ _LINES = {
     "right_inside": "{place:at} is still right: it gives a step inside the reference's `{text}`, "
     "at {theirs:at}.",
     "right_up_to": "{place:at} is still right: it gives the reference's `{text}`, at {theirs:at}.",
-    "nothing_right": "It is not known what is right: no line's values were found in the reference.",
+    "nothing_right": "No line is known to be right throughout.",
     "stored_twice": "Two tiles are stored over each other, at {elements} of {name}.",
     "loop_never_runs": "This loop never runs.",
     "branch_never_taken": "One branch of this condition is never taken.",

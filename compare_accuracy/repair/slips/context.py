@@ -109,8 +109,10 @@ class Context:
     def definition(self, node: ast.AST) -> ast.AST:
         """The expression that gave a name its value, if only one can have."""
         found = list(self.values.flow.sources(node)) if isinstance(node, ast.Name) else []
-        is_plain = len(found) == 1 and isinstance(self.parent[found[0]], ast.Assign)
-        return next(self.values.flow.sources(found[0])) if is_plain else node
+        match [self.source.statement_of(binding) for binding in found]:
+            case [ast.Assign([ast.Name()]) | ast.Assign([ast.Tuple()], ast.Tuple())]:
+                return next(self.values.flow.sources(found[0]))
+        return node
 
     def named(self, node: ast.AST, wanted: Callable[[Any], bool]) -> list[tuple[str, Any]]:
         """The names in scope whose values are wanted. Of two with one value, the likelier is first:
@@ -161,14 +163,14 @@ class Context:
         return pairs
 
     @cached_property
-    def valid_lengths(self) -> list[tuple[str, ast.expr]]:
-        """Each symbolic length in a valid shape, after the text of the tile's length there."""
+    def valid_lengths(self) -> list[tuple[ast.expr, ast.expr]]:
+        """Each symbolic length in a valid shape, after the tile's length there."""
         found = []
         for given in map(self.values.arguments, self.calls("view", "reshape", "full")):
             lists = (given.get("shape") or given.get("size"), given.get("valid_shape"))
             tile, valid = (getattr(self.definition(n), "elts", ()) if n else () for n in lists)
             pairs = zip(tile, valid, strict=False)
-            found += [(self.text(n), v) for n, v in pairs if isinstance(self.value(v), Symbol)]
+            found += [(n, v) for n, v in pairs if isinstance(self.value(v), Symbol)]
         return found
 
     @cached_property
@@ -285,8 +287,8 @@ class Context:
         own = [n for n in self.expressions if self.value(n) == length and self.is_shape(n)]
         whole = (n for n in own if isinstance(self.parent[n], ast.List) and names_in(n) <= known)
         texts = [self.text(n) for n in sorted(whole, key=lambda n: abs(n.lineno - node.lineno))]  # type: ignore[attr-defined]
-        paired = {tile for tile, other in self.valid_lengths if self.value(other) == valid}
-        others = {tile for tile, _ in self.valid_lengths} - paired
+        paired = {self.text(n) for n, other in self.valid_lengths if self.value(other) == valid}
+        others = {self.text(n) for n, _ in self.valid_lengths} - paired
         texts.sort(key=lambda text: (text not in paired, text in others))
         return texts[0] if texts else self.spelled_number(node, length)
 

@@ -309,7 +309,8 @@ def _lengths(context: Context, call: ast.Call, axis: int, tile: str) -> Iterator
     known, given = context.values.names(call), context.values.arguments(call)
     for other, length in context.valid_lengths:
         if names_in(length) <= known.keys():
-            yield context.text(length), "as elsewhere" if other == tile else "as for another tile"
+            kind = "as elsewhere" if context.text(other) == tile else "as for another tile"
+            yield context.text(length), kind
     indices = context.indices(call)
     tensors = context.named(call, lambda value: isinstance(value, Tensor))
     tables = [name for name, t in tensors if t.dtype.name == "int32" and len(t.tile) == 1]

@@ -205,9 +205,10 @@ def missing_mask(context: Context) -> Iterator[Proposal]:
         library, own, tile = context.library(node), context.text(node), context.value(node).tile
         texts = {own: "filled"}
         lengths = context.named(node, lambda value: isinstance(value, Symbol))
-        valid = {context.value(length) for _, length in context.valid_lengths}
-        pairs = list(itertools.product((p for p in lengths if p[1] in valid), range(len(tile))))
-        for (name, value), axis in pairs:
+        valid = {(context.value(cut), context.value(whole)) for whole, cut in context.valid_lengths}
+        for (name, value), axis in itertools.product(lengths, range(len(tile))):
+            if (value, tile[axis]) not in valid:
+                continue
             shape = [context.spelled_length(node, length) for length in tile]
             shape[axis] = context.spelled_length(node, tile[axis], value)
             cut, zeros = [*shape[:axis], name, *shape[axis + 1 :]], ", ".join("0" * len(tile))
