@@ -290,6 +290,8 @@ class Report:
     """Of a trace: what was found, in a sentence or two."""
     source_files: Mapping[str, Sequence[str]] = field(default_factory=dict, compare=False)
     """Of a trace: the lines of the files that its counterparts lie in."""
+    has_order: bool = True
+    """False if failures are listed only by name. Then `first_failure` names only a lone one."""
 
     @property
     def passed(self) -> bool:
@@ -318,7 +320,8 @@ class Report:
     def __repr__(self) -> str:
         rows = rows_of(self)
         counts = f"{sum(row.passed for row in rows)} of {len(rows)} pass"
-        first = "" if self.first_failure is None else f", first failure {self.first_failure!r}"
+        noun = "first failure" if self.has_order else "failure"
+        first = "" if self.first_failure is None else f", {noun} {self.first_failure!r}"
         return f"<Report: {self.verdict}, {counts}{first}>"
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
@@ -344,4 +347,4 @@ def rows_of(report: Report) -> tuple[Checkpoint, ...]:
 def first_row(report: Report) -> Checkpoint | None:
     """The first failure. A checkpoint and an output may have the same name."""
     named = (row for row in rows_of(report) if row.name == report.first_failure)
-    return next((row for row in named if row.failed), None)
+    return next((row for row in named if row.failed and report.has_order), None)

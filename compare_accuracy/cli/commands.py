@@ -106,7 +106,7 @@ def command(**options: Any) -> int:
 @flags.reports
 def diff(**options: Any) -> int:
     """Compare two files (.pt, .npy, .npz, .safetensors, .bin, .data), two folders of them, two
-    sharded models, or two runs, down to the first op that differs."""
+    sharded models, two msprobe dumps, or two runs, down to the first op that differs."""
 
     def compare() -> Report:
         return api.compare_files(

@@ -83,7 +83,8 @@ def _counts(rows: Sequence[Checkpoint], noun: str) -> str:
 
 def headline(report: Report) -> str:
     if report.first_failure is not None:
-        return f"{summary(report)} First failure: {report.first_failure}."
+        noun = "First failure" if report.has_order else "Failing"
+        return f"{summary(report)} {noun}: {report.first_failure}."
     return f"ERROR: {report.error}" if report.error else summary(report)
 
 

@@ -72,7 +72,7 @@ def _status(checkpoint: Checkpoint) -> Span:
 def _add_legend(page: Page, report: Report, *, with_tolerances: bool) -> None:
     checkpoints = rows_of(report)
     marks = {
-        "> first failure": report.first_failure is not None,
+        "> first failure": report.first_failure is not None and report.has_order,
         "^ computed from an earlier failure": any(
             c.inherited_from is not None for c in checkpoints
         ),
@@ -81,7 +81,7 @@ def _add_legend(page: Page, report: Report, *, with_tolerances: bool) -> None:
     page.gap()
     if any(marks.values()):
         page.say("   ".join(mark for mark, used in marks.items() if used), style="dim")
-    if report.first_failure is not None:
+    if report.first_failure is not None or not report.has_order:
         page.say(sections.LEGEND, style="dim")
     defaults = {
         f"{c.dtype} {sections.tolerance_text(c)}": None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pandas
 
@@ -31,7 +32,7 @@ def data_frame(report: Report) -> pandas.DataFrame:
 
 
 def _frame(report: Report, outputs: Sequence[Checkpoint]) -> pandas.DataFrame:
-    first = first_row(report)
+    first = first_row(replace(report, has_order=True))  # The column follows `first_failure`.
     rows = [_row(row, is_first=row is first, is_output=False) for row in report.checkpoints]
     rows += [_row(row, is_first=row is first, is_output=True) for row in outputs]
     return pandas.DataFrame(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)

@@ -71,7 +71,9 @@ def write_remarks(page: Page, report: Report, *, verbose: bool) -> None:
     shown = [
         row
         for row in rows_of(report)
-        if (row is first and not report.conclusion) or _is_shown(row, verbose, has_answer)
+        if (row is first and not report.conclusion)
+        or (row.failed and row.inherited_from is None and not report.has_order)
+        or _is_shown(row, verbose, has_answer)
     ]
     if not verbose and len(shown) > _MOST_SECTIONS:
         shown.sort(key=lambda row: (row is not first, row.passed))

@@ -26,6 +26,8 @@ class DataFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.identity: tuple[Path, int] = path, 0
+        """Tells the members of one archive apart."""
 
     def descriptor(self) -> AbstractContextManager[int]:
         return open_descriptor(self.path)

@@ -1,7 +1,7 @@
 """Opens one side of `diff` as a source: a file, a folder of files, or a run."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,11 +17,13 @@ from ...frontends.pypto.dumps.verdicts import Verdicts
 from ...frontends.pypto.dumps.verify import VerifyFolder
 from ...tensors.boxes import Box, Shape
 from ...tensors.dtypes import DType
-from ...tensors.formats import shards
-from ...tensors.formats.containers import SUFFIXES, entries_in
+from ...tensors.formats import foreign, shards
+from ...tensors.formats.containers import entries_in, stored
+from ...tensors.formats.foreign import SUFFIXES
 from ...tensors.formats.reader import FileEntry, RawBytes
 from ...tensors.sources import Entry, NamedEntries, Source, Unreadable, Untyped
 from ...tensors.tensor import Tensor
+from .dump_folders import Dump, dumps_among
 from .evaluated_calls import evaluated_call
 
 
@@ -38,6 +40,17 @@ class Side(NamedTuple):
     single: Entry | None = None
     """If it is one file of one tensor."""
     run: "RunSide | None" = None
+    dump: Dump | None = None
+    entries: Mapping[str, Entry] = {}
+    """Unless it is a run: those of the source, and the twins of tied weights."""
+    warnings: Sequence[str] = ()
+
+    def with_entries(self, entries: Mapping[str, Entry]) -> "Side":
+        if self.run:
+            return self
+        names = stored(entries) if self.dump else sorted(stored(entries), key=natural_key)
+        source = NamedEntries(str(self.path), {name: entries[name] for name in names})
+        return self._replace(source=source, entries=entries)
 
 
 class RunSide(Source):
@@ -85,30 +98,30 @@ def open_sides(paths: Sequence[Path], settings: Settings, raw: RawType) -> list[
     paths = [shards.index_in(path) or path if os.path.isdir(path) else path for path in paths]
     if any(map(shards.is_index, paths)):
         paths = [shards.whole_model_in(path) or path for path in paths]
-    return [_open_side(path, settings, raw) for path in paths]
+    dumps = dumps_among(paths)
+    return [_open_side(path, dumps.get(path), settings, raw) for path in paths]
 
 
-def _open_side(path: Path, settings: Settings, raw: RawType) -> Side:
+def _open_side(path: Path, dump: Dump | None, settings: Settings, raw: RawType) -> Side:
+    empty = Side(path, NamedEntries(str(path), {}))
+    if dump:
+        warnings = [warning for process in dump.processes for warning in process.warnings()]
+        return empty._replace(dump=dump, warnings=warnings).with_entries(dump.entries)
     if not os.path.exists(path):
         raise CompareError(f"{path} is not there. Give a file of tensors, a folder or a run.")
     if not os.path.isdir(path):
         entries = _in_file(path, settings, raw)
         if not entries:
             raise CompareError(f"{path} holds no tensor. Give a file that does.")
-        source = _named(path, {key or _stem(path): entry for key, entry in entries.items()})
-        single, *others = entries.values()
-        return Side(path, source, None if others else single)
+        single, *others = stored(entries).values()
+        named = {key or _stem(path): entry for key, entry in entries.items()}
+        return empty._replace(single=None if others else single).with_entries(named)
     if runs.holds_a_run(path):
         run = runs.find_run(path, None)
         side = RunSide(run, settings)
         return Side(run.path, side, run=side)
-    return Side(path, _named(path, _in_folder(path, settings, raw)))
-
-
-def _named(path: Path, entries: dict[str, Entry]) -> Source:
-    return NamedEntries(
-        str(path), {name: entries[name] for name in sorted(entries, key=natural_key)}
-    )
+    entries, warnings = _in_folder(path, settings, raw)
+    return empty._replace(warnings=warnings).with_entries(entries)
 
 
 def _stem(path: Path) -> str:
@@ -126,7 +139,10 @@ def _in_file(path: Path, settings: Settings, raw: RawType) -> dict[str, Entry]:
     return entries
 
 
-def _in_folder(folder: Path, settings: Settings, raw: RawType) -> dict[str, Entry]:
+def _in_folder(
+    folder: Path, settings: Settings, raw: RawType
+) -> tuple[dict[str, Entry], list[str]]:
+    """With a warning of the models in it that we do not read."""
     try:
         paths = sorted(folder.iterdir())
     except OSError as error:
@@ -146,11 +162,14 @@ def _in_folder(folder: Path, settings: Settings, raw: RawType) -> dict[str, Entr
                     "Delete or rename one."
                 )
             named[name] = entry
+    unread = [f"{p.name} ({w})" for p in paths if (w := foreign.BY_SUFFIX.get(p.suffix.lower()))]
+    warnings = (
+        [f"In {folder}, we do not read {joined(unread, 3)}. {foreign.REMEDY}"] if unread else []
+    )
     if not named:
-        raise CompareError(
-            f"{folder} holds no run, and no {joined(SUFFIXES, conjunction='or')} file."
-        )
-    return named
+        problem = f"{folder} holds no run, and no {joined(SUFFIXES, conjunction='or')} file."
+        raise CompareError(warnings[0] if warnings else problem)
+    return named, warnings
 
 
 def _named_in_file(path: Path, settings: Settings, raw: RawType) -> Iterator[tuple[str, Entry]]:

@@ -119,7 +119,7 @@ def open_member(path: Path, member: Member) -> tuple[DataFile, int]:
 class _StoredMember(DataFile):
     def __init__(self, path: Path, member: Member) -> None:
         super().__init__(path)
-        self._member = member
+        self._member, self.identity = member, (path, member.start)
 
     def check_intact(self) -> None:
         if not self._member.checksum:

@@ -1,20 +1,19 @@
 """Lists the tensors in a file that may hold several, each by its key."""
 
 import os
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from ...base.inputs import open_input
 from ...errors import UnreadableError
 from ..sources import Entry, Opened, Ready, Unreadable
 from .archive import Archive, open_member, read_member
-from .npy import MAX_HEADER, open_npy
-from .reader import LFS_MAGIC, FileEntry, is_from_torch
-from .safetensors import Safetensors
+from .foreign import LFS_MAGIC, refuse_foreign
+from .npy import MAX_HEADER, NPY_MAGIC, open_npy
+from .reader import FileEntry, is_from_torch
+from .safetensors import Safetensors, is_safetensors
 from .torch_file import TorchFile
-
-SUFFIXES = (".pt", ".pth", ".bin", ".npy", ".npz", ".safetensors")
 
 
 class _Member(Entry):
@@ -25,14 +24,48 @@ class _Member(Entry):
         return self._opener()
 
 
+class SafetensorsEntry(Entry):
+    def __init__(self, path: Path, tensors: Safetensors, key: str) -> None:
+        self.path, self._tensors, self._key = path, tensors, key
+        self.may_lack_twins = tensors.metadata.get("format") == "pt"
+        """Whether it is marked as by transformers, which does not name those that it drops."""
+
+    def open(self) -> Opened:
+        return self._tensors.open(self._key)
+
+
+class Twin(Entry):
+    """A tied weight that is stored under another name. Metadata can look so by chance."""
+
+    def __init__(self, kept: Entry) -> None:
+        self.path, self.kept = kept.path, kept
+
+    def open(self) -> Opened:
+        return self.kept.open()
+
+
+def with_twins(entries: Mapping[str, Entry], metadata: Mapping[str, Any]) -> dict[str, Entry]:
+    """safetensors' save_model maps each name that it drops to the one that it keeps."""
+    pairs = ((name, kept) for name, kept in metadata.items() if isinstance(kept, str))
+    return {**{name: Twin(entries[kept]) for name, kept in pairs if kept in entries}, **entries}
+
+
+def stored(entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    return {name: entry for name, entry in entries.items() if not isinstance(entry, Twin)}
+
+
 def entries_in(path: Path) -> dict[str, Entry]:
     """A file that is just one tensor has it under the key ""."""
     with open_input(path) as file:
         head, size = file.read(512), os.fstat(file.fileno()).st_size
         file.seek(0)
-        if path.suffix == ".safetensors" and not head.startswith(LFS_MAGIC):
+        is_safe = is_safetensors(head, size)
+        if not (is_safe or head.startswith(NPY_MAGIC) or is_from_torch(path, head)):
+            refuse_foreign(path, head)
+        if is_safe or (path.suffix == ".safetensors" and not head.startswith(LFS_MAGIC)):
             tensors = Safetensors(path, file, size)
-            return {key: _Member(path, partial(tensors.open, key)) for key in tensors.described}
+            entries = {key: SafetensorsEntry(path, tensors, key) for key in tensors.described}
+            return with_twins(entries, tensors.metadata)
         if path.suffix == ".npz" and head.startswith(b"PK"):
             archive = Archive(path, file, size)
             arrays = (name for name in archive if name.endswith(".npy"))

@@ -12,15 +12,16 @@ from ..disk import DataFile, OnDisk
 from ..dtypes import BY_LIBRARY_NAME, DType
 from ..sources import Entry, Untyped
 from ..tensor import Tensor
+from .foreign import BY_SUFFIX, LFS_MAGIC, refuse_foreign
 from .npy import MAX_HEADER, NPY_MAGIC, open_npy
 from .torch_file import ZIP_MAGIC, TorchFile, is_legacy
-
-LFS_MAGIC = b"version https://git-lfs"
 
 
 def is_from_torch(path: Path, head: bytes) -> bool:
     # Raw values can begin with the same four bytes as a zip.
-    is_zip = head.startswith(ZIP_MAGIC) and (path.suffix != ".bin" or b"data.pkl" in head)
+    is_zip = head.startswith(ZIP_MAGIC) and (
+        b"data.pkl" in head or (path.suffix != ".bin" and path.suffix not in BY_SUFFIX)
+    )
     return is_zip or is_legacy(head)
 
 
@@ -38,6 +39,7 @@ class FileEntry(Entry):
             if is_from_torch(path, head):
                 return TorchFile(path, file, size).only_tensor()
 
+        refuse_foreign(path, head)
         if path.suffix == ".bin":
             return RawBytes(path, size)
         if head.startswith(LFS_MAGIC):

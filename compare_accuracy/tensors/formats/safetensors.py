@@ -27,6 +27,11 @@ _DTYPES = {
 }
 
 
+def is_safetensors(head: bytes, size: int) -> bool:
+    length = int.from_bytes(head[:_LENGTH_BYTES], "little")
+    return head[_LENGTH_BYTES:].startswith(b'{"') and 2 < length <= size - _LENGTH_BYTES
+
+
 class Safetensors:
     def __init__(self, path: Path, file: BinaryIO, size: int) -> None:
         self._path = path
@@ -46,6 +51,8 @@ class Safetensors:
             }
         except (ValueError, RecursionError, AttributeError) as error:
             raise UnreadableError(f"{path.name} has a damaged header. {_REMEDY}") from error
+        metadata = header.get("__metadata__")
+        self.metadata: dict[str, Any] = metadata if isinstance(metadata, dict) else {}
         self._check_layout(size - self._start)
 
     def _check_layout(self, room: int) -> None:

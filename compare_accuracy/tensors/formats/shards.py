@@ -4,13 +4,14 @@ import json
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from ...base.inputs import open_input
 from ...base.words import excerpt, joined
 from ...errors import UnreadableError
 from ..sources import Entry
-from .containers import entries_in
-from .reader import LFS_MAGIC
+from .containers import entries_in, stored, with_twins
+from .foreign import LFS_MAGIC
 
 MAX_INDEX = 64 << 20
 _INDEX = re.compile(r"[^.].*\.(safetensors|bin|pth?)\.index(\.\w+)?\.json")
@@ -41,7 +42,7 @@ def whole_model_in(folder: Path) -> Path | None:
 
 
 def sharded_entries(index: Path) -> dict[str, Entry]:
-    keys_by_shard = _read_index(index)
+    keys_by_shard, metadata = _read_index(index)
     if absent := [shard for shard in keys_by_shard if not os.path.exists(index.parent / shard)]:
         raise UnreadableError(f"{index} names {joined(absent, 3)}, not found beside it. {_REMEDY}")
     series = {_SHARD_NUMBER.sub("", shard) for shard in keys_by_shard}
@@ -57,20 +58,22 @@ def sharded_entries(index: Path) -> dict[str, Entry]:
         if lacking := sorted(keys - held.keys()):
             names = joined(map(excerpt, lacking), 3)
             raise UnreadableError(f"{index} puts {names} in {shard}, which lacks that. {_REMEDY}")
-        if extra := sorted(held.keys() - keys):
+        if extra := sorted(stored(held).keys() - keys):
             names = joined(map(excerpt, extra), 3)
             raise UnreadableError(f"{shard} holds {names}, but {index} does not say so. {_REMEDY}")
-        entries |= held
-    return entries
+        entries = held | entries | stored(held)
+    return with_twins(entries, metadata)
 
 
-def _read_index(index: Path) -> dict[str, set[str]]:
+def _read_index(index: Path) -> tuple[dict[str, set[str]], dict[str, Any]]:
+    """Each shard's keys, and the metadata, where huggingface_hub names tied weights."""
     content = _start_of(index, MAX_INDEX + 1)
     if len(content) > MAX_INDEX:
         raise UnreadableError(f"{index} is over the limit of {MAX_INDEX >> 20} MiB. Give a shard.")
     keys_by_shard: dict[str, set[str]] = {}
     try:
-        for key, shard in json.loads(content)["weight_map"].items():
+        document = json.loads(content)
+        for key, shard in document["weight_map"].items():
             if (path := Path(shard)).is_absolute() or ".." in path.parts:
                 raise UnreadableError(
                     f"{index} names {excerpt(shard)}, outside its folder. Put the shards beside it."
@@ -80,7 +83,8 @@ def _read_index(index: Path) -> dict[str, set[str]]:
         raise UnreadableError(
             f"{index} is not JSON with a weight_map of tensors to shards. {_REMEDY}"
         ) from error
-    return keys_by_shard
+    metadata = document.get("metadata")
+    return keys_by_shard, metadata if isinstance(metadata, dict) else {}
 
 
 def _entries_in_shard(shard: Path) -> dict[str, Entry]:
