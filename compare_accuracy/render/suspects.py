@@ -26,7 +26,7 @@ def suspect_lines(ops: Sequence[SuspectOp]) -> list[SuspectLine]:
 
 def _line(ops: list[SuspectOp]) -> SuspectLine:
     first = ops[0]
-    remarks = [op.evidence for op in ops if op.evidence]
+    remarks = list(dict.fromkeys(op.evidence for op in ops if op.evidence))
     remarks += [
         f"{op.opcode} at offset {index_text(op.offset)}, valid shape {shape_text(op.valid_shape)}"
         for op in ops

@@ -60,9 +60,10 @@ def fails_at_other_lengths(runner: Runner, kernel: Kernel, max_iterations: int) 
     shapes = [given.variable.tile for given in kernel.arguments]
     filled, dynamic = _filled(runner, kernel, shapes, max_iterations) or set(), runner.dynamic_axes
     lengths = {shapes[place][axis] for place, axes in enumerate(dynamic) for axis in axes}
+    # A kernel that never shortens a tile may be meant for whole tiles only, unless its test is not.
+    has_tails = runner.call.faults or any(map(_shortens_tiles, [kernel, runner.kernel or kernel]))
     for length in {shapes[place][axis] for place in filled for axis in dynamic[place]}:
-        # A kernel that never shortens a tile may be meant for whole tiles only.
-        for other in (2 * length, length + 1) if _shortens_tiles(kernel) else (2 * length,):
+        for other in (2 * length, length + 1) if has_tails else (2 * length,):
             if any(n != length and (n % length == 0 or length % n == 0) for n in lengths if n):
                 break  # Another length seems to be tied to this one.
             resized = [

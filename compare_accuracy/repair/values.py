@@ -140,7 +140,10 @@ class Values:
             }
             for name in sorted(filter(bound.get, bound), key=lambda name: -bound[name][0].lineno):
                 found[name] = self._seen[bound[name][0]]
-            found |= {n: v for n, v in self._given.get(scope, {}).items() if n not in found}
+            given = self._given.get(scope, {}).items()
+            found |= {
+                n: v for n, v in given if n not in found and not self._is_later(n, statement, scope)
+            }
         if statement in self._seen and isinstance(scope, ast.Module):  # As in an inline kernel.
             own = {
                 n: b for n in self.flow.bound_in(scope) for b in self.flow.bindings(n, statement)
@@ -152,6 +155,12 @@ class Values:
             if isinstance(value, dict):
                 found |= {f"{name}.{f}".replace(".[", "["): inner for f, inner in value.items()}
         return found
+
+    def _is_later(self, name: str, statement: ast.stmt, scope: ast.AST) -> bool:
+        """Whether the statement runs in that scope before the name is bound."""
+        bindings = self.flow.bound_in(scope).get(name)
+        is_own = scope is next(self.flow.scopes(statement))
+        return bool(is_own and bindings and bindings[0].lineno >= statement.lineno)
 
     def function(self, node: ast.AST) -> str:
         """The name of the language's function or method that it calls, or else nothing."""

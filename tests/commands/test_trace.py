@@ -217,7 +217,7 @@ def test_release_that_moved_a_private_name_is_named():
         "del entry.JitCallableWrapper._run_with_cpu\n"
         "from compare_accuracy import frontends\n"
         "from compare_accuracy.frontends.interface import Host\n"
-        "print(frontends.install(Host(print, print, False))[0].notes())\n"
+        "print(frontends.install(Host(print, print, print, False))[0].notes())\n"
     )
     assert "has moved pypto.frontend.parser.entry" in python("moved.py").stdout
 

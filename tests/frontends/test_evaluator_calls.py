@@ -1,8 +1,7 @@
-"""What a kernel's call gives besides its results: notes, notices, refusals and checkpoints."""
+"""What a kernel's call gives besides its results: notes, faults, refusals and checkpoints."""
 
 import gc
 import shutil
-from pathlib import Path
 from types import GeneratorType
 
 import pytest
@@ -19,6 +18,7 @@ from support.op_cases import normal
 
 from compare_accuracy.errors import CompareError
 from compare_accuracy.frontends.pypto import interpreter
+from compare_accuracy.frontends.pypto.builds import JitBuild
 from compare_accuracy.ir.ops import KINDS
 
 X = normal(8, 16)
@@ -36,11 +36,11 @@ def exp_by_rows():
 
 
 def test_known_ops_need_neither_the_interpreter_nor_its_calculator(exp_by_rows, monkeypatch):
-    monkeypatch.setattr("compare_accuracy.frontends.pypto.hooks.load_calculator", pytest.fail)
+    monkeypatch.setattr("compare_accuracy.frontends.pypto.launch.load_calculator", pytest.fail)
     out = torch.zeros(8, 16)
     outcome = outcome_of(exp_by_rows, X, out)
     assert_same(outcome.outputs[1], X.exp())
-    assert (outcome.notes, outcome.notices, list(outcome.outputs)) == ([], [], [1])
+    assert (outcome.notes, outcome.faults, list(outcome.outputs)) == ([], [], [1])
     assert not out.any()
 
 
@@ -72,7 +72,7 @@ def test_call_that_cannot_fit_is_refused_at_once(exp_by_rows, monkeypatch, engin
     monkeypatch.setattr(interpreter, "bytes_free", lambda: needed)
     assert outcome_of(exp_by_rows, X, torch.zeros(8, 16), engine=engine).outputs
     monkeypatch.setattr(interpreter, "bytes_free", lambda: needed - 1)
-    monkeypatch.setattr(hooks(), "interpret", pytest.fail)
+    monkeypatch.setattr(JitBuild, "interpret", pytest.fail)
     with pytest.raises(CompareError, match=remedy):
         outcome_of(exp_by_rows, X, torch.zeros(8, 16), engine=engine)
 
@@ -92,21 +92,76 @@ def through_scratch(written, kept):
     return outcome_of(kernel, X, torch.zeros(kept, 16))
 
 
-def test_read_of_unwritten_scratch_is_a_notice_and_gives_zeros():
+def undefined_rows(outcome, place):
+    return outcome.undefined[place].any(-1).nonzero()[0].tolist()
+
+
+def test_what_is_computed_from_unwritten_scratch_is_undefined():
     outcome = through_scratch(written=6, kept=8)
-    (notice,) = outcome.notices
-    source = Path(__file__).read_text().splitlines()
-    line = next(number for number, text in enumerate(source, 1) if "scratch + 1.0" in text)
-    assert notice.kind == "unwritten_read"
-    assert f"{Path(__file__).name}:{line} before anything writes it" in notice.text
-    assert_same(outcome.outputs[1], torch.cat([X[:6] * 2, torch.zeros(2, 16)]) + 1)
+    assert undefined_rows(outcome, 1) == [6, 7]
+    assert_same(outcome.outputs[1][:6], X[:6] * 2 + 1)
 
 
 @pytest.mark.parametrize("rows", [8, 6], ids=["all is written", "the rest is dropped"])
-def test_scratch_that_cannot_spoil_the_result_is_no_notice(rows):
+def test_scratch_that_cannot_spoil_the_result_is_no_fault(rows):
     outcome = through_scratch(written=rows, kept=rows)
-    assert outcome.notices == []
+    assert (outcome.undefined, outcome.faults) == ({}, [])
     assert_same(outcome.outputs[1], X[:rows] * 2 + 1)
+
+
+def test_garbage_is_seen_through_a_comparison_that_loses_a_nan():
+    @jit
+    def kernel(x: p.Tensor(), out: p.Tensor()):
+        p.set_vec_tile_shapes(8, 16)
+        for _ in p.loop(1):
+            below = p.view(x, [8, 16], [1, 0], valid_shape=[8, 16])
+            p.assemble(p.where(p.gt(below, 0.0), 1.0, 2.0), [0, 0], out)
+
+    assert undefined_rows(outcome_of(kernel, X, torch.zeros(8, 16)), 1) == [7]
+
+
+@pytest.mark.parametrize(("offset", "span"), [([4, 0], (0, 4, 12, 8)), ([0, 8], (1, 8, 24, 16))])
+def test_store_past_the_end_of_any_axis_is_a_fault(offset, span):
+    @jit
+    def kernel(x: p.Tensor(), out: p.Tensor()):
+        p.set_vec_tile_shapes(8, 16)
+        for i in p.loop(2):
+            p.assemble(x + 1.0, [i * offset[0], i * offset[1]], out)
+
+    (fault,) = outcome_of(kernel, X, torch.zeros(8, 16)).faults
+    assert (fault["kind"], tuple(fault["span"]), fault["iteration"][0][1]) == (
+        "store_outside",
+        span,
+        1,
+    )
+
+
+def test_bf16_results_stay_in_fp32_until_something_else_reads_them():
+    @jit
+    def kernel(x: p.Tensor(), y: p.Tensor(), chained: p.Tensor(), stored: p.Tensor()):
+        p.set_vec_tile_shapes(8, 16)
+        total = x + y
+        chained[:] = total - x
+        stored[:] = total
+
+    x, y = (X * 100).bfloat16(), normal(8, 16).flip(0).bfloat16()
+    *_, chained, stored = run(kernel, x, y, torch.zeros_like(x), torch.zeros_like(x))
+    assert torch.equal(chained, (x.float() + y.float() - x.float()).bfloat16())
+    assert torch.equal(stored, x + y)
+    assert not torch.equal(chained, x + y - x)
+
+
+def test_sigmoid_of_a_tail_is_a_tail():
+    @jit
+    def kernel(x: p.Tensor([p.DYNAMIC, 16], p.DT_FP32), out: p.Tensor([p.DYNAMIC, 16], p.DT_FP32)):
+        p.set_vec_tile_shapes(8, 16)
+        for i in p.loop(1):
+            tail = p.view(x, [8, 16], [i * 8, 0], valid_shape=[x.shape[0], 16])
+            p.assemble(p.sigmoid(tail), [i * 8, 0], out)
+
+    outcome = outcome_of(kernel, X[:5].clone(), torch.zeros(5, 16))
+    assert outcome.faults == []
+    assert_same(outcome.outputs[1], X[:5].sigmoid())
 
 
 def test_argument_is_unread_only_if_no_op_and_no_bound_reads_it():
@@ -120,14 +175,14 @@ def test_argument_is_unread_only_if_no_op_and_no_bound_reads_it():
     assert outcome.unread == {2, 3}
 
 
-def test_index_outside_its_tensor_names_the_op_and_its_line():
+def test_what_an_index_outside_its_tensor_picks_is_undefined():
     @jit
     def kernel(x: p.Tensor(), index: p.Tensor(), out: p.Tensor()):
         p.set_vec_tile_shapes(8, 16)
         out[:] = p.index_select(x, 0, index)
 
-    with pytest.raises(CompareError, match=r"GATHER at .*test_evaluator_calls.py:\d+ cannot be"):
-        run(kernel, X, torch.arange(1, 9).int(), torch.zeros(8, 16))
+    outcome = outcome_of(kernel, X, torch.arange(1, 9).int(), torch.zeros(8, 16))
+    assert undefined_rows(outcome, 2) == [7]
 
 
 def test_nz_argument_holds_plain_values_and_the_interpreter_is_doubted():

@@ -374,7 +374,7 @@ def run_cases():
             SEEN.append(func._schema.name)
             return func(*args, **(kwargs or {}))
 
-    device.install()
+    device.install(lambda: "910B")
     failures = dict.fromkeys(CASES, "")
     with Functions(), Ops():
         for name, case in CASES.items():

@@ -138,8 +138,8 @@ def test_without_namespaces_a_trial_may_write_anywhere_in_its_project():
 def test_without_a_sandbox_the_test_runs_once_and_the_answer_says_so():
     write("t.py", f"{WRONG}print(file=open('runs', 'a'))\ncheck()\nopen('passed', 'w')")
     report = trace("t.py", machine="no sandbox")
-    assert (report["certainty"], report["patch"]) == ("likely", None)
-    assert "was not run again" in report["next_step"][0]
+    assert (report["suspect_ops"][0]["line"], report["patch"]) == (10, None)
+    assert "was not run again" in report["notes"][-1]
     assert (Path("runs").read_text(), Path("passed").exists()) == ("\n", False)
 
 

@@ -24,17 +24,17 @@ def recorded_file(folder, name):
 @pytest.mark.parametrize(
     ("name", "source", "words"),
     [
-        ("rms_norm", "mean = ", "`WIDTH` in place of `TILE`"),
-        ("masked_pool", "valid = ", "valid_shape=[length, WIDTH]"),
-        ("linear_attention", "state[:] = gained", "`gained + state`"),
+        ("rms_norm", "mean = ", "times the reference"),
+        ("masked_pool", "valid = ", "agrees in only 1 of 5"),
+        ("linear_attention", "gained = ", "first line whose values"),
     ],
 )
-def test_recording_of_version_1_gives_its_line_but_no_proof(name, source, words):
+def test_recording_of_version_1_gives_its_line_and_its_evidence(name, source, words):
     report = compare_run(FIXTURES / "traced" / name)
-    first = report.suspect_ops[0]
-    assert (report.exit_code, report.certainty, report.patch) == (1, "likely", None)
-    assert first.source.startswith(source)
-    assert words in first.evidence
+    lines = list(dict.fromkeys(op.source for op in report.suspect_ops))
+    assert (report.exit_code, report.certainty, report.patch) == (1, "possible", None)
+    assert any(line.startswith(source) for line in lines[:3])
+    assert words in report.suspect_ops[0].evidence
 
 
 @pytest.mark.parametrize("damage", ["zeroed dumps", "cut index"])
@@ -57,7 +57,7 @@ def test_recording_keeps_the_result_of_its_trial(tmp_path):
     assert "answer.json is damaged" in compare_run(folder).error
     recorded_file(folder, "answer.json").unlink()
     report = compare_run(folder)
-    assert (report.certainty, report.patch, report.suspect_ops[0].line) == ("likely", None, 20)
+    assert (report.certainty, report.patch, report.suspect_ops[0].line) == ("possible", None, 20)
 
 
 def test_each_line_has_its_counterpart(traced):

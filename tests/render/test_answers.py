@@ -14,7 +14,8 @@ SOURCE = "".join(
 
 def test_each_fact_has_its_words_and_each_wording_is_used():
     assert set(re.findall(r'\bfact\(\s*"(\w+)"', SOURCE)) <= TEMPLATES.keys()
-    assert [kind for kind in TEMPLATES if f'"{kind}"' not in SOURCE] == []
+    stems = {re.sub("_(found|source)$", "", kind) for kind in TEMPLATES}  # Of a hazard's kind.
+    assert [stem for stem in stems if f'"{stem}"' not in SOURCE and f"{stem}_" not in SOURCE] == []
 
 
 def test_users_text_is_no_template():

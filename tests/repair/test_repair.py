@@ -292,16 +292,13 @@ OTHERS = {
     "gap": kernel(
         "rms_norm",
         ("(x.shape[0] + TILE - 1) // TILE", "x.shape[0].min(x.shape[0] // 39)"),
-        ("square = block", "square = next(iter([block]))"),
     ),
     "nan": kernel(
         "rms_norm",
-        ("square = block * block", "square = next(iter([block])) * block"),
         ("sqrt(mean + 1e-6)", "sqrt(pypto.log(mean))"),
     ),
     "ignored argument": kernel(
         "rms_norm",
-        ("square = block", "square = next(iter([block]))"),
         (" * weight\n        pypto", "\n        pypto"),
     ),
 }
@@ -422,11 +419,9 @@ def test_constant_inputs_prove_nothing(explain):
         ("ignored argument", "pypto.assemble", "never reads weight"),
     ],
 )
-def test_kernel_that_we_cannot_edit_gets_its_line_from_the_evidence(explain, name, start, evidence):
-    report = explain(name)
-    first = report.suspect_ops[0]
+def test_without_a_search_the_line_comes_from_the_evidence(recordings, name, start, evidence):
+    first = check_recording(opened(recordings[name]), Settings(), search_seconds=0).suspect_ops[0]
     assert (first.source.startswith(start), evidence in first.evidence) == (True, True)
-    assert (report.certainty, "cannot read" in report.notes[-1]) == ("possible", True)
 
 
 def test_fault_of_ours_in_the_search_leaves_the_rest_of_the_answer(explain, monkeypatch):

@@ -68,7 +68,8 @@ class PyptoBuild(Build):
 
     @contextmanager
     def _in_a_fork(self, folder: Path) -> Iterator[None]:
-        os.environ["TILE_FWK_OUTPUT_DIR"], earlier = str(folder), sys.exc_info()[1]
+        os.environ.update(TILE_FWK_OUTPUT_DIR=str(folder), PYPTO_HOME=str(folder))
+        earlier = sys.exc_info()[1]
         private.forget_parsed_functions()
         private.log_to(log := folder / "log")
         try:

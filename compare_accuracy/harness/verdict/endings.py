@@ -46,8 +46,8 @@ def ended_by(error: BaseException, test: str = "") -> Ended:
     lines = [line.strip() for line in str(shown).splitlines() if line.strip()]
     if len(lines) > 1 and lines[0].startswith("Errcode"):  # PyPTO's words follow its code.
         del lines[0]
-    if _is_unknown_option(shown):
-        lines = ["invalid option for PyPTO"]
+    if isinstance(shown, IndexError) and _raising_module(shown) == "pypto.config":
+        lines = ["invalid option for PyPTO"]  # 0.2.0 says only "map::at".
     own = [(f.f_code.co_filename, n) for f, n in traceback.walk_tb(shown.__traceback__)]
     places = [f" at {Line(*at)}" for at in own if is_users_file(at[0])]
     kind, words = type(shown).__name__, "".join(lines[:1])[:_MAX_MESSAGE]
@@ -55,7 +55,7 @@ def ended_by(error: BaseException, test: str = "") -> Ended:
     message = whole = ": ".join(filter(None, [raised, words]))
     if isinstance(shown, CompareError | InternalError):
         message = whole = ": ".join(filter(None, [test, words]))
-    elif not _is_pyptos(shown):
+    elif not _raising_module(shown).startswith("pypto"):
         has_code = isinstance(shown, OSError) and shown.errno
         message = f"{raised} ({os.strerror(getattr(shown, 'errno', 0))})" if has_code else raised
     outcome: EndingKind = "assertion" if isinstance(shown, AssertionError) else "error"
@@ -68,15 +68,10 @@ def ended_by(error: BaseException, test: str = "") -> Ended:
     return Ended(Ending(outcome, message, test), failed_at, kind, whole, passed)
 
 
-def _is_pyptos(error: BaseException) -> bool:
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return any(f.f_globals.get("__name__", "").startswith("pypto") for f in frames[-1:])
-
-
-def _is_unknown_option(error: BaseException) -> bool:
-    """PyPTO 0.2.0 says only "map::at"."""
-    modules = [f.f_globals.get("__name__") for f, _ in traceback.walk_tb(error.__traceback__)]
-    return isinstance(error, IndexError) and modules[-1:] == ["pypto.config"]
+def _raising_module(error: BaseException) -> str:
+    """Our own wrappers do not count."""
+    names = [f.f_globals.get("__name__", "") for f, _ in traceback.walk_tb(error.__traceback__)]
+    return next((name for name in names[::-1] if not name.startswith("compare_accuracy.")), "")
 
 
 def ended_by_saying(text: str, test: str) -> Ended:

@@ -302,7 +302,10 @@ def valid_length(context: Context) -> Iterator[Proposal]:
                         kind,
                     )
                 elif isinstance(valid, ast.List) and len(valid.elts) == len(tile):
-                    yield {valid.elts[axis]: text}, f"other, {kind}"
+                    given_as = context.definition(own := valid.elts[axis])
+                    is_local = context.source.function_of(given_as) is not None
+                    is_local &= not _is_symbolic(context, own) and given_as in context.expressions
+                    yield {given_as if is_local else own: text}, f"other, {kind}"
 
 
 def _lengths(context: Context, call: ast.Call, axis: int, tile: str) -> Iterator[tuple[str, str]]:
