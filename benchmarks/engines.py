@@ -45,7 +45,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     repeats = parser.parse_args().repeats
     calls = []
-    hooks = Hooks(Host(calls.append, print, has_device=False))
+    hooks = Hooks(Host(calls.append, lambda _: None, print, has_device=False))
     kernel = softmax_kernel()
 
     def seconds(engine, iterations):

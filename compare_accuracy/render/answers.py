@@ -117,6 +117,7 @@ _PATCHES = {
     "removal": "removing `{old}` from there",
     "insertion": "`{new}` after it",
     "edit_helps": "With {changes:and}, much of what is wrong comes out right, but not all.",
+    "edit_mends_values": "With {changes:and}, the values are right, but another fault is left.",
     "edit_passes": "With {changes:and}, the test passes.",
     "edit_mends_check": "With {changes:and}, this check passes.",
     "edit_fails": "With {changes:and}, our evaluator gives the golden, but the test fails: "

@@ -12,7 +12,7 @@ from ..explain.targets import Target
 from ..ir.arguments import written_places
 from ..ir.dependence import undefined_elements
 from ..ir.evaluator import Options
-from ..ir.graph import STORE, VIEW, Kernel, Op
+from ..ir.graph import LOAD, STORE, VIEW, Kernel, Op
 from ..ir.scalars import Apply, Length, Scalar, State, TableEntry, parts_of
 from ..ir.stores import Stores
 from ..tensors.boxes import Shape
@@ -112,6 +112,13 @@ def inputs_read(kernel: Kernel) -> int:
     inputs = {given.variable.id for given in kernel.arguments} - kernel.writers.keys()
     read = len(inputs & kernel.read_ids)
     return read + sum(from_tables) + from_shapes
+
+
+def outputs_read(kernel: Kernel) -> int:
+    """One that starts as zeros may happen to do in place of another value."""
+    arguments = {given.variable.id for given in kernel.arguments}
+    loads = (op for op in kernel.ops if op.opcode == LOAD and op.output.id in kernel.readers)
+    return len({op.inputs[0].id for op in loads} & arguments & kernel.writers.keys())
 
 
 def overflows(runner: Runner, kernel: Kernel, options: Options) -> dict[int, Array]:

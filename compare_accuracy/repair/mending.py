@@ -15,11 +15,12 @@ from ..explain.ranking import Lead
 from ..explain.runner import Runner
 from ..explain.targets import Target
 from ..ir.evaluator import Options
+from ..ir.ops import computes
 from ..reference.values import ReferenceValue
 from ..source.lines import Line
 from ..source.nodes import own_lines
 from .edits import Edit, edited_texts
-from .generality import conduct_of, fails_at_other_lengths, inputs_read, overflows
+from .generality import conduct_of, fails_at_other_lengths, inputs_read, outputs_read, overflows
 from .hints import Hints
 from .ranking import Ranked, likeliest_lines, ranked
 from .rebuilding import Rebuilder
@@ -127,7 +128,7 @@ class Mender:
         """The least is best. None if it only happens to give the golden.
 
         A bound that is too wide gives it too, but moves more elements than it needs. So does a
-        constant that equals what should be read from an argument.
+        constant that equals what should be read from an argument, and a step that cancels another.
         """
         traffic, overflowing, kernels = 0, False, found.setup.kernels
         try:
@@ -137,7 +138,8 @@ class Mender:
                 is_longer = len(now.boxes) > len(before.boxes)
                 if not now.is_defined or (is_longer and now.empty_stores > before.empty_stores):
                     return None
-                if now.boxes != before.boxes and fails_at_other_lengths(runner, kernel, limit):
+                is_moved = now.boxes != before.boxes or runner.call.faults
+                if is_moved and fails_at_other_lengths(runner, kernel, limit):
                     return None
                 if (still := self._overflows(runner, found.setup)) is None:
                     return None
@@ -147,7 +149,9 @@ class Mender:
         except CompareError:
             return None
         left_wrong = self._calls_left_wrong(found) if has_rivals else 0
-        return left_wrong, left, overflowing, -sum(map(inputs_read, kernels.values())), traffic
+        reading = sum(outputs_read(kernel) - inputs_read(kernel) for kernel in kernels.values())
+        steps = sum(map(computes, (op for kernel in kernels.values() for op in kernel.ops)))
+        return left_wrong, left, overflowing, reading, traffic, steps
 
     def _overflows(self, runner: Runner, setup: Setup) -> bool | None:
         """Whether it does on far larger inputs. None if it does where the kernel did not."""

@@ -15,6 +15,7 @@ from ..explain.case import Case
 from ..explain.focus import FAILURE, Score
 from ..ir.graph import Kernel
 from ..ir.outline import outline
+from ..source.nodes import bound_names, names_in
 from .edits import Edit
 from .ranking import Ranked
 from .rebuilding import Rebuilder
@@ -25,6 +26,7 @@ _LONGER_LOOPS = 4
 """An edit may make a kernel run so many times as long."""
 _RIVALS, _RIVALS_SECONDS, _RIVALS_SCORE = 8, 2, 4
 """The first edit that holds may do so by chance, so a few others of its statement are tried."""
+_PLAIN_SLIPS = ("extra_step", "other_operator")
 _PARTIAL_GAIN = 0.9
 _SHORT_RUN = 2000
 """Of so many ops, a run in full takes no longer than building the edit."""
@@ -42,6 +44,8 @@ class Gain(NamedTuple):
     error: float
     """Both as shares of what they were."""
     edit: Edit
+    mends_values: bool
+    """Whether it leaves no wrong element, and as many other faults as there were."""
 
 
 class Search:
@@ -50,6 +54,7 @@ class Search:
         self._seconds, self._spent, self._since = seconds, 0.0, time.monotonic()
         self.gains: list[Gain] = []
         self.tries = 0
+        self._run: set[int] = set()
         kernels = {r.number: r.kernel for r in case.bench.runners if r.kernel}
         self._max_iterations = _LONGER_LOOPS * case.steps + 64
         self._seen = {_key({number: kernel}) for number, kernel in kernels.items()}
@@ -62,7 +67,7 @@ class Search:
         """Each time, one edit that gives the golden, or two together; with its rivals that do."""
         singles = deque(ranked.edit for ranked in edits[:_MOST_EDITS])
         for found in self._tried(singles, _SHARE_FOR_SINGLES * self._seconds):
-            yield from self._paused([found, *self._rivals(found.edit, edits, singles)])
+            yield from self._paused([found, *self._rivals(found.edit, edits)])
         halves = {
             frozenset(gain.edit.changes): gain.edit for gain in sorted(self.gains, key=_size)[::-1]
         }
@@ -85,12 +90,22 @@ class Search:
     def _elapsed(self) -> float:
         return self._spent + time.monotonic() - self._since
 
-    def _rivals(self, edit: Edit, edits: Sequence[Ranked], left: deque[Edit]) -> list[Candidate]:
-        own, waiting = self._statements(edit), set(map(id, left))
+    def _rivals(self, edit: Edit, edits: Sequence[Ranked]) -> list[Candidate]:
+        """An edit may only cancel a slip, so plainer ones are tried, there and where it is used."""
+        own, source = self._statements(edit), self._case.source
+        left = [found for found in edits if id(found.edit) not in self._run]
+        bound = {name for statement in own for name, _ in bound_names(statement)}
+        around = own | {n for s in own for n in source.after(s) if bound & names_in(n)}
+        is_plain = edit.traits[0] in _PLAIN_SLIPS
+        plain = (e for _, e in left if e.traits[0] in _PLAIN_SLIPS and not is_plain)
         score = next((score for score, known in edits if known is edit), edits[0].score)
-        near = (e for s, e in edits if id(e) in waiting and s > score - _RIVALS_SCORE)
-        rivals = deque(itertools.islice((e for e in near if self._statements(e) == own), _RIVALS))
-        return list(self._tried(rivals, self._elapsed() + _RIVALS_SECONDS))
+        near = (e for s, e in left if s > score - _RIVALS_SCORE and self._statements(e) == own)
+        rivals = itertools.zip_longest(
+            itertools.islice((e for e in plain if self._statements(e) <= around), _RIVALS),
+            itertools.islice(near, _RIVALS),
+        )
+        waiting = deque(filter(None, itertools.chain(*rivals)))
+        return list(self._tried(waiting, self._elapsed() + _RIVALS_SECONDS))
 
     def _tried(self, edits: deque[Edit], until: float) -> Iterator[Candidate]:
         """While one is run here, the next are being built."""
@@ -101,6 +116,7 @@ class Search:
                 building.append((edit := edits.popleft(), self._rebuilder.start(edit)))
             edit, built = building.popleft()
             self.tries += 1
+            self._run.add(id(edit))
             try:
                 setup = Setup(built(), max_iterations=self._max_iterations)
                 if not setup.kernels or (key := _key(setup.kernels)) in self._seen:
@@ -130,7 +146,8 @@ class Search:
         error = score.error / base.error if 0 < base.error < FAILURE.error else wrong
         if score.faults < base.faults and not self._focus and wrong <= 1:
             wrong *= score.faults / base.faults
-        return Gain(wrong, error, edit) if min(wrong, error) < _PARTIAL_GAIN else None
+        mends_values = base.wrong > score.wrong == 0 and 0 < score.faults == base.faults
+        return Gain(wrong, error, edit, mends_values) if min(wrong, error) < _PARTIAL_GAIN else None
 
     def _elsewhere_too(self, edit: Edit) -> Iterator[Edit]:
         """A slip is often copied along with its line."""

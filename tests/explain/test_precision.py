@@ -170,9 +170,10 @@ def recordings(tmp_path_factory):
 
 
 @pytest.fixture
-def explain(recordings):
+def explain(recordings, short_search):
     def report(name, rerun=None, **settings):
-        return check_recording(opened(recordings[name]), Settings(**settings), trying(rerun))
+        given = opened(recordings[name]), Settings(**settings), trying(rerun)
+        return check_recording(*given, search_seconds=600)
 
     return report
 

@@ -142,10 +142,12 @@ def _in_order(case: Case, leads: Sequence[Lead], mender: Mender) -> list[Lead]:
     ordered = [lead for lead in leads if lead.rank.strength == Strength.SHOWN]
     if (gain := mender.gain()) and gain.wrong <= _MUCH_MENDED:
         node = next(iter(gain.edit.changes))
-        evidence = [fact("edit_helps", changes=_changes(case, gain.edit))]
-        ordered.append(
-            Lead(Rank(Strength.POINTED), case.source.line_of(node), _opcode(case, node), evidence)
+        kind = "edit_mends_values" if gain.mends_values else "edit_helps"
+        evidence = [fact(kind, changes=_changes(case, gain.edit))]
+        lead = Lead(
+            Rank(Strength.POINTED), case.source.line_of(node), _opcode(case, node), evidence
         )
+        ordered.insert(0 if gain.mends_values else len(ordered), lead)
     by_statement: dict[ast.stmt | None, list[Lead]] = {}
     for lead in leads:
         by_statement.setdefault(case.source.statement_at(lead.line), []).append(lead)

@@ -183,12 +183,8 @@ def _is_dtype(member: Member) -> bool:
 
 
 @slip("value")
-def missing_argument(context: Context) -> Iterator[Proposal]:
-    """An optional tensor that is not passed, and so is never used; or an option of a caller's."""
-    for call in (node for node in context.tensors if isinstance(node, ast.Call)):
-        for name, _ in context.named(call, lambda value: isinstance(value, Tensor)):
-            if context.values.is_unused(name, call) and not call.keywords:
-                yield {call: with_argument(context.source, call, name)}, "tensor"
+def missing_option(context: Context) -> Iterator[Proposal]:
+    """A caller has it, and does not pass it on."""
     calls = [
         (f, c)
         for c in context.expressions
@@ -203,7 +199,7 @@ def missing_argument(context: Context) -> Iterator[Proposal]:
             for text in context.values.names(call):
                 own = text.rpartition(".")[2].lower()
                 if option.lower() in (own, *own.split("_")):
-                    yield {call: with_argument(context.source, call, f"{option}={text}")}, "option"
+                    yield {call: with_argument(context.source, call, f"{option}={text}")}, ""
 
 
 @slip("dtype")
