@@ -87,11 +87,14 @@ def test_command_example_works(project, line):
 
 @pytest.mark.parametrize("readme", PAGES[:2], ids=lambda page: page.name)
 def test_readme_shows_what_its_command_prints(readme, monkeypatch):
-    (run,) = re.findall(r"-w (fixtures/\S+)", readme.read_text("utf-8"))
+    text = readme.read_text("utf-8")
+    runs, shown = re.findall(r"-w (fixtures/[\w/.-]+)", text), re.findall(r"```text\n([^`]*)", text)
     monkeypatch.setenv("COLUMNS", "100")
-    outcome = call("-w", shutil.copytree(ROOT / run, "run"))
-    (shown,) = re.findall(r"```text\n(.*?)```", readme.read_text("utf-8"), re.DOTALL)
-    assert (outcome.code, shown in outcome.out) == (1, True)
+    assert len(runs) == 2
+    for number, (run, block) in enumerate(zip(runs, shown, strict=True)):
+        outcome = call("-w", shutil.copytree(ROOT / run, f"run{number}"))
+        assert outcome.code == 1
+        assert [part for part in block.split("...\n") if part not in outcome.out] == []
 
 
 def test_both_readmes_have_the_same_commands_and_links():

@@ -43,6 +43,8 @@ def lint(tmp_path, source):
         "lengths = 16\nout[:] = x * lengths",
         "def step(out):\n    out = x + 1\n    return out\nout[:] = step(x)",
         "out += x",
+        "at = 0\n" + LOOP + "pypto.assemble(x, [at, 0], out)\n    at = at + 8  # !",
+        "count = 0\n" + LOOP + "out[:] = x\n    print(f'{count}')\n    count = count + 1",
         LOOP + "n = lengths[b]\n    " + VIEW.format("") + "  # !" + STORE,
         LOOP
         + "n = lengths[b, 0]\n    m = (n + 63) // 64\n    "

@@ -36,7 +36,7 @@ def rebound_tensors(function: LintedFunction) -> Iterator[tuple[int, str]]:
                 f"'{name}' is rebound in a loop, so the next iteration does not see it: use "
                 f"{name}[:] = ..."
             )
-    for name, line in uses.carried_numbers:
+    for name, line in (pair for pair in uses.carried_numbers if pair[0] in uses.used):
         lines[line] = (
             f"'{name}' is carried round a pypto.loop, whose body is built once, so each iteration "
             "sees its first value: use range, or compute it from the index"
@@ -57,6 +57,8 @@ class _Uses:
         self.read_rebound: set[str] = set()
         self._numbers: dict[str, _Loops] = {}
         self.carried_numbers: list[tuple[str, int]] = []
+        self.used: set[str] = set()
+        """Read for more than to update themselves, or to be printed."""
         self.rebound_state: list[tuple[str, ast.stmt, int]] = []
         self.carried: set[tuple[str, ast.stmt]] = set()
         """Read in a loop, where the value can be that of an earlier iteration."""
@@ -85,6 +87,7 @@ class _Uses:
                     self.follow(inner, rebound.new_child(dict.fromkeys(own, loops)), loops)
                 case ast.Return(ast.expr() as value):
                     self.excused.update(self._values_read(value))
+                    self.used.update(self._values_read(value))
                 case _:
                     self._read(node, rebound, loops)
                     if bound := assignment(node):
@@ -122,6 +125,8 @@ class _Uses:
         return self._declared.get(name, () if is_output else None)
 
     def _read(self, node: ast.AST, rebound: _Rebound, loops: _Loops) -> None:
+        bound = assignment(node) if isinstance(node, ast.stmt) else None
+        self.used |= set(self._values_read(node)) - {name.id for name in (bound or [[]])[0]}
         for name in self._values_read(node):
             (self.read_rebound if name in rebound else self.excused).add(name)
             self.carried.update((name, loop) for loop in loops if loop not in rebound.get(name, ()))
