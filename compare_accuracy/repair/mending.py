@@ -69,6 +69,11 @@ class Mender:
     @cached_property
     def edits(self) -> list[Ranked]:
         edits = ranked(self._contexts, self._goal.leads, self._goal.symptoms)
+        if self.case.call.faults and any(t.check.verdict == "rejected" for t in self.case.failing):
+            # The wrong values may have a cause of their own, so the two orders take turns.
+            leads = [lead for lead in self._goal.leads if "undefined" not in lead.traits]
+            both = itertools.chain(*zip(edits, ranked(self._contexts, leads, ()), strict=True))
+            edits = list({frozenset(e.edit.changes.items()): e for e in both}.values())
         # Any other edit could only hide a loss of precision, on these inputs.
         if self.case.has_stray_nan:  # An overflow has other remedies, such as a shift.
             return edits

@@ -21,7 +21,7 @@ from ..source.lines import Line
 from .edits import Edit
 from .slips import proposals
 from .slips.context import Context
-from .values import Tensor
+from .values import Library, Tensor
 
 _NAMES = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?!\w*=[^=])")
 _LOOKALIKES = ((0.8, "much"), (0.5, "somewhat"))
@@ -59,7 +59,7 @@ def with_traits(context: Context, leads: Sequence[Lead], symptoms: Sequence[str]
         _, place = min(
             evidence.get(statement, (math.inf, ("no evidence",))) for statement in statements
         )
-        own = list(names.traits(edit))
+        own = list(dict.fromkeys(names.traits(edit)))
         by_family = (f"{family}, {trait}" for trait in (*place, *symptoms, *own))
         yield edit._replace(traits=(*edit.traits, *place, *own, *by_family))
 
@@ -122,6 +122,8 @@ class _Names:
     def __init__(self, context: Context) -> None:
         self._context, self._values = context, context.values
         self._is_unused = cache(self._values.is_unused)
+        self._roles = cache(self._roles_of)
+        self._references_names = set(_NAMES.findall(context.hints.words))
         self._statements = Counter(_plain(context.text(s)) for s in self._values.kernel_statements)
         self._old_names = cache(lambda node: Counter(_NAMES.findall(context.text(node))))
 
@@ -133,6 +135,8 @@ class _Names:
         gained, lost = new - old, old - new
         if any(self._is_unused(name, statement) for name in gained):
             yield "uses what was unused"
+        for name in gained:
+            yield from self._roles(name, statement)
         if any(self._is_last_use(name, count, statement) for name, count in lost.items()):
             yield "leaves a name unused"
         if len(gained) == len(lost) == 1:
@@ -153,6 +157,28 @@ class _Names:
                 yield "copies another statement"
             elif self._statements[_plain(whole)] > 1:
                 yield "parts from its copy"
+
+    def _roles_of(self, name: str, statement: ast.stmt) -> tuple[str, ...]:
+        """Of a name that an edit brings into a statement."""
+        context, values = self._context, self._values
+        if (value := values.names(statement).get(name)) is None or isinstance(value, Library):
+            return ()
+        loops = [n for n in context.source.around(statement) if isinstance(n, ast.For)]
+        body = (n for loop in loops[:1] for n in ast.walk(loop) if isinstance(n, ast.stmt))
+        readers = [s for s in values.kernel_statements if name in context.reads_in(s)]
+        roles = {
+            "carries its state on": name in context.stores_in(statement),
+            "uses a state of its loop": any(name in context.stores_in(s) for s in body),
+            "uses a state that only feeds itself": readers
+            and all(name in context.stores_in(reader) for reader in readers),
+            "uses what is used once": len(readers) == 1,
+            "uses what only the reference does": not context.used[name]
+            and name in self._references_names,
+            "uses an index": name in context.indices(statement),
+            "uses an argument": isinstance(value, Tensor)
+            and all(isinstance(n, ast.arg) for n in values.flow.bindings(name, statement)),
+        }
+        return tuple(role for role, holds in roles.items() if holds)
 
     def _is_last_use(self, name: str, count: int, statement: ast.stmt) -> bool:
         bindings = self._values.flow.bindings(name, statement)[:1]

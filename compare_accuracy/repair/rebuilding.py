@@ -56,8 +56,11 @@ class Rebuilder:
             and statements & values.statements
         ]
         standbys = {runner.call.standby for runner in runners} - {None}
+        is_on_host = not all(statements <= {*v.kernel_statements} for v in self.values.values())
         pending = {
-            standby: Workshop(self._scratch, standby or 0).ask("program", texts, _EDIT_SECONDS)
+            standby: Workshop(self._scratch, standby or 0).ask(
+                "program", texts, _EDIT_SECONDS, is_on_host=is_on_host
+            )
             for standby in standbys
         }
 

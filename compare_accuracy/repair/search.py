@@ -20,7 +20,7 @@ from .edits import Edit
 from .ranking import Ranked
 from .rebuilding import Rebuilder
 
-_MOST_EDITS, _FIRST_HALVES, _SECOND_HALVES = 400, 3, 40
+_MOST_EDITS, _FIRST_HALVES, _SECOND_HALVES = 1000, 3, 40
 _SHARE_FOR_SINGLES = 0.8
 _LONGER_LOOPS = 4
 """An edit may make a kernel run so many times as long."""

@@ -33,7 +33,8 @@ class Jobs:
         if request["job"] == "probe":
             return self._probed(request["files"], folder)
         if texts := request["texts"]:
-            self._revise_host_values(texts)
+            if request.get("is_on_host", True):
+                self._revise_host_values(texts)
             self._code.edit(texts)
         if request["job"] == "compile":
             self._build.compile(folder)

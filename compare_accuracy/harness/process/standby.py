@@ -4,6 +4,7 @@ Each job runs in a fork of its own, so that none sees another's edits, or its cr
 """
 
 import ctypes
+import gc
 import json
 import mmap
 import os
@@ -94,6 +95,7 @@ def _serve(build: Build, folder: Path, requests: int, lifeline: int) -> None:
 def _work(jobs: Jobs, request: dict[str, Any], folder: Path) -> NoReturn:
     status = 1
     try:
+        gc.disable()  # A collection would touch, and so copy, every page of the test.
         signal.setitimer(signal.ITIMER_REAL, request["seconds"])
         with suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")

@@ -53,6 +53,7 @@ class Context:
         self.text = cache(values.source.segment)
         self.expressions = values.expressions
         self.counterparts, self.twins = cache(self._counterparts), cache(self._twins)
+        self.reads_in, self.stores_in = cache(self._reads_in), cache(self._stores_in)
         self.spelled_number = cache(self._spelled_number)
 
     @cached_property
@@ -214,7 +215,11 @@ class Context:
             return name in self._stored_names or made_by in ("tensor", "Tensor", "full", "zeros")
         return False
 
-    def stores_in(self, statement: ast.stmt) -> set[str]:
+    def _reads_in(self, statement: ast.stmt) -> set[str]:
+        names = (n for n in own_parts(statement) if isinstance(n, ast.Name))
+        return {name.id for name in names if self.values.reads_values(name)}
+
+    def _stores_in(self, statement: ast.stmt) -> set[str]:
         """The names of the tensors that it writes into."""
         names = (n for n in own_parts(statement) if isinstance(n, ast.Name) and not _is_target(n))
         tensors = (n for n in names if isinstance(self.value(n), Tensor))
