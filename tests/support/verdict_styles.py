@@ -103,6 +103,18 @@ def almost_equal(run):
     case.assertAlmostEqual((error(run(), golden()) + 1e-8).item(), 0, places=5)  # noqa: PT009
 
 
+@style("pass", "pass")
+def prints_that_the_bits_differ(run):
+    print("Bit for bit:", torch.equal(run(), golden() * (1 + 2**-22)))
+
+
+@style()
+def prints_two_measures(run):
+    out, expected = run(), golden()
+    print("Close:", torch.allclose(out, expected, rtol=0, atol=BOUND))
+    print("Roughly:", torch.allclose(out, expected, rtol=0, atol=0.1))
+
+
 @style()
 def approx(run):
     assert run().numpy() == pytest.approx(golden().numpy(), abs=BOUND)
