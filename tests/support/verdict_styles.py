@@ -108,11 +108,11 @@ def prints_that_the_bits_differ(run):
     print("Bit for bit:", torch.equal(run(), golden() * (1 + 2**-22)))
 
 
-@style()
+@style("fail", "fail")
 def prints_two_measures(run):
-    out, expected = run(), golden()
+    out, expected = run(), rough()
     print("Close:", torch.allclose(out, expected, rtol=0, atol=BOUND))
-    print("Roughly:", torch.allclose(out, expected, rtol=0, atol=0.1))
+    print("Roughly:", torch.allclose(out, expected, rtol=0.1, atol=0.1))
 
 
 @style()
