@@ -192,9 +192,24 @@ def trace_costs(title, text, fault, repeats):
             sys.exit(f"{title} got no patch")
 
 
+def tiles(repeats):
+    """Needs a PyPTO that has pypto_pro."""
+    script = HERE / "tile_kernels.py"
+    for name, rows, tenth in ("add", 8192, 832), ("matmul", 2048, 256):
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            traced = [*OUR_COMMAND, "trace", script, name]
+            commands = {
+                "without the kernel": [sys.executable, script, name, str(rows), "without"],
+                f"{rows} rows": [*traced, str(rows)],
+                f"{tenth} rows": [*traced, str(tenth)],
+                f"{10 * tenth} rows": [*traced, str(10 * tenth)],
+            }
+            race(f"pypto_pro: {name}", commands, repeats)
+
+
 def main():
     plain = (against_baseline, against_peers, layouts, failures, huge, aligned, safetensors)
-    groups = {g.__name__: g for g in (*plain, growth, trace)}
+    groups = {g.__name__: g for g in (*plain, growth, trace, tiles)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(groups))

@@ -7,6 +7,7 @@ from typing import Any
 from ..errors import CompareError
 from ..ir.evaluator import Options
 from ..ir.graph import Kernel, Op
+from ..ir.simulation import Simulator
 from ..ir.undefined import Hazard
 from ..reference.recording import Recording
 from ..reference.tape import KERNEL, Step
@@ -23,6 +24,8 @@ class Setup:
 
     kernels: Mapping[int, Kernel] = field(default_factory=dict)
     """By the call's number."""
+    simulators: Mapping[int, Simulator] = field(default_factory=dict)
+    """The same, for the calls that have no graph."""
     steps: Mapping[Step, Callable[[Step, Any, Any], Any]] = field(default_factory=dict)
     """Of the calling code."""
     rounding: Collection[Op | Step] | None = None

@@ -20,7 +20,7 @@ from ..source.statements import scalar_lines
 from .bench import Bench
 from .focus import Focus
 from .lines.matcher import Matches
-from .lines.samples import OutputTile, Sampled, add_focused, dumped, evaluated
+from .lines.samples import OutputTile, Sampled, Sampler, add_focused, dumped, evaluated
 from .runner import Runner
 from .targets import target_of, values_of
 
@@ -172,6 +172,9 @@ class Case:
             self.steps += sum(op.count for op in ops.values())
             return list(ops.values())
         self.stores = None
+        if runner.simulator:
+            runner.simulator.watch(runner.passed, (sampler := Sampler()).add)
+            return list(sampler.ops.values())
         verify = VerifyFolder(self.recording.run_of(runner.call))
         if verify.graph().ends_early:
             raise UnreadableError("its op index is cut short")

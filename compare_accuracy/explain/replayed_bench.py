@@ -1,6 +1,6 @@
 """The part of the bench that takes the test's own steps again, and so needs torch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import torch
@@ -41,6 +41,15 @@ def replayed_results(bench: Bench, setup: Setup) -> list[Array]:
         else as_array(next(tensors))
         for target in bench.targets
     ]
+
+
+def checked_value(bench: Bench, target: Target, arguments: Mapping[int, Array]) -> Array:
+    """What the test would compute from its output, had the last call left its arguments so."""
+    runner = bench.runners[-1]
+    written = (place for place, given in enumerate(runner.call.arguments) if given.after)
+    results = [torch.from_numpy(arguments[place].copy()) for place in written]
+    variant = Variant(kernels={runner.number: lambda _: results}, fixed=bench.shared)
+    return as_array(replayed(bench, [target.check.pairs[0].ours], variant)[0])
 
 
 def goldens_with(bench: Bench, variant: Variant) -> list[Array]:

@@ -8,6 +8,7 @@ from ..frontends.pypto.program.loader import EXTRAS
 from ..ir.arguments import Passed, held, written_places
 from ..ir.evaluator import Evaluator, Options
 from ..ir.graph import Kernel, Op
+from ..ir.simulation import Simulator
 from ..reference.recording import Recording
 from ..tensors.dtypes import Array
 
@@ -19,13 +20,19 @@ class Runner:
 
     @cached_property
     def kernel(self) -> Kernel | None:
-        """As PyPTO compiled it. None if its interpreter ran the call."""
-        return frontends.load(self._recording.program(self.call)) if self.call.program else None
+        """As PyPTO compiled it. None if its interpreter ran the call, or a simulator."""
+        has_graph = self.call.program and not self.call.is_simulated
+        return frontends.load(self._recording.program(self.call)) if has_graph else None
+
+    @cached_property
+    def simulator(self) -> Simulator | None:
+        is_simulated = self.call.is_simulated
+        return frontends.simulator(self._recording.program(self.call)) if is_simulated else None
 
     @cached_property
     def dynamic_axes(self) -> list[Sequence[int]]:
         """Of each argument, as far as they are known."""
-        if not self.call.program:
+        if not self.kernel:
             return [() for _ in self.call.arguments]
         arguments = self._recording.program(self.call)[EXTRAS]["arguments"]
         return [given.get("dynamic", ()) for given in arguments]

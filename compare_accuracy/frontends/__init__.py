@@ -1,7 +1,8 @@
 """The kernel languages. A new one is a folder here, and a name in `_LANGUAGES`.
 
 Each has a module `hooks` with a class `Hooks`, which implements `interface.FrontEnd`, and the
-modules `program.loader` and `suspicions`. Only the hooks need the language to be installed.
+module `program.loader`; one whose kernels are graphs has `suspicions` too. Only the hooks need
+the language to be installed.
 """
 
 from importlib import import_module
@@ -11,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ..base.facts import Fact
     from ..ir.graph import Kernel
+    from ..ir.simulation import Simulator
     from ..source.index import SourceIndex
     from ..source.lines import Line
     from .interface import FrontEnd, Host
 
-_LANGUAGES = ("pypto",)
+_LANGUAGES = ("pypto", "pypto_pro")
 
 
 def install(host: "Host") -> list["FrontEnd"]:
@@ -26,11 +28,19 @@ def install(host: "Host") -> list["FrontEnd"]:
 
 def load(program: dict[str, Any], call: dict[str, Any] | None = None) -> "Kernel":
     """From what a launch has left in a recording. With `call`, for that one's arguments."""
-    loader = _module(program, "program.loader")
-    kernel: Kernel = loader.load_program(
-        loader.with_arguments_of(call, program) if call else program
-    )
+    kernel: Kernel = _loaded(program, call)
     return kernel
+
+
+def simulator(program: dict[str, Any], call: dict[str, Any] | None = None) -> "Simulator":
+    """The same, for a call that `is_simulated`."""
+    found: Simulator = _loaded(program, call)
+    return found
+
+
+def _loaded(program: dict[str, Any], call: dict[str, Any] | None) -> Any:
+    loader = _module(program, "program.loader")
+    return loader.load_program(loader.with_arguments_of(call, program) if call else program)
 
 
 def suspicions(

@@ -32,6 +32,8 @@ class Build(ABC):
     parameters: Sequence[str] = ()
     key: Hashable
     """A device compiles once for each, and runs that binary in all later calls."""
+    can_be_compiled = True
+    """Whether `compile` tells more than that the kernel has a program."""
 
     @abstractmethod
     def program(self, folder: Path) -> dict[str, Any]:
@@ -73,6 +75,8 @@ class CallResult:
     chip: str | None = None
     program: dict[str, Any] | None = None
     """What `frontends.load` takes, if our evaluator ran it."""
+    is_simulated: bool = False
+    """Whether the kernel orders its own pipes and cores. Then the program is a `Simulator`'s."""
     outputs: dict[int, Tensor] = field(default_factory=dict)
     """By position, for the arguments that the kernel writes to."""
     undefined: Mapping[int, Array] = field(default_factory=dict)

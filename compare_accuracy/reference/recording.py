@@ -146,6 +146,8 @@ class RecordedCall:
     faults: Sequence[Fact] = ()
     """What fails it whatever its outputs hold."""
     stale: Fact | None = None
+    is_simulated: bool = False
+    """Whether its program is a `Simulator`'s, and no graph."""
 
 
 class Recording:
@@ -313,6 +315,7 @@ class Recording:
             chip=event.get("chip"),
             faults=event.get("faults", ()),
             stale=event.get("stale"),
+            is_simulated=bool(event.get("simulated")),
         )
 
     def _check(self, event: dict[str, Any]) -> Check:

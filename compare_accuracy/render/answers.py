@@ -9,6 +9,7 @@ from typing import Any
 
 from ..base.facts import Fact
 from ..base.words import capitalized, counted, joined, number, setting
+from . import ordering
 
 _VERDICTS = {
     "text": "{text}",
@@ -36,6 +37,7 @@ _VERDICTS = {
     "checked_values": "the outputs are right",
     "checked_compiling": "PyPTO's passes take each kernel",
     "checked_undefined": "nothing undefined reaches them",
+    "checked_order": "no pipes or cores race or wait for ever",
     "compiling": "compiling",
     "undefined_behaviour": "whether anything is undefined",
     "wrong_on_device": "{name} is right on the CPU and wrong on the device.",
@@ -116,6 +118,7 @@ _PATCHES = {
     "change": "`{new}` in place of `{old}`",
     "removal": "removing `{old}` from there",
     "insertion": "`{new}` after it",
+    "insertion_before": "`{new}` before it",
     "edit_helps": "With {changes:and}, much of what is wrong comes out right, but not all.",
     "edit_mends_values": "With {changes:and}, the values are right, but another fault is left.",
     "edit_passes": "With {changes:and}, the test passes.",
@@ -267,6 +270,7 @@ _REFUSALS = {
     "compiling_unchecked": "Whether PyPTO compiles {kernel} was not checked: {reason:clause}.",
 }
 TEMPLATES = _VERDICTS | _LINES | _UNDEFINED | _REFUSALS | _PATCHES | _PRECISION | _COMPILER
+TEMPLATES |= ordering.TEMPLATES
 
 _LACKED_BY_PYPTO = re.compile(
     r"module '?pypto[\w.]*'? has no attribute|No module named 'pypto|cannot import name .* 'pypto"
@@ -307,6 +311,7 @@ def _span(span: Any) -> str:
 
 
 _FORMS: dict[str, Callable[[Any], str]] = {
+    **ordering.FORMS,
     "say": _said,
     "and": lambda items: joined(map(_said, items)),
     "at": _place,

@@ -105,7 +105,7 @@ class Mender:
         for found in itertools.islice(allowed, MAX_TRIALS):
             texts = edited_texts(self.case.source, found.edit)
             result = self._trial(texts) if self._trial else untried
-            is_screened = bool(found.setup.kernels or found.setup.steps)
+            is_screened = bool(found.setup.kernels or found.setup.simulators or found.setup.steps)
             if result.gives_patch or (is_screened and result.outcome is TrialOutcome.UNDECIDED):
                 return Mending(found, result)
             failed = failed or (Mending(found, result) if is_screened else None)

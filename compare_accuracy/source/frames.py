@@ -23,7 +23,7 @@ _KERNEL_PACKAGES: set[str] = set()
 def is_users_file(file: str) -> bool:
     package_folders = [
         os.path.dirname(getattr(sys.modules.get(n), "__file__", None) or "/-/")
-        for n in ("torch", "pypto")
+        for n in ("torch", "pypto", "pypto_pro")
     ]
     if file.startswith(tuple(folder + os.sep for folder in (_OURS, *package_folders))):
         return False

@@ -53,11 +53,13 @@ def what_was_checked(recording: Recording) -> Fact:
     chips = list(dict.fromkeys(filter(None, (call.chip for call in calls))))
     if recording.has_device or not chips:
         return fact("passed_on_device" if recording.has_device else "passed_on_cpu")
-    is_compiled = recording.compilations and not any(unchecked(recording))
+    is_simulated = any(call.is_simulated for call in calls)
+    is_compiled = recording.compilations and not (is_simulated or any(unchecked(recording)))
     parts = [
         fact("checked_values"),
         *[fact("checked_compiling")] * bool(is_compiled),
         *[fact("checked_undefined")] * all(call.program for call in calls),
+        *[fact("checked_order")] * is_simulated,
     ]
     left = [fact("compiling")] * (not is_compiled)
     left += [fact("undefined_behaviour")] * (not all(call.program for call in calls))

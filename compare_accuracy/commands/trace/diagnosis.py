@@ -12,6 +12,7 @@ from ...explain.bench import Setup
 from ...explain.case import Case
 from ...explain.lines.counterparts import counterpart_of_line, counterparts
 from ...explain.lines.leads import leads_of
+from ...explain.ordering import Simulated
 from ...explain.ranking import Lead, Rank, Strength
 from ...explain.undefined import undefined_behaviour
 from ...reference.values import ReferenceValue
@@ -19,6 +20,7 @@ from ...repair.edits import Edit, edited_texts
 from ...repair.mending import Goal, Mender, Mending
 from ...repair.patches import patch_of
 from ...repair.search import Candidate
+from ...repair.simulated.search import SimulatedSearch, proposals
 from ...repair.trial import Trial, TrialOutcome
 from ...report import Certainty
 from ...source.lines import Line
@@ -70,6 +72,8 @@ def explain_failure(case: Case, means: Means) -> Answer:
         answer = _with_leads(case, Answer([*answer.conclusion, stale], "kernel"), [lead])
         answer.steps = [fact("pass_as_argument")]
         return answer
+    if simulator := case.bench.runners[-1].simulator:
+        return _of_simulated(Simulated(case, simulator), means)
     if found := undefined_behaviour(case):
         return _of_undefined(case, means, *found)
     if not case.failing:
@@ -124,6 +128,37 @@ def _of_undefined(case: Case, means: Means, fault: Fact, own: Sequence[Lead]) ->
     return answer
 
 
+def _of_simulated(found: Simulated, means: Means) -> Answer:
+    case, leads, faults = found.case, found.leads(), found.described()
+    answer = Answer([fact("differs" if case.failing else "rejected", names=case.names)])
+    if faults:
+        verdicts = {target.check.verdict for target in case.targets}
+        kind = "passes_but" if verdicts == {"accepted"} else "plainly"
+        answer.conclusion = [fact(kind, fault=faults[0])]
+        answer.steps = [fact("other_fault_too", fault=fault) for fault in faults[1:]]
+    elif case.failing and all(target.is_within_rounding for target in case.failing):
+        return Answer([*answer.conclusion, fact("may_be_rounding")])
+    elif case.failing:
+        others, answer.steps = leads_of(case, ())
+        leads += others
+    answer.conclusion += found.remarks()
+    mending = None
+    with own_faults(answer.notes):
+        if means.seconds and case.targets and case.recording.scratch:
+            search = SimulatedSearch(found, means.seconds)
+            candidates = search.holding(proposals(found, leads))
+            mending = Mender(case, means.trial, Goal(leads), 0).first_passing(candidates)
+            answer.notes += [] if mending else [fact("tried_in_vain", count=search.tries)]
+    _with_mending(case, answer, mending, leads) if mending else _with_leads(case, answer, leads)
+    if faults:  # The values are those of one schedule, or are garbage.
+        answer.blame, answer.counterparts = "kernel", ()
+    changes = _changes(case, mending.candidate.edit) if mending and faults else []
+    if changes and all("old" not in change for change in changes):
+        # The line beside which a patch only adds is not the faulty one.
+        answer.suspects = sorted(answer.suspects, key=lambda known: known.line != leads[0].line)
+    return answer
+
+
 def _mended(case: Case, answer: Answer, means: Means, goal: Goal) -> Answer:
     """With a patch if the search finds one, and else with what it has learned of the lines."""
     leads = goal.leads
@@ -161,12 +196,15 @@ def _in_order(case: Case, leads: Sequence[Lead], mender: Mender) -> list[Lead]:
 def _changes(case: Case, edit: Edit) -> list[Fact]:
     nodes = sorted(edit.changes, key=case.source.span)
     texts = ((case.source.segment(node), edit.changes[node]) for node in nodes)
-    return [
-        fact("insertion", new=new.replace(old, "").strip())
-        if new.startswith(f"{old}\n") or (new.endswith(old) and "\n" in new.removesuffix(old))
-        else fact("change" if new else "removal", new=_in_one_line(new), old=_in_one_line(old))
-        for old, new in texts
-    ]
+    return [_change(old, new) for old, new in texts]
+
+
+def _change(old: str, new: str) -> Fact:
+    is_after = new.startswith(f"{old}\n")
+    if is_after or (new.endswith(old) and "\n" in new.removesuffix(old)):
+        added = "; ".join(map(str.strip, new.replace(old, "").strip().split("\n")))
+        return fact("insertion" if is_after else "insertion_before", new=added)
+    return fact("change" if new else "removal", new=_in_one_line(new), old=_in_one_line(old))
 
 
 def _in_one_line(text: str) -> str:

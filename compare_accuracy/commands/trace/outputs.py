@@ -57,7 +57,7 @@ def _with_faults(recording: Recording, judged: Judged) -> Judged:
     """A fault of the call fails the output that it names, or else each that the kernel writes."""
     call = recording.calls[judged.output.call]
     names = {given.name for given in call.arguments if given.after}
-    is_hit = any(f["name"] == judged.argument.name or f["name"] not in names for f in call.faults)
+    is_hit = any(f.get("name") not in names - {judged.argument.name} for f in call.faults)
     if not is_hit or judged.row.failed or not judged.argument.after:
         return judged
     return judged._replace(

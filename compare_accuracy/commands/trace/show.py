@@ -4,6 +4,7 @@ import ast
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,9 +12,11 @@ from ...base.walk import upstream
 from ...base.words import joined
 from ...errors import CompareError, UsageError
 from ...explain.case import Case
-from ...explain.lines.execution import Execution, beside, first_executions
+from ...explain.lines.execution import Beside, Execution, beside, first_executions
+from ...explain.lines.tiles import first_runs, first_wrong, indices_of
 from ...explain.targets import values_of
 from ...ir.graph import STORE, Kernel, Loop, Op
+from ...ir.simulation import Side, Simulator, Written
 from ...reference.recording import Recording
 from ...report import Relation, Shown, SourceLine
 from ...source.flow import Flow
@@ -34,7 +37,7 @@ def show(recording: Recording, name: str, at: Mapping[str, int], call: int | Non
     by_kernel = {recording.calls[n].kernel: n for n in [*calls, *failed[:1]] if n in calls}
     for number in sorted(by_kernel.values(), key=lambda n: (n not in failed[:1], -n)):
         with np.errstate(all="ignore"):
-            shower = _Shower(recording, number if call is None else call - 1)
+            shower = _shower(recording, number if call is None else call - 1)
             if shown := shower.shown(name, at):
                 return shown
         names |= dict.fromkeys(shower.names())
@@ -46,10 +49,62 @@ def show(recording: Recording, name: str, at: Mapping[str, int], call: int | Non
     )
 
 
+def _shower(recording: Recording, number: int) -> "_Shower | _TileShower":
+    checks = [c for c in recording.checks if c.output.call == number]
+    case = Case(recording, number, checks, [c for c in checks if c.verdict == "rejected"])
+    simulator = case.bench.runners[-1].simulator
+    return _TileShower(case, simulator) if simulator else _Shower(case)
+
+
+class _TileShower:
+    """For a simulated kernel, whose ops write into the tile that they name first."""
+
+    def __init__(self, case: Case, simulator: Simulator) -> None:
+        self._case, self._simulator = case, simulator
+        self._names = dict.fromkeys(given.name for given in case.call.arguments)
+        self._indices: dict[str, int] = {}
+
+    def names(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def shown(self, name: str, at: Mapping[str, int]) -> list[Shown]:
+        case = self._case
+        if name in (arguments := [given.name for given in case.call.arguments]) and not at:
+            return [_argument(case, arguments.index(name))]
+        for indices in [at] if at else [first_wrong(case, self._simulator), {}]:
+            runs = list(first_runs(case, self._simulator, partial(self._is_named, name), indices))
+            if runs and (unknown := [index for index in at if index not in self._indices]):
+                known = joined(self._indices)
+                raise UsageError(f"No loop has the index {unknown[0]!r}. The kernel has: {known}.")
+            if runs:
+                return [self._tile(*run) for run in runs]
+        return []
+
+    def _is_named(self, name: str, side: Side) -> bool:
+        statement = self._case.source.statement_at(line := Line(*side["place"]))
+        first = getattr(getattr(statement, "value", None), "args", ())[:1]
+        names = [side["name"], *map(self._case.source.segment, first)]
+        self._names |= dict.fromkeys(names)
+        self._indices |= indices_of(side)
+        return name in (*names, str(line), str(line.number))
+
+    def _tile(self, written: Written, found: Beside | None) -> Shown:
+        place = self._case.source.at(written.side["place"])
+        shown = Shown(written.values, written.dtype.name, place, indices_of(written.side))
+        for target in (target for target in self._case.targets if target.check.is_direct):
+            if written.elements is not None and target.name == written.side["name"]:
+                golden, wrong = (x.take(written.elements) for x in (target.golden, target.wrong))
+                relation: Relation = "differs" if wrong.any() else "agrees"
+                return _with_golden(shown, golden, target.check.golden_site, relation)
+        if found is None:
+            return shown
+        shown = replace(shown, is_inner=found.value.is_inner)
+        return _with_golden(shown, found.values, found.value.site, found.relation)
+
+
 class _Shower:
-    def __init__(self, recording: Recording, number: int) -> None:
-        checks = [c for c in recording.checks if c.output.call == number]
-        self._case = Case(recording, number, checks, [c for c in checks if c.verdict == "rejected"])
+    def __init__(self, case: Case) -> None:
+        self._case = case
         self._runner, self._source = self._case.bench.runners[-1], self._case.source
         assert self._runner.kernel
         self._kernel: Kernel = self._runner.kernel
@@ -66,7 +121,7 @@ class _Shower:
 
     def shown(self, name: str, at: Mapping[str, int]) -> list[Shown]:
         if name in (arguments := [given.name for given in self._case.call.arguments]) and not at:
-            return [self._argument(arguments.index(name))]
+            return [_argument(self._case, arguments.index(name))]
         file, _, number = name.rpartition(":")
         if number.isdecimal():
             starts = self._statements_at(file, int(number))
@@ -179,16 +234,17 @@ class _Shower:
             return _with_golden(shown, found.values, found.value.site, found.relation)
         return shown
 
-    def _argument(self, place: int) -> Shown:
-        given = self._case.call.arguments[place]
-        if (value := given.after or given.before) is None:
-            raise CompareError(f"The recording has no values of {given.name}.")
-        shown = Shown(values_of(self._case.recording, value), value.dtype.name)
-        for target in self._case.targets:
-            if target.check.output.place == place and target.check.is_direct:
-                relation: Relation = "differs" if target.is_failing else "agrees"
-                return _with_golden(shown, target.golden, target.check.golden_site, relation)
-        return shown
+
+def _argument(case: Case, place: int) -> Shown:
+    given = case.call.arguments[place]
+    if (value := given.after or given.before) is None:
+        raise CompareError(f"The recording has no values of {given.name}.")
+    shown = Shown(values_of(case.recording, value), value.dtype.name)
+    for target in case.targets:
+        if target.check.output.place == place and target.check.is_direct:
+            relation: Relation = "differs" if target.is_failing else "agrees"
+            return _with_golden(shown, target.golden, target.check.golden_site, relation)
+    return shown
 
 
 def _with_golden(shown: Shown, values: Array, site: Site | None, relation: Relation) -> Shown:

@@ -64,21 +64,27 @@ def _covers(loop: Loop, index: int, wanted: int) -> bool:
 
 
 def beside(case: Case, kernel: Kernel, execution: Execution) -> Beside | None:
-    """Where the tile itself is not in the reference, its place is that of an operand that is."""
     ops = unsampled(kernel)
     for op, values in execution.earlier.items():
         ops[op].add(values) if values.size else None
-    tile = ops[execution.op]
+    return sought_in_reference(case, list(ops.values()), ops[execution.op])
+
+
+def sought_in_reference(case: Case, ops: Sequence[Sampled], tile: Sampled) -> Beside | None:
+    """Where the tile itself is not in the reference, its place is that of an operand that is."""
+    if not tile.samples:
+        return None
+    shape, size = tile.samples[0].values.shape, tile.samples[0].values.size
     tile.computes = True  # What it only moves is sought too.
-    matches = Matches(list(ops.values()), case.reference, case.argument_values)
+    matches = Matches(ops, case.reference, case.argument_values)
     if location := matches[tile].found.get(0) or matches[tile].scaled:
         relation: Relation = "agrees" if matches[tile].found else "proportional"
-        return Beside(location.value, _read(case, location, execution.values.shape), relation)
+        return Beside(location.value, _read(case, location, shape), relation)
     if not (expected := unmatched_counterpart(matches, tile)):
         return None
-    for location in _of_operands(matches, tile, execution.values.size):
+    for location in _of_operands(matches, tile, size):
         if location.value.size == expected.size:
-            values = _read(case, location._replace(value=expected), execution.values.shape)
+            values = _read(case, location._replace(value=expected), shape)
             return Beside(expected, values, "differs")
     return None
 

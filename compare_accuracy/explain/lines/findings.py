@@ -117,7 +117,7 @@ def _left_over(case: Case) -> Iterator[Lead]:
 
 def _suspicions(case: Case) -> Iterator[Lead]:
     lines = {op.line for op in case.ops if op.line}
-    for runner in (runner for runner in case.bench.runners if runner.call.program):
+    for runner in (runner for runner in case.bench.runners if runner.kernel):
         program = case.recording.program(runner.call)
         for line, found in frontends.suspicions(program, runner.call.kernel, case.source, lines):
             yield Lead(Rank(Strength.SHOWN, distance=-4), line, "", [found], (found["kind"],))

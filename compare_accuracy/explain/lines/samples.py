@@ -15,6 +15,7 @@ from ...ir.evaluator import Evaluator, Options
 from ...ir.graph import STORE, Kernel, Loop, Op
 from ...ir.ops import changes_values, computes
 from ...ir.scalars import State
+from ...ir.simulation import Side, Written
 from ...ir.stores import Stores
 from ...reference.values import Reference, ReferenceValue, Visitor
 from ...source.lines import Line
@@ -143,6 +144,30 @@ def _tiling(kernel: Kernel, stores: Stores) -> Callable[[Op, State], OutputTile]
     moving = frozenset[Loop]().union(*stores.moving.values())
     around = {op: [n.index for n in kernel.loops_around[op] if n in moving] for op in kernel.ops}
     return lambda op, state: frozenset([(index, state[index]) for index in around[op]])
+
+
+class Sampler:
+    """For a simulator. An op's sources are those that are seen to have written what it reads."""
+
+    def __init__(self) -> None:
+        self.ops: dict[object, Sampled] = {}
+
+    def add(self, written: Written) -> None:
+        ops, side = self.ops, written.side
+        if (op := ops.get(key := key_of(side))) is None:
+            op = ops[key] = Sampled(side["op"], side["place"], written.dtype, written.computes)
+        op.writes = side["name"] if written.elements is not None else None
+        op.add(written.values)
+        for source in written.sources:
+            if source["verb"] == "reads":
+                op.reads = None if source["declared"] else source["name"]
+            elif (writer := ops.get(key_of(source))) and writer not in op.sources:
+                op.sources.append(writer)
+
+
+def key_of(side: Side) -> object:
+    """The same for all runs of one op."""
+    return side["op"], side["place"], *side["callers"]
 
 
 def dumped(verify: VerifyFolder) -> list[Sampled]:

@@ -40,7 +40,7 @@ class Builds:
             workshop = Workshop(self._scratch, number)
             process = standby.start(build, workshop.folder, self._lifeline, self._storages())
             self._standbys[build.key] = number, process
-            if self._compiles and build.key not in self._seen:
+            if self._compiles and build.can_be_compiled and build.key not in self._seen:
                 self._compiling[number] = workshop.ask("compile")
             self._seen.add(build.key)
         return self._standbys[build.key][0]

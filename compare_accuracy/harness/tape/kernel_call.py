@@ -83,6 +83,7 @@ class KernelCall:
             arguments=arguments,
             finished=self._has_finished,
             program=_saved_program(recorder, outcome),
+            simulated=outcome.is_simulated,
             standby=outcome.standby,
             chip=outcome.chip,
             faults=outcome.faults,

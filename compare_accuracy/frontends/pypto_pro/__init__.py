@@ -1,0 +1,1 @@
+"""All that knows pypto_pro, the language of tiles, pipes and flags."""

@@ -1,0 +1,1 @@
+"""The cores of an Ascend 950: their memories, their pipes, and what orders the pipes."""

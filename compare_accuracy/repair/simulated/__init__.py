@@ -1,0 +1,1 @@
+"""Edits of a kernel that orders its own pipes and cores, and the search among them."""

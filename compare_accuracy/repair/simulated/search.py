@@ -1,0 +1,152 @@
+"""Has edits of a simulated kernel built, and finds those that give the golden with no fault."""
+
+import itertools
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from ... import frontends
+from ...base import progress
+from ...errors import CompareError, InternalError
+from ...explain.bench import Setup
+from ...explain.ordering import Simulated
+from ...explain.ranking import Lead
+from ...harness.process.workshop import Pending, Workshop
+from ...ir.simulation import Outcome
+from ..edits import Edit, edited_texts
+from ..hints import Hints
+from ..search import Candidate
+from . import buffers, signals
+from .arithmetic import Arithmetic
+from .text import Changes, KernelText
+
+_EDIT_SECONDS, _SHARE_FOR_SINGLES = 30, 0.8
+_LONGER, _MORE_STEPS = 4, 100_000
+"""An edit may make a kernel run so many times as long, and so much more: it may have hung."""
+_COST_OF_A_LINE = 0.5
+
+_ORDERING: Sequence[Callable[[KernelText], Iterator[Changes]]] = (
+    signals.missing_wait,
+    signals.other_phase,
+    signals.too_few_signals,
+    signals.misplaced_signal,
+    buffers.overlapping_tiles,
+    buffers.parted_views,
+    buffers.missing_mutexes,
+    signals.other_event,
+    signals.other_pipe,
+    signals.missing_set,
+    signals.missing_order,
+)
+"""What mends an order that is there comes before what adds one."""
+
+
+def proposals(found: Simulated, leads: Sequence[Lead]) -> Iterator[Edit]:
+    kernel = KernelText(found)
+    arithmetic = Arithmetic(kernel, Hints(found.case, ()).numbers)
+    named = [(slip.__name__, slip(kernel)) for slip in _ORDERING]
+    of_values = [
+        ("tail_or_first_value", arithmetic.of_faults()),
+        ("second_slot", buffers.second_slot(kernel)),
+        ("arithmetic", _by_cost(kernel, arithmetic, leads)),
+    ]
+    seen = set()
+    for name, changes in [*of_values, *named] if _is_misplaced(found) else [*named, *of_values]:
+        for change in changes:
+            key = frozenset((n, new) for n, new in change.items() if new != kernel.text(n))
+            if key and key not in seen:
+                seen.add(key)
+                yield Edit(dict(key), (name,))
+
+
+def _is_misplaced(found: Simulated) -> bool:
+    """Where one op of two cores writes to one place, no order helps."""
+    sides = (fault["sides"] for fault in found.faults if fault["kind"] == "race")
+    is_shared = any(first["place"] == second["place"] for first, second in sides)
+    return is_shared or any(fault["kind"] == "outside" for fault in found.faults[:1])
+
+
+def _by_cost(kernel: KernelText, slips: Arithmetic, leads: Sequence[Lead]) -> Iterator[Changes]:
+    case, own = kernel.found.case, set(kernel.statements)
+    lines = (line for lead in leads for line in (lead.line, *case.scalar_lines(lead.line)))
+    suspected = (s for s in map(case.source.statement_at, lines) if s and s in own)
+    statements = dict.fromkeys([*suspected, *kernel.statements])
+    costed = (
+        (cost + _COST_OF_A_LINE * place, changes)
+        for place, statement in enumerate(statements)
+        for cost, changes in slips.of_statement(statement)
+    )
+    yield from (changes for _, changes in sorted(costed, key=lambda pair: pair[0]))
+
+
+class SimulatedSearch:
+    def __init__(self, found: Simulated, seconds: float) -> None:
+        self._found, self._case, self._seconds = found, found.case, seconds
+        recording, standby = self._case.recording, self._case.call.standby
+        assert recording.scratch
+        self._workshop = Workshop(recording.scratch, standby or 0)
+        self._recorded = recording.program(self._case.call)
+        self._start = time.monotonic()
+        self._gains: list[tuple[int, Edit]] = []
+        """The edits that leave fewer faults, each after how many."""
+        self.tries = 0
+
+    def holding(self, edits: Iterable[Edit]) -> Iterator[Candidate]:
+        """Single edits; then those that mend a part, joined one by one."""
+        yield from self._tried(edits, _SHARE_FOR_SINGLES * self._seconds)
+        gains = sorted(self._gains, key=lambda gain: gain[0])
+        for left, joined in gains[:1]:
+            for _, edit in (gain for gain in gains[1:] if self._are_apart(joined, gain[1])):
+                self._gains.clear()
+                yield from self._tried([joined.joined(edit)], self._seconds)
+                left, joined = min([(left, joined), *self._gains], key=lambda gain: gain[0])
+
+    def _are_apart(self, first: Edit, second: Edit) -> bool:
+        around = self._case.source.around
+        pairs = itertools.product(first.changes, second.changes)
+        return not any(a in around(b) or b in around(a) for a, b in pairs)
+
+    def _tried(self, edits: Iterable[Edit], until: float) -> Iterator[Candidate]:
+        """While one is run here, the next are being built."""
+        waiting, building = iter(edits), deque[tuple[Edit, Pending]]()
+        while (elapsed := time.monotonic() - self._start) < until:
+            progress.announce("repairing", int(elapsed), int(self._seconds))
+            for edit in itertools.islice(waiting, (os.cpu_count() or 1) - len(building)):
+                texts = edited_texts(self._case.source, edit)
+                building.append((edit, self._workshop.ask("program", texts, _EDIT_SECONDS)))
+            if not building:
+                return
+            edit, job = building.popleft()
+            self.tries += 1
+            if setup := self._screened(edit, job):
+                paused = time.monotonic()
+                yield Candidate(edit, setup)
+                self._start += time.monotonic() - paused  # The trial's time is not the search's.
+
+    def _screened(self, edit: Edit, job: Pending) -> Setup | None:
+        if "program" not in (reply := job.reply()):
+            return None
+        before = self._found.outcome
+        try:
+            simulator = frontends.simulator(reply["program"], self._recorded)
+            after = simulator.run(self._found.passed, _LONGER * before.steps + _MORE_STEPS)
+        except (CompareError, InternalError):
+            return None  # The edit makes no sense.
+        if _left_set(after, before) > _left_set(before, before):
+            return None
+        if 0 < len(after.faults) < len(before.faults) and not _hangs(after):
+            self._gains.append((len(after.faults), edit))
+        holds = not after.faults and self._found.gives_the_golden(after)
+        return Setup(simulators={self._case.number: simulator}) if holds else None
+
+
+def _left_set(outcome: Outcome, before: Outcome) -> int:
+    """A flag that stays set misleads the next kernel. Between cores, one often stays at the end,
+    which a kernel that hung had not come to."""
+    kinds = (side["signal"]["kind"] for side in outcome.unawaited)
+    return sum(kind == "flag_signal" or not _hangs(before) for kind in kinds)
+
+
+def _hangs(outcome: Outcome) -> bool:
+    return any(fault["kind"] == "deadlock" for fault in outcome.faults)
