@@ -48,6 +48,25 @@ def trace(script):
     return done, json.loads(Path("r.json").read_text())
 
 
+def test_asserting_that_two_outputs_differ_fails_neither():
+    test = """
+@pypto.frontend.jit
+def powers(x: pypto.Tensor(), a: pypto.Tensor(), b: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(16, 32)
+    a[:] = x * x
+    b[:] = x * x * x
+
+def test_powers():
+    a, b = torch.zeros(16, 32), torch.zeros(16, 32)
+    powers(x, a, b)
+    assert not torch.equal(a, b)
+    torch.testing.assert_close(a, x * x)
+"""
+    Path("test_op.py").write_text(KERNEL + test)
+    done = subprocess.run([*TRACE, "-m", "pytest", "test_op.py"], capture_output=True)
+    assert done.returncode == 0
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """In which all the styles were traced, by a pytest that loads no plugin by itself."""

@@ -110,6 +110,14 @@ def guards_at(
     return Guards(frozenset(ending), frozenset(steered), is_compared, is_caught, is_dropped)
 
 
+def asserts_a_difference(line: Line) -> bool:
+    """As `assert not torch.equal(a, b)` does."""
+    match _SOURCE.statement_at(line):
+        case ast.Assert(ast.UnaryOp(ast.Not(), operand)):
+            return called_name(operand) in _ONLY_COMPARES
+    return False
+
+
 def wait_at(frame: FrameType | None) -> Wait | None:
     """For the number that is being computed in this frame."""
     is_gathered = False

@@ -25,7 +25,16 @@ from ...tensors.dtypes import BY_LIBRARY_NAME
 from ..tape.flow import Intent, Meeting, is_exact, tolerance_of
 from ..tape.recorder import Recorder, can_record
 from .bounds import decisions_ahead
-from .guards import Guards, Lines, Wait, asserts_values, guards_at, running_lines, wait_at
+from .guards import (
+    Guards,
+    Lines,
+    Wait,
+    asserts_a_difference,
+    asserts_values,
+    guards_at,
+    running_lines,
+    wait_at,
+)
 from .words import Saying
 
 _SAMPLE_BITS = 16
@@ -399,6 +408,8 @@ def _measured(meeting: Meeting, golden: Value, ours: Tensor, theirs: Tensor) -> 
 
 def _may_end_the_test(observation: Observation) -> bool:
     compared = observation.compared
+    if observation.site and asserts_a_difference(observation.site.place):
+        return False
     is_apart = observation.is_satisfied is None and compared is not None and not compared.is_close
     return observation.guards.can_end_the_test and (observation.is_satisfied is False or is_apart)
 
