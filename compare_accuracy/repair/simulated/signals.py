@@ -48,7 +48,7 @@ def missing_wait(kernel: KernelText) -> Iterator[Changes]:
                 continue
             pipe = {} if waiter else {"pipe": kernel.pipe(call, second["pipe"])}
             wait = kernel.with_parts(call, _WAIT_FOR[called_name(call)], **pipe)
-            for statement in kernel.holding(second):
+            for statement in kernel.holding_with(second, call):
                 for place in [statement, *kernel.earlier(statement)[:reach]]:
                     yield kernel.before(place, wait)
             if reach and waiter:
@@ -181,7 +181,12 @@ def too_few_signals(kernel: KernelText) -> Iterator[Changes]:
 def missing_order(kernel: KernelText) -> Iterator[Changes]:
     """A new set and its wait, and for cores of one kind a barrier."""
     for first, second in _races(kernel):
-        places = list(itertools.product(kernel.holding(second), kernel.holding(first)))
+        nearest = [next(kernel.holding(side), None) for side in (first, second)]
+        if not (nearest[0] and nearest[1]):
+            continue
+        places = itertools.product(
+            kernel.holding_with(second, nearest[0]), kernel.holding_with(first, nearest[1])
+        )
         kinds = {side["core"][0] for side in (first, second)}
         for later, earlier in places:
             system = f"{kernel.library(later)}.system"

@@ -59,6 +59,16 @@ class KernelText:
                 own = (s for s in reversed(path) if isinstance(s, ast.stmt))
                 yield from (s for s in own if not isinstance(s, ast.With))
 
+    def holding_with(self, side: Side, other: ast.AST) -> list[ast.stmt]:
+        """First those that no branch parts from the other: a call takes only some branches."""
+        shared = set(self.source.around(other))
+
+        def branches(statement: ast.stmt) -> int:
+            outer = self.source.around(self.source.parents[statement])
+            return sum(isinstance(node, ast.If) and node not in shared for node in outer)
+
+        return sorted(self.holding(side), key=branches)
+
     def section_of(self, statement: ast.stmt) -> ast.AST | None:
         return next((n for n in self.source.around(statement) if isinstance(n, ast.With)), None)
 
