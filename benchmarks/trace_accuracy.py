@@ -1,6 +1,6 @@
 """Traces each test of a corpus, as it is and with each of its faults, and scores the answers.
 
-    python benchmarks/trace_accuracy.py [--keep DIR] benchmarks/reported
+    python benchmarks/trace_accuracy.py [--keep DIR] benchmarks/held_out
 
 A patch counts only if `git apply` takes it, and the patched test passes with other seeds too.
 Needs pypto, torch and git.

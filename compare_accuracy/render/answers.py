@@ -17,7 +17,7 @@ _VERDICTS = {
     "on_evaluator": "No device was used: the kernels ran on the CPU, on our evaluator.",
     "on_interpreter": "No device was used: the kernels ran on the CPU, on PyPTO's interpreter.",
     "no_kernel_call": "The test called no kernel, so there is nothing to judge. trace follows the "
-    "functions that are decorated with pypto.frontend.jit, and blocks of pypto.function.",
+    "functions that are decorated with pypto.frontend.jit or pl.jit, and blocks of pypto.function.",
     "ending": "{message:ending}",
     "no_output": "{kernels:and} changed none of its arguments, or all are ignored, so there is no "
     "verdict. Check that it stores its result.",
