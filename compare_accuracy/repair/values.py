@@ -149,7 +149,9 @@ class Values:
                 n: b for n in self.flow.bound_in(scope) for b in self.flow.bindings(n, statement)
             }
             found |= {
-                n: self._seen[b] for n, b in own.items() if b in self._seen and n not in found
+                n: self._seen[b]
+                for n, b in own.items()
+                if b in self._seen and n not in found and not self._is_later(n, statement, scope)
             }
         for name, value in list(found.items()):
             if isinstance(value, dict):

@@ -79,27 +79,27 @@ def test_patch_keeps_the_line_ends_of_a_kernel_in_another_file():
     assert Path("kernels/norm.py").read_bytes() == wanted
 
 
-def test_edit_that_breaks_another_test_is_not_proven():
-    other = (
-        "def test_pinned():\n"
-        "    source = inspect.getsource(sys.modules[__name__])\n"
-        "    assert 'True) / TILE' in source.split('def test_')[0]\n\n\nif __name__"
-    )
-    write_test(
-        WRONG_DIVISOR, ("import torch", "import inspect, sys, torch"), ("if __name__", other)
-    )
-    done, report = trace("-m", "pytest", "test_op.py")
+IS_EDITED = "inspect.getsource(sys.modules[__name__]) != open('pinned.txt').read()"
+
+
+def trace_pinned(*edits):
+    """The test can tell whether its source has been edited."""
+    imports = ("import torch", "import inspect, pytest, sys, torch")
+    Path("pinned.txt").write_text(write_test(WRONG_DIVISOR, imports, *edits))
+    done, report = trace("--search", "15", "-m", "pytest", "test_op.py")
     assert (done.returncode, report["certainty"], report["patch"]) == (1, "possible", None)
+    return report
+
+
+def test_edit_that_breaks_another_test_is_not_proven():
+    other = f"def test_pinned():\n    assert not {IS_EDITED}\n\n\nif __name__"
+    report = trace_pinned(("if __name__", other))
     assert "test_pinned raised AssertionError" in report["next_step"][0]
 
 
 def test_edit_with_which_the_test_is_skipped_is_not_proven():
-    kernel = "inspect.getsource(sys.modules[__name__]).split('def test_')[0]"
-    skip = f"if 'True) / WIDTH' in {kernel}: pytest.skip()"
-    imports = ("import torch", "import inspect, pytest, sys, torch")
-    write_test(WRONG_DIVISOR, imports, (CALL, f"{skip}\n    {CALL}"))
-    done, report = trace("-m", "pytest", "test_op.py")
-    assert (done.returncode, report["certainty"], report["patch"]) == (1, "possible", None)
+    report = trace_pinned((CALL, f"if {IS_EDITED}: pytest.skip()\n    {CALL}"))
+    assert "the test is skipped" in report["next_step"][0]
 
 
 def test_without_a_trial_the_test_runs_once():

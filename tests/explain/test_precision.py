@@ -258,7 +258,8 @@ def test_without_an_exact_result_nothing_is_claimed(explain):
     assert "exact result" in report.notes[-1]
 
 
-def test_few_wrong_elements_are_not_called_rounding(explain):
+def test_few_wrong_elements_are_not_called_rounding(explain, monkeypatch):
+    monkeypatch.setattr("compare_accuracy.repair.search._MOST_EDITS", 1000)
     report = explain("unseen reference, a few wrong", lambda *_: True)
     assert "rounding" not in report.conclusion
     assert added_lines(report) == ["out[:] = pypto.cast(acc / 128.0, pypto.DT_FP16)"]
