@@ -27,7 +27,7 @@ def _isolated(monkeypatch, tmp_path):
 @pytest.fixture
 def short_search(monkeypatch):
     """Ends a search after a count of edits, so that a test's outcome is the same on any machine."""
-    monkeypatch.setattr("compare_accuracy.repair.search._MOST_EDITS", 60)
+    monkeypatch.setattr("compare_accuracy.repair.search._MOST_EDITS", 120)
     monkeypatch.setattr("compare_accuracy.repair.search._SECOND_HALVES", 12)
     monkeypatch.setattr("compare_accuracy.repair.search._RIVALS_SECONDS", 60)
 

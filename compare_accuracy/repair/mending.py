@@ -51,6 +51,11 @@ class Goal(NamedTuple):
     is_precision: bool = False
 
 
+def _steps(found: Candidate) -> int:
+    """It decides only between edits that compute the same: a small epsilon is no step too many."""
+    return sum(computes(op) for kernel in found.setup.kernels.values() for op in kernel.ops)
+
+
 class Mender:
     def __init__(self, case: Case, trial: Trial | None, goal: Goal, seconds: float) -> None:
         self.case, self._trial, self._goal, self._seconds = case, trial, goal, seconds
@@ -127,13 +132,15 @@ class Mender:
         for batch in self._search.holding(edits):
             merits = {id(found): self._merit(found, len(batch) > 1) for found in batch}
             if sound := [found for found in batch if merits[id(found)] is not None]:
-                yield sorted(sound, key=lambda found: merits[id(found)] or ())
+                errors = [found.error for found in sound]
+                keys = {id(c): (merits[id(c)], errors.index(c.error), _steps(c)) for c in sound}
+                yield sorted(sound, key=lambda found: keys[id(found)])
 
     def _merit(self, found: Candidate, has_rivals: bool) -> tuple[float, ...] | None:
         """The least is best. None if it only happens to give the golden.
 
         A bound that is too wide gives it too, but moves more elements than it needs. So does a
-        constant that equals what should be read from an argument, and a step that cancels another.
+        constant that equals what should be read from an argument.
         """
         traffic, overflowing, kernels = 0, False, found.setup.kernels
         try:
@@ -155,8 +162,7 @@ class Mender:
             return None
         left_wrong = self._calls_left_wrong(found) if has_rivals else 0
         reading = sum(outputs_read(kernel) - inputs_read(kernel) for kernel in kernels.values())
-        steps = sum(map(computes, (op for kernel in kernels.values() for op in kernel.ops)))
-        return left_wrong, left, overflowing, reading, traffic, steps
+        return left_wrong, left, overflowing, reading, traffic
 
     def _overflows(self, runner: Runner, setup: Setup) -> bool | None:
         """Whether it does on far larger inputs. None if it does where the kernel did not."""

@@ -35,6 +35,8 @@ _SHORT_RUN = 2000
 class Candidate(NamedTuple):
     edit: Edit
     setup: Setup
+    error: float = 0
+    """That it leaves. Two edits that compute the same have the same."""
 
 
 class Gain(NamedTuple):
@@ -126,7 +128,7 @@ class Search:
             except (CompareError, InternalError, LookupError):  # The edit makes no sense.
                 continue
             if score.holds:
-                yield Candidate(edit, setup)
+                yield Candidate(edit, setup, score.error)
             elif gain := self._gain(edit, score):
                 self.gains.append(gain)
                 edits.extendleft(self._elsewhere_too(edit))

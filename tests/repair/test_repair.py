@@ -232,7 +232,7 @@ SLIPS = {
     "factor": (kernel("rms_norm"), "block / root * weight", "block / root"),
     "offset": (kernel("rms_norm"), "scaled, [i * TILE, 0]", "scaled, [i, 0]"),
     "stride that two names have": (SQUARE, "scaled, [i * TILE, 0]", "scaled, [0, 0]"),
-    "bound too many": (kernel("rms_norm"), ".min(TILE)", ".min(min(TILE, 9))"),
+    "bound too many": (kernel("rms_norm"), ".min(TILE)", ".min(TILE).min(9)"),
     "valid length": (kernel("rms_norm"), "(x.shape[0] - i * TILE).min(TILE)", "x.shape[0] % TILE"),
     "operator": (kernel("adam_step"), "- step * RATE", "+ step * RATE"),
     "second output": (kernel("adam_step"), "(first, at, m_out)", "(step, at, m_out)"),

@@ -268,7 +268,7 @@ def _of_precision(
 
 
 def _with_mending(case: Case, answer: Answer, mending: Mending, leads: Sequence[Lead]) -> Answer:
-    (edit, setup), result, source = mending.candidate, mending.result, case.source
+    (edit, setup, _), result, source = mending.candidate, mending.result, case.source
     nodes, changes = sorted(edit.changes, key=source.span), _changes(case, edit)
     certainty, kind = _BY_OUTCOME[result.outcome]
     evidence = fact(kind, changes=changes, reasons=result.reasons)
