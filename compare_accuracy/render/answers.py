@@ -1,6 +1,5 @@
 """The words for each fact in the answer of a trace."""
 
-import os
 import re
 import shlex
 from collections.abc import Callable, Iterable
@@ -10,6 +9,7 @@ from typing import Any
 from ..base.facts import Fact
 from ..base.words import capitalized, counted, joined, number, setting
 from . import ordering
+from .ordering import place_name
 
 _VERDICTS = {
     "text": "{text}",
@@ -291,10 +291,6 @@ def _said(value: Any) -> str:
     return say(value) if isinstance(value, dict) else str(value)
 
 
-def _place(line: Any) -> str:
-    return f"{os.path.basename(line[0])}:{line[1]}"
-
-
 def _ending(message: str) -> str:
     hint = " If PyPTO raised that, the test was written for another release than this one."
     return f"{message.rstrip('.!')}." + hint * bool(_LACKED_BY_PYPTO.search(message))
@@ -314,10 +310,10 @@ _FORMS: dict[str, Callable[[Any], str]] = {
     **ordering.FORMS,
     "say": _said,
     "and": lambda items: joined(map(_said, items)),
-    "at": _place,
-    "ats": lambda lines: joined(map(_place, lines)),
-    "at?": lambda line: f" at {_place(line)}" if line else "",
-    "from?": lambda line: f", from {_place(line)}" if line else "",
+    "at": place_name,
+    "ats": lambda lines: joined(map(place_name, lines)),
+    "at?": lambda line: f" at {place_name(line)}" if line else "",
+    "from?": lambda line: f", from {place_name(line)}" if line else "",
     "in?": lambda name: f" in {name}" if name else "",
     "n": lambda value: number(value, 2),
     "n4": lambda value: number(value, 4),

@@ -34,7 +34,7 @@ TEMPLATES = {
 }
 
 
-def _place(line: Any) -> str:
+def place_name(line: Any) -> str:
     return f"{os.path.basename(line[0])}:{line[1]}"
 
 
@@ -44,14 +44,14 @@ def _pipe(side: Mapping[str, Any]) -> str:
 
 
 def _when(side: Mapping[str, Any]) -> str:
-    details = [f"called at {_place(line)}" for line in side["callers"][-1:]]
+    details = [f"called at {place_name(line)}" for line in side["callers"][-1:]]
     details += (f"{name}={value}" for name, value in side["iteration"])
-    place = f"at {_place(side['place'])}" if side["place"] else "in the kernel"
+    place = f"at {place_name(side['place'])}" if side["place"] else "in the kernel"
     return f"{place} ({', '.join(details)})" if details else place
 
 
 def _tile(side: Mapping[str, Any]) -> str:
-    start, declared = side["address"], f", from {_place(side['declared'])}"
+    start, declared = side["address"], f", from {place_name(side['declared'])}"
     return f"{side['name']} (bytes {start:#x}:{start + side['size']:#x}{declared})"
 
 

@@ -50,20 +50,20 @@ def with_argument(source: SourceIndex, call: ast.Call, text: str) -> str:
 
 def followed_by(source: SourceIndex, statement: ast.stmt, text: str) -> str:
     """The statement as it is written, and a new one on the next line."""
-    return f"{source.segment(statement)}\n{_indent(source, statement)}{text}"
+    return f"{source.segment(statement)}\n{indent_of(source, statement)}{text}"
 
 
 def preceded_by(source: SourceIndex, statement: ast.stmt, text: str) -> str:
-    return f"{text}\n{_indent(source, statement)}{source.segment(statement)}"
+    return f"{text}\n{indent_of(source, statement)}{source.segment(statement)}"
 
 
 def moved(source: SourceIndex, statement: ast.stmt, beside: ast.stmt) -> str:
     """Its text, with its later lines indented for another place."""
-    old, new = (f"\n{_indent(source, node)}" for node in (statement, beside))
+    old, new = (f"\n{indent_of(source, node)}" for node in (statement, beside))
     return source.segment(statement).replace(old, new)
 
 
-def _indent(source: SourceIndex, statement: ast.stmt) -> str:
+def indent_of(source: SourceIndex, statement: ast.stmt) -> str:
     first = source.lines(source.files[statement])[statement.lineno - 1]
     return first[: len(first) - len(first.lstrip())]
 
@@ -135,3 +135,9 @@ def _needs(template: str) -> list[int]:
     pairs = ((parent, child) for parent in ast.walk(tree) for child in ast.iter_child_nodes(parent))
     blanks = [(c, p) for p, c in pairs if isinstance(c, ast.Name) and _BLANK.fullmatch(c.id)]
     return [_need(parent, child) for child, parent in sorted(blanks, key=lambda b: b[0].col_offset)]
+
+
+def are_apart(source: SourceIndex, first: Edit, second: Edit) -> bool:
+    """Whether neither changes a part of what the other does, so that they can be joined."""
+    pairs = ((a, b) for a in first.changes for b in second.changes)
+    return not any(a in source.around(b) or b in source.around(a) for a, b in pairs)

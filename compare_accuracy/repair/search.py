@@ -16,7 +16,7 @@ from ..explain.focus import FAILURE, Score
 from ..ir.graph import Kernel
 from ..ir.outline import outline
 from ..source.nodes import bound_names, names_in
-from .edits import Edit
+from .edits import Edit, are_apart
 from .ranking import Ranked
 from .rebuilding import Rebuilder
 
@@ -75,8 +75,9 @@ class Search:
         }
         firsts = list(halves.values())[::-1][:_FIRST_HALVES]
         seconds = [*list(halves.values())[::-1][: _SECOND_HALVES // 4], *(e for _, e in edits)]
+        source = self._case.source
         partners = [
-            [first.joined(e) for e in seconds if self._are_apart(first, e)][:_SECOND_HALVES]
+            [first.joined(e) for e in seconds if are_apart(source, first, e)][:_SECOND_HALVES]
             for first in firsts
         ]
         pairs = deque(filter(None, itertools.chain(*itertools.zip_longest(*partners))))
@@ -164,14 +165,6 @@ class Search:
 
     def _statements(self, edit: Edit) -> set[ast.stmt]:
         return set(map(self._case.source.statement_of, edit.changes))
-
-    def _are_apart(self, first: Edit, second: Edit) -> bool:
-        return not any(
-            inner in outer.changes
-            for edit, outer in ((first, second), (second, first))
-            for node in edit.changes
-            for inner in self._case.source.around(node)
-        )
 
 
 def score_of(bench: Bench, setup: Setup) -> Score:

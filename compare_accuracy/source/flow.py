@@ -1,9 +1,10 @@
 """Follows a value back through the source: to its bindings, into calls, and out to the callers."""
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property
 
+from ..base.walk import upstream
 from .index import SourceIndex
 from .nodes import bound_names, called_name, own_parts, statements_in
 
@@ -62,6 +63,15 @@ class Flow:
         found = [] if is_librarys else self._functions.get(called_name(call), [])
         near = [f for f in found if self.source.files[f] == self.source.files[call]]
         return near or found
+
+    def with_helpers(self, functions: Iterable[ast.FunctionDef]) -> list[ast.FunctionDef]:
+        """These, and then all that they call, directly or not."""
+
+        def helpers(function: ast.FunctionDef) -> Iterator[ast.FunctionDef]:
+            calls = (node for node in ast.walk(function) if isinstance(node, ast.Call))
+            return (callee for call in calls for callee in self.callees(call))
+
+        return upstream(list(functions), helpers)
 
     def calls_of(self, function: ast.FunctionDef) -> list[ast.Call]:
         if function in self._launches:

@@ -144,14 +144,10 @@ class _Shower:
         ]
 
     def _statements(self) -> list[ast.stmt]:
-        def callees(function: ast.FunctionDef) -> Iterator[ast.FunctionDef]:
-            calls = (node for node in ast.walk(function) if isinstance(node, ast.Call))
-            return (callee for call in calls for callee in self._flow.callees(call))
-
         known = (f for file in self._source.known for f in self._source.functions(file))
         with_ops = filter(None, map(self._source.function_of, self._by_statement))
         kernels = (f for f in known if f.name == self._case.call.kernel)
-        own = (s for f in upstream([*kernels, *with_ops], callees) for s in statements_in(f))
+        own = (s for f in self._flow.with_helpers([*kernels, *with_ops]) for s in statements_in(f))
         return list(dict.fromkeys([*filter(None, self._by_statement), *own]))
 
     def _statements_at(self, file: str, number: int) -> list[ast.stmt]:

@@ -14,7 +14,7 @@ from ...explain.ordering import Simulated
 from ...explain.ranking import Lead
 from ...harness.process.workshop import Pending, Workshop
 from ...ir.simulation import Outcome
-from ..edits import Edit, edited_texts
+from ..edits import Edit, are_apart, edited_texts
 from ..hints import Hints
 from ..search import Candidate
 from . import buffers, signals
@@ -95,17 +95,12 @@ class SimulatedSearch:
     def holding(self, edits: Iterable[Edit]) -> Iterator[Candidate]:
         """Single edits; then those that mend a part, joined one by one."""
         yield from self._tried(edits, _SHARE_FOR_SINGLES * self._seconds)
-        gains = sorted(self._gains, key=lambda gain: gain[0])
+        source, gains = self._case.source, sorted(self._gains, key=lambda gain: gain[0])
         for left, joined in gains[:1]:
-            for _, edit in (gain for gain in gains[1:] if self._are_apart(joined, gain[1])):
+            for _, edit in (gain for gain in gains[1:] if are_apart(source, joined, gain[1])):
                 self._gains.clear()
                 yield from self._tried([joined.joined(edit)], self._seconds)
                 left, joined = min([(left, joined), *self._gains], key=lambda gain: gain[0])
-
-    def _are_apart(self, first: Edit, second: Edit) -> bool:
-        around = self._case.source.around
-        pairs = itertools.product(first.changes, second.changes)
-        return not any(a in around(b) or b in around(a) for a, b in pairs)
 
     def _tried(self, edits: Iterable[Edit], until: float) -> Iterator[Candidate]:
         """While one is run here, the next are being built."""

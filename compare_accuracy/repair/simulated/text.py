@@ -5,13 +5,12 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from ...base.walk import upstream
 from ...explain.ordering import Simulated
 from ...ir.simulation import Side
 from ...source.flow import Flow
 from ...source.lines import Line
 from ...source.nodes import called_name, own_parts, statements_in
-from ..edits import followed_by, moved, preceded_by
+from ..edits import followed_by, indent_of, moved, preceded_by
 
 Changes: TypeAlias = Mapping[Any, str]
 _ON_REGISTERS = ("vector_function", "simt.function")
@@ -25,16 +24,11 @@ class KernelText:
     @cached_property
     def functions(self) -> list[ast.FunctionDef]:
         """The kernel, and then its helpers."""
-        source, flow = self.source, Flow(self.source)
-
-        def callees(function: ast.FunctionDef) -> Iterator[ast.FunctionDef]:
-            calls = (node for node in ast.walk(function) if isinstance(node, ast.Call))
-            return (callee for call in calls for callee in flow.callees(call))
-
+        source = self.source
         kernel = source.function_starting(self.found.simulator.place)
         lines = (op.line for op in self.found.case.ops if op.line)
         with_ops = (source.function_of(source.statement_at(line)) for line in lines)
-        return upstream(list(filter(None, dict.fromkeys([kernel, *with_ops]))), callees)
+        return Flow(source).with_helpers(filter(None, dict.fromkeys([kernel, *with_ops])))
 
     @cached_property
     def statements(self) -> list[ast.stmt]:
@@ -84,8 +78,7 @@ class KernelText:
         return {statement: followed_by(self.source, statement, self._joined(statement, lines))}
 
     def _joined(self, statement: ast.stmt, lines: tuple[str, ...]) -> str:
-        first = self.source.lines(self.source.files[statement])[statement.lineno - 1]
-        return f"\n{first[: len(first) - len(first.lstrip())]}".join(lines)
+        return f"\n{indent_of(self.source, statement)}".join(lines)
 
     def moved(self, statement: ast.stmt, beside: ast.stmt) -> Changes:
         """Past that one."""

@@ -126,8 +126,9 @@ class _Uses:
 
     def _read(self, node: ast.AST, rebound: _Rebound, loops: _Loops) -> None:
         bound = assignment(node) if isinstance(node, ast.stmt) else None
-        self.used |= set(self._values_read(node)) - {name.id for name in (bound or [[]])[0]}
-        for name in self._values_read(node):
+        names = set(self._values_read(node))
+        self.used |= names - {name.id for name in (bound or [[]])[0]}
+        for name in names:
             (self.read_rebound if name in rebound else self.excused).add(name)
             self.carried.update((name, loop) for loop in loops if loop not in rebound.get(name, ()))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ....ir.scalars import FUNCTIONS
 from ....tensors.dtypes import DType
 from ..machine.values import rounded
 
@@ -14,7 +15,7 @@ def _quotient(left: Any, right: Any) -> Any:
     """Towards zero."""
     if isinstance(left, float) or isinstance(right, float):
         return _ratio(left, right)
-    return left // right if (left < 0) == (right < 0) else -(-left // right)
+    return FUNCTIONS["//"](left, right)
 
 
 def _ratio(left: Any, right: Any) -> float:
