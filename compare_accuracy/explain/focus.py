@@ -61,7 +61,8 @@ class Focus:
             yield _iterations_at(own[max(before, key=starts.__getitem__, default=0)], (0, 1))
         elif shares := {at: s for at, store in enumerate(own) if (s := self._wrong_share(store))}:
             # Where few elements are wrong, rounding may have done it.
-            plain = [own[at] for at, share in shares.items() if 2 * share >= max(shares.values())]
+            most = max(shares.values())
+            plain = [own[at] for at, share in shares.items() if 2 * share >= most]
             yield _iterations_at(min(plain[::-1], key=lambda store: store.work), (0,))
             yield _iterations_at(plain[-1], (0,))  # No later one can have overwritten it.
 

@@ -91,7 +91,7 @@ class Mender:
 
     def notes(self) -> list[Fact]:
         """Of a search that has found no patch."""
-        tried = [fact("tried_in_vain", count=self._search.tries)] if self._search else []
+        tried = [fact("tried_in_vain", count=self._search.tries.count)] if self._search else []
         return [*self._rebuilder.troubles, *tried]
 
     def gain(self) -> Gain | None:

@@ -1,5 +1,6 @@
 """Has the language's own front end build a call's kernels from edited source."""
 
+import ast
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,11 @@ from .. import frontends
 from ..base.facts import Fact, fact
 from ..errors import CompareError
 from ..explain.case import Case
-from ..harness.process.workshop import Workshop
+from ..harness.process.workshop import EDIT_SECONDS, Workshop
 from ..ir.graph import Kernel
 from ..ir.outline import outline
 from .edits import Edit, edited_texts
 from .values import Values
-
-_EDIT_SECONDS = 30
 
 
 class Rebuilder:
@@ -56,10 +55,9 @@ class Rebuilder:
             and statements & values.statements
         ]
         standbys = {runner.call.standby for runner in runners} - {None}
-        is_on_host = not all(statements <= {*v.kernel_statements} for v in self.values.values())
         pending = {
             standby: Workshop(self._scratch, standby or 0).ask(
-                "program", texts, _EDIT_SECONDS, is_on_host=is_on_host
+                "program", texts, EDIT_SECONDS, is_on_host=self._is_on_host(statements, standby)
             )
             for standby in standbys
         }
@@ -72,6 +70,10 @@ class Rebuilder:
             }
 
         return kernels
+
+    def _is_on_host(self, statements: set[ast.stmt], standby: int | None) -> bool:
+        values = self.values.get(standby or 0)
+        return not (values and statements.issubset(values.kernel_statements))
 
     def _loaded(self, number: int, reply: Mapping[str, Any]) -> Kernel:
         recording = self._case.recording

@@ -2,13 +2,10 @@
 
 import ast
 import itertools
-import os
-import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ..base import progress
 from ..errors import CompareError, InternalError
 from ..explain.bench import Bench, Setup
 from ..explain.case import Case
@@ -19,15 +16,16 @@ from ..source.nodes import bound_names, names_in
 from .edits import Edit, are_apart
 from .ranking import Ranked
 from .rebuilding import Rebuilder
+from .tries import SHARE_FOR_SINGLES, Tries
 
-_MOST_EDITS, _FIRST_HALVES, _SECOND_HALVES = 1000, 3, 40
-_SHARE_FOR_SINGLES = 0.8
+_MOST_EDITS, _FIRST_HALVES, _SECOND_HALVES = 2000, 3, 40
 _LONGER_LOOPS = 4
 """An edit may make a kernel run so many times as long."""
 _RIVALS, _RIVALS_SECONDS, _RIVALS_SCORE = 8, 2, 4
 """The first edit that holds may do so by chance, so a few others of its statement are tried."""
 _PLAIN_SLIPS = ("extra_step", "other_operator")
-_PARTIAL_GAIN = 0.9
+_PARTIAL_GAIN, MUCH_MENDED = 0.9, 0.5
+"""The share of what was wrong that such an edit leaves, at most."""
 _SHORT_RUN = 2000
 """Of so many ops, a run in full takes no longer than building the edit."""
 
@@ -53,10 +51,11 @@ class Gain(NamedTuple):
 class Search:
     def __init__(self, case: Case, rebuilder: Rebuilder, seconds: float) -> None:
         self._case, self._bench, self._rebuilder = case, case.bench, rebuilder
-        self._seconds, self._spent, self._since = seconds, 0.0, time.monotonic()
+        self.tries = Tries(rebuilder.start, seconds)
         self.gains: list[Gain] = []
-        self.tries = 0
-        self._run: set[int] = set()
+        self.tried: set[int] = set()
+        """The ids of the edits."""
+        self._urgent = deque[Edit]()
         kernels = {r.number: r.kernel for r in case.bench.runners if r.kernel}
         self._max_iterations = _LONGER_LOOPS * case.steps + 64
         self._seen = {_key({number: kernel}) for number, kernel in kernels.items()}
@@ -67,9 +66,11 @@ class Search:
 
     def holding(self, edits: Sequence[Ranked]) -> Iterator[list[Candidate]]:
         """Each time, one edit that gives the golden, or two together; with its rivals that do."""
-        singles = deque(ranked.edit for ranked in edits[:_MOST_EDITS])
-        for found in self._tried(singles, _SHARE_FOR_SINGLES * self._seconds):
-            yield from self._paused([found, *self._rivals(found.edit, edits)])
+        singles = (ranked.edit for ranked in edits[:_MOST_EDITS])
+        for found in self._holding(singles, SHARE_FOR_SINGLES * self.tries.seconds):
+            batch = [found, *self._rivals(found.edit, edits)]
+            with self.tries.paused():
+                yield batch
         halves = {
             frozenset(gain.edit.changes): gain.edit for gain in sorted(self.gains, key=_size)[::-1]
         }
@@ -80,23 +81,15 @@ class Search:
             [first.joined(e) for e in seconds if are_apart(source, first, e)][:_SECOND_HALVES]
             for first in firsts
         ]
-        pairs = deque(filter(None, itertools.chain(*itertools.zip_longest(*partners))))
-        for found in self._tried(pairs, self._seconds):
-            yield from self._paused([found])
-
-    def _paused(self, batch: list[Candidate]) -> Iterator[list[Candidate]]:
-        """The trial's time is not the search's."""
-        self._spent = self._elapsed()
-        yield batch
-        self._since = time.monotonic()
-
-    def _elapsed(self) -> float:
-        return self._spent + time.monotonic() - self._since
+        pairs = filter(None, itertools.chain(*itertools.zip_longest(*partners)))
+        for found in self._holding(pairs, self.tries.seconds):
+            with self.tries.paused():
+                yield [found]
 
     def _rivals(self, edit: Edit, edits: Sequence[Ranked]) -> list[Candidate]:
         """An edit may only cancel a slip, so plainer ones are tried, there and where it is used."""
         own, source = self._statements(edit), self._case.source
-        left = [found for found in edits if id(found.edit) not in self._run]
+        left = [found for found in edits if id(found.edit) not in self.tried]
         bound = {name for statement in own for name, _ in bound_names(statement)}
         around = own | {n for s in own for n in source.after(s) if bound & names_in(n)}
         is_plain = edit.traits[0] in _PLAIN_SLIPS
@@ -107,32 +100,30 @@ class Search:
             itertools.islice((e for e in plain if self._statements(e) <= around), _RIVALS),
             itertools.islice(near, _RIVALS),
         )
-        waiting = deque(filter(None, itertools.chain(*rivals)))
-        return list(self._tried(waiting, self._elapsed() + _RIVALS_SECONDS))
+        waiting = filter(None, itertools.chain(*rivals))
+        return list(self._holding(waiting, self.tries.elapsed + _RIVALS_SECONDS))
 
-    def _tried(self, edits: deque[Edit], until: float) -> Iterator[Candidate]:
-        """While one is run here, the next are being built."""
-        building: deque[tuple[Edit, Callable[[], dict[int, Kernel]]]] = deque()
-        while (edits or building) and (elapsed := self._elapsed()) < until:
-            progress.announce("repairing", int(elapsed), int(self._seconds))
-            while edits and len(building) < (os.cpu_count() or 1):
-                building.append((edit := edits.popleft(), self._rebuilder.start(edit)))
-            edit, built = building.popleft()
-            self.tries += 1
-            self._run.add(id(edit))
+    def _holding(self, edits: Iterable[Edit], until: float) -> Iterator[Candidate]:
+        waiting = iter(edits)
+
+        def following() -> Edit | None:
+            return self._urgent.popleft() if self._urgent else next(waiting, None)
+
+        for edit, built in self.tries.of(iter(following, None), until):
+            self.tried.add(id(edit))
             try:
                 setup = Setup(built(), max_iterations=self._max_iterations)
                 if not setup.kernels or (key := _key(setup.kernels)) in self._seen:
                     continue
                 self._seen.add(key)
                 score = self._scored(setup)
-            except (CompareError, InternalError, LookupError):  # The edit makes no sense.
+            except (CompareError, InternalError):  # The edit makes no sense.
                 continue
             if score.holds:
                 yield Candidate(edit, setup, score.error)
             elif gain := self._gain(edit, score):
+                self._urgent.extendleft([*self._with_other_gains(gain), *self._elsewhere_too(edit)])
                 self.gains.append(gain)
-                edits.extendleft(self._elsewhere_too(edit))
 
     def _scored(self, setup: Setup) -> Score:
         if self._focus:
@@ -151,6 +142,14 @@ class Search:
             wrong *= score.faults / base.faults
         mends_values = base.wrong > score.wrong == 0 and 0 < score.faults == base.faults
         return Gain(wrong, error, edit, mends_values) if min(wrong, error) < _PARTIAL_GAIN else None
+
+    def _with_other_gains(self, gain: Gain) -> Iterator[Edit]:
+        """There may be two faults, such as wrong values and a store outside."""
+        singles = (known for known in self.gains if len(known.edit.changes) == 1)
+        apart = [known for known in singles if are_apart(self._case.source, known.edit, gain.edit)]
+        if gain.wrong <= MUCH_MENDED and len(gain.edit.changes) == 1:
+            for other in sorted(apart, key=_size)[:_FIRST_HALVES]:
+                yield from [gain.edit.joined(other.edit)] * (other.wrong <= MUCH_MENDED)
 
     def _elsewhere_too(self, edit: Edit) -> Iterator[Edit]:
         """A slip is often copied along with its line."""

@@ -19,7 +19,7 @@ from ...reference.values import ReferenceValue
 from ...repair.edits import Edit, edited_texts
 from ...repair.mending import Goal, Mender, Mending
 from ...repair.patches import patch_of
-from ...repair.search import Candidate
+from ...repair.search import MUCH_MENDED, Candidate
 from ...repair.simulated.search import SimulatedSearch, proposals
 from ...repair.trial import Trial, TrialOutcome
 from ...report import Certainty
@@ -35,7 +35,7 @@ _BY_OUTCOME: dict[TrialOutcome, tuple[Certainty, str]] = {
     TrialOutcome.UNDECIDED: ("likely", "edit_undecided"),
     TrialOutcome.FAILED: ("possible", "edit_fails"),
 }
-_LIKELY_LINES, _MUCH_MENDED = 10, 0.5
+_LIKELY_LINES = 10
 _SLIGHT = 30
 """A difference in the mathematics that is so many times less than the error is not its cause."""
 
@@ -148,7 +148,7 @@ def _of_simulated(found: Simulated, means: Means) -> Answer:
             search = SimulatedSearch(found, means.seconds)
             candidates = search.holding(proposals(found, leads))
             mending = Mender(case, means.trial, Goal(leads), 0).first_passing(candidates)
-            answer.notes += [] if mending else [fact("tried_in_vain", count=search.tries)]
+            answer.notes += [] if mending else [fact("tried_in_vain", count=search.tries.count)]
     _with_mending(case, answer, mending, leads) if mending else _with_leads(case, answer, leads)
     if faults:  # The values are those of one schedule, or are garbage.
         answer.blame, answer.counterparts = "kernel", ()
@@ -175,7 +175,7 @@ def _mended(case: Case, answer: Answer, means: Means, goal: Goal) -> Answer:
 def _in_order(case: Case, leads: Sequence[Lead], mender: Mender) -> list[Lead]:
     """Facts come first; then an edit that mends much; then the lines with the likeliest edits."""
     ordered = [lead for lead in leads if lead.rank.strength == Strength.SHOWN]
-    if (gain := mender.gain()) and gain.wrong <= _MUCH_MENDED:
+    if (gain := mender.gain()) and gain.wrong <= MUCH_MENDED:
         node = next(iter(gain.edit.changes))
         kind = "edit_mends_values" if gain.mends_values else "edit_helps"
         evidence = [fact(kind, changes=_changes(case, gain.edit))]

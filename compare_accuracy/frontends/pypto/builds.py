@@ -43,6 +43,7 @@ class PyptoBuild(Build):
     def _run_passes(self) -> None: ...
 
     def program(self, folder: Path) -> dict[str, Any]:
+        self._hooks.lines.notes_tilings = False
         with self._in_a_fork(folder):
             return self.graph()
 

@@ -27,6 +27,8 @@ class LineHooks:
         self._setters: dict[tuple[int, ...], Line] = {}
         """The line that last set these tile shapes."""
         self._origins: dict[tuple[str, int], list[Line | None]] = {}
+        self.notes_tilings = True
+        """That takes a fifth of the time of a build."""
         self.is_compiling = self._is_hooked = self._is_new = False
         self._caller: FrameType | None = None
         self._loop_place: tuple[str, int] | None = None
@@ -81,7 +83,7 @@ class LineHooks:
             file, line = frame.f_code.co_filename, frame.f_lineno
         if is_users_file(file):
             self.files.add(file)
-            if self.is_compiling and (file, line) not in self.tilings:
+            if self.is_compiling and self.notes_tilings and (file, line) not in self.tilings:
                 self.tilings[file, line] = tilings = self._in_force()
                 self._origins[file, line] = [self._setters.get(tuple(t)) for t in tilings]
         original(file, line, *rest)

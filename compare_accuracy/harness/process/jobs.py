@@ -1,4 +1,4 @@
-"""What a standby can be asked to do. Each job runs in a fork that ends with it."""
+"""What a standby can be asked to do. Each job runs in a fork."""
 
 import ast
 import builtins
@@ -19,12 +19,17 @@ from .probe import PROBE, Probe
 from .workshop import Reply
 
 
+def leaves_no_trace(request: Mapping[str, Any]) -> bool:
+    """Whether it only edits the bodies of functions, which the next edit puts back."""
+    return request["job"] == "program" and not request.get("is_on_host", True)
+
+
 class Jobs:
     def __init__(self, build: Build, frames: Sequence[FrameType]) -> None:
         self._build, self._code, self._host = build, LiveCode(build), HostValues(build, frames)
 
     def prepare(self, request: Mapping[str, Any]) -> None:
-        """In the standby itself, so that all its forks have it."""
+        """In the standby too, so that its later forks have it."""
         self._code.prepare(files := [*request["texts"], *request.get("files", ())])
         for file in files:
             self._host.source.tree(file)

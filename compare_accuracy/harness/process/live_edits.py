@@ -16,6 +16,8 @@ class LiveCode:
         self._functions: dict[str, list[tuple[FunctionType, int]]] = {}
         """By file, each with its place among the file's code objects."""
         self._free_names: dict[str, list[tuple[str, ...]]] = {}
+        self._originals: dict[str, str] = {}
+        """The texts of the files that are edited now."""
 
     def prepare(self, files: Iterable[str]) -> None:
         """What all edits of these files share."""
@@ -32,8 +34,10 @@ class LiveCode:
             self._free_names[file] = [code.co_freevars for code in codes]
 
     def edit(self, texts: Mapping[str, str]) -> None:
-        """For good: it is for a fork."""
-        for file, text in texts.items():
+        """In place of the last edit."""
+        earlier = self._originals
+        self._originals = {f: earlier.get(f) or "".join(linecache.getlines(f)) for f in texts}
+        for file, text in {**earlier, **texts}.items():
             linecache.cache[file] = len(text), None, [f"{n}\n" for n in text.split("\n")], file
             try:
                 codes = self._with_the_same_cells(text, file)

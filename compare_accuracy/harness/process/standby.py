@@ -1,6 +1,7 @@
 """A fork of the test that waits in the sandbox, and builds one kernel again whenever it is asked.
 
-Each job runs in a fork of its own, so that none sees another's edits, or its crash.
+Each job runs in a fork, so that a crash harms no other. A fork that has built an edit goes on to
+the next, as a warm one is much faster.
 """
 
 import ctypes
@@ -22,11 +23,13 @@ from ...base.sandbox.lifeline import fork, outlive_parent
 from ...errors import CompareError, InternalError
 from ...frontends.interface import Build, RefusedError
 from ...source.frames import users_frames
-from .jobs import Jobs
+from .jobs import Jobs, leaves_no_trace
 from .workshop import FAILURE, PIPE, REPLY, REQUEST, Reply
 
 _LARGE_BYTES = 1 << 20
 _REAP_SECONDS = 0.05
+_JOBS_FOR_A_FORK = 20
+"""PyPTO does not free all that it builds."""
 
 
 def start(build: Build, folder: Path, lifeline: int, storages: Iterable[Any]) -> int:
@@ -70,46 +73,73 @@ def _release(storages: Iterable[Any]) -> None:
 
 
 def _serve(build: Build, folder: Path, requests: int, lifeline: int) -> None:
-    jobs, running = (
-        Jobs(build, list(users_frames(sys._getframe()))),
-        dict[int, tuple[Path, float]](),
-    )
+    """A word in the pipe names a request, or is the number of a fork that has become idle."""
+    jobs, idle = Jobs(build, list(users_frames(sys._getframe()))), list[int]()
+    orders: dict[int, tuple[int, int]] = {}
+    running: dict[int, tuple[Path, float]] = {}
     while True:
         ready = select.select([requests, lifeline], [], [], _REAP_SECONDS if running else None)[0]
         if lifeline in ready:
             return
-        for name in os.read(requests, 1 << 16).decode().split() if ready else ():
-            request = json.loads((folder / name / REQUEST).read_bytes())
-            jobs.prepare(request)
-            if not (process := fork()):
-                os.close(requests)
-                _work(jobs, request, folder / name)
-            running[process] = folder / name, request["seconds"]
+        for word in os.read(requests, 1 << 16).decode().split() if ready else ():
+            if word.isdecimal():
+                idle += [int(word)] * bool(running.pop(int(word), None))
+                continue
+            request = _request(jobs, folder / word)
+            if idle and leaves_no_trace(request):
+                process = idle.pop()
+            else:
+                pipe = os.pipe()
+                if not (process := fork()):
+                    _work(jobs, folder, pipe[0], requests)
+                orders[process] = pipe
+            os.write(orders[process][1], f"{word}\n".encode())
+            running[process] = folder / word, request["seconds"]
         for process, (place, seconds) in list(running.items()):
             if (waited := os.waitpid(process, os.WNOHANG))[0]:
                 del running[process]
+                for end in orders.pop(process):
+                    os.close(end)
                 if code := os.waitstatus_to_exitcode(waited[1]):
                     _reply(place, {"trouble": _trouble(code, seconds)})
 
 
-def _work(jobs: Jobs, request: dict[str, Any], folder: Path) -> NoReturn:
+def _request(jobs: Jobs, folder: Path) -> dict[str, Any]:
+    request: dict[str, Any] = json.loads((folder / REQUEST).read_bytes())
+    jobs.prepare(request)
+    return request
+
+
+def _work(jobs: Jobs, folder: Path, orders: int, requests: int) -> NoReturn:
     status = 1
     try:
         gc.disable()  # A collection would touch, and so copy, every page of the test.
-        signal.setitimer(signal.ITIMER_REAL, request["seconds"])
         with suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")
-        try:
-            reply = jobs.done(request, folder)
-        except RefusedError as error:
-            reply = {"refusal": error.refusal}
-        except Exception as error:
-            known = error if isinstance(error, CompareError) else InternalError(error)
-            reply = {"trouble": str(known)}
-        _reply(folder, reply)
+        for count, name in enumerate(map(str.strip, os.fdopen(orders)), 1):
+            request = _request(jobs, folder / name)
+            reply = _done(jobs, request, folder / name)
+            goes_on = "program" in reply and leaves_no_trace(request) and count < _JOBS_FOR_A_FORK
+            if goes_on:
+                os.write(requests, f"{os.getpid()}\n".encode())
+            _reply(folder / name, reply)
+            if not goes_on:
+                break
         status = 0
     finally:
         posix._exit(status)
+
+
+def _done(jobs: Jobs, request: dict[str, Any], folder: Path) -> Reply:
+    signal.setitimer(signal.ITIMER_REAL, request["seconds"])
+    try:
+        return jobs.done(request, folder)
+    except RefusedError as error:
+        return {"refusal": error.refusal}
+    except Exception as error:
+        return {"trouble": str(error if isinstance(error, CompareError) else InternalError(error))}
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def _trouble(exit_code: int, seconds: float) -> str:

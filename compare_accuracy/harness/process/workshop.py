@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 BUILDS, PIPE, REQUEST, REPLY, FAILURE = "builds", "pipe", "request.json", "reply.json", "failure"
-COMPILE_SECONDS = 120
+COMPILE_SECONDS, EDIT_SECONDS = 120, 30
 _POLL_SECONDS = 0.002
 
 Job: TypeAlias = Literal["program", "compile", "probe"]

@@ -1,27 +1,22 @@
 """Has edits of a simulated kernel built, and finds those that give the golden with no fault."""
 
-import itertools
-import os
-import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ... import frontends
-from ...base import progress
 from ...errors import CompareError, InternalError
 from ...explain.bench import Setup
 from ...explain.ordering import Simulated
 from ...explain.ranking import Lead
-from ...harness.process.workshop import Pending, Workshop
+from ...harness.process.workshop import EDIT_SECONDS, Pending, Workshop
 from ...ir.simulation import Outcome
 from ..edits import Edit, are_apart, edited_texts
 from ..hints import Hints
 from ..search import Candidate
+from ..tries import SHARE_FOR_SINGLES, Tries
 from . import buffers, signals
 from .arithmetic import Arithmetic
 from .text import Changes, KernelText
 
-_EDIT_SECONDS, _SHARE_FOR_SINGLES = 30, 0.8
 _LONGER, _MORE_STEPS = 4, 100_000
 """An edit may make a kernel run so many times as long, and so much more: it may have hung."""
 _COST_OF_A_LINE = 0.5
@@ -82,42 +77,33 @@ def _by_cost(kernel: KernelText, slips: Arithmetic, leads: Sequence[Lead]) -> It
 
 class SimulatedSearch:
     def __init__(self, found: Simulated, seconds: float) -> None:
-        self._found, self._case, self._seconds = found, found.case, seconds
+        self._found, self._case = found, found.case
         recording, standby = self._case.recording, self._case.call.standby
         assert recording.scratch
         self._workshop = Workshop(recording.scratch, standby or 0)
         self._recorded = recording.program(self._case.call)
-        self._start = time.monotonic()
         self._gains: list[tuple[int, Edit]] = []
         """The edits that leave fewer faults, each after how many."""
-        self.tries = 0
+        self.tries = Tries(self._start, seconds)
 
     def holding(self, edits: Iterable[Edit]) -> Iterator[Candidate]:
         """Single edits; then those that mend a part, joined one by one."""
-        yield from self._tried(edits, _SHARE_FOR_SINGLES * self._seconds)
+        yield from self._tried(edits, SHARE_FOR_SINGLES * self.tries.seconds)
         source, gains = self._case.source, sorted(self._gains, key=lambda gain: gain[0])
         for left, joined in gains[:1]:
             for _, edit in (gain for gain in gains[1:] if are_apart(source, joined, gain[1])):
                 self._gains.clear()
-                yield from self._tried([joined.joined(edit)], self._seconds)
+                yield from self._tried([joined.joined(edit)], self.tries.seconds)
                 left, joined = min([(left, joined), *self._gains], key=lambda gain: gain[0])
 
+    def _start(self, edit: Edit) -> Pending:
+        return self._workshop.ask("program", edited_texts(self._case.source, edit), EDIT_SECONDS)
+
     def _tried(self, edits: Iterable[Edit], until: float) -> Iterator[Candidate]:
-        """While one is run here, the next are being built."""
-        waiting, building = iter(edits), deque[tuple[Edit, Pending]]()
-        while (elapsed := time.monotonic() - self._start) < until:
-            progress.announce("repairing", int(elapsed), int(self._seconds))
-            for edit in itertools.islice(waiting, (os.cpu_count() or 1) - len(building)):
-                texts = edited_texts(self._case.source, edit)
-                building.append((edit, self._workshop.ask("program", texts, _EDIT_SECONDS)))
-            if not building:
-                return
-            edit, job = building.popleft()
-            self.tries += 1
+        for edit, job in self.tries.of(edits, until):
             if setup := self._screened(edit, job):
-                paused = time.monotonic()
-                yield Candidate(edit, setup)
-                self._start += time.monotonic() - paused  # The trial's time is not the search's.
+                with self.tries.paused():
+                    yield Candidate(edit, setup)
 
     def _screened(self, edit: Edit, job: Pending) -> Setup | None:
         if "program" not in (reply := job.reply()):

@@ -1,0 +1,47 @@
+"""Has edits built side by side, for as long as a search may take."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Generic, TypeVar
+
+from ..base import progress
+from .edits import Edit
+
+Job = TypeVar("Job")
+
+SHARE_FOR_SINGLES = 0.8
+"""Of the time. The rest is for edits that are joined."""
+
+
+class Tries(Generic[Job]):
+    def __init__(self, start: Callable[[Edit], Job], seconds: float) -> None:
+        """`start` begins to build an edit, and returns at once."""
+        self._start, self.seconds, self._began = start, seconds, time.monotonic()
+        self.count = 0
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    def of(self, edits: Iterable[Edit], until: float) -> Iterator[tuple[Edit, Job]]:
+        """While the caller runs one, the next are being built."""
+        waiting, building = iter(edits), deque[tuple[Edit, Job]]()
+        while self.elapsed < until:
+            progress.announce("repairing", int(self.elapsed), int(self.seconds))
+            further = islice(waiting, (os.cpu_count() or 1) - len(building))
+            building.extend((edit, self._start(edit)) for edit in further)
+            if not building:
+                return
+            self.count += 1
+            yield building.popleft()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """The trial's time is not the search's."""
+        since = time.monotonic()
+        yield
+        self._began += time.monotonic() - since
