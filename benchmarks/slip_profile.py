@@ -5,7 +5,8 @@
 
 `measure` runs in the folder of a failing test. DIR has the same files without the fault. It notes
 the traits of every edit that the slips propose, and which of the edits mend the fault: the one that
-restores the correct source, or else those near the fault that give the golden.
+restores the correct source, or else those near the fault that give the golden. It notes the same
+of each statement, for the faults that no edit mends.
 
 `fit` finds the weights with which a softmax over each fault's edits gives those most often.
 Needs pypto and torch.
@@ -24,21 +25,26 @@ from pathlib import Path
 import torch
 
 PROFILE = Path(__file__).parents[1] / "compare_accuracy/repair/profile.json"
+PUNCTUATION = str.maketrans("", "", "\\,()")
 PENALTY, LEAST_WEIGHT, FOLDS = 0.5, 0.1, 5
+ALL_UP_TO, STEP = 400, 7
 
 
 def plain(text):
-    return re.sub(r"\bpass\b|#.*|[\s\\,]", "", text)
+    return "".join(re.sub(r"#.*|pass\b", "", text).split()).translate(PUNCTUATION)
 
 
 def is_same_code(first, second):
-    if re.sub("[()]", "", plain(first)) != re.sub("[()]", "", plain(second)):
+    if plain(first) != plain(second):
         return False
-    return plain(ast.unparse(ast.parse(first))) == plain(ast.unparse(ast.parse(second)))
+    return len({re.sub(r"\n *pass\b", "", ast.unparse(ast.parse(t))) for t in (first, second)}) == 1
 
 
 def changed_lines(faulty, correct):
-    sides = ([plain(line) for line in text.split("\n")] for text in (faulty, correct))
+    def indented(line):
+        return plain(line) and (len(line) - len(line.lstrip()), plain(line), line.count("("))
+
+    sides = (list(map(indented, text.split("\n"))) for text in (faulty, correct))
     blocks = difflib.SequenceMatcher(None, *sides, autojunk=False).get_opcodes()
     return {n + 1 for how, a, b, *_ in blocks if how != "equal" for n in range(a, max(b, a + 1))}
 
@@ -70,16 +76,24 @@ def noted(mender, correct_folder):
         near.sort(key=lambda found: not any(is_near(s, 0) for s in statements(found.edit)))
         mending = [found.edit for found in next(mender.holding(near), [])]
     changes = [edit.changes for edit in mending]
-    return [
+    at_fault = next(
+        filter(None, ([s for s in mender.statements if is_near(s, n)] for n in (0, 1))), []
+    )
+    lines = [
+        {"traits": traits, "mends": statement in at_fault, "line": str(source.line_of(statement))}
+        for statement, traits in mender.statements.items()
+    ]
+    rows = [
         {
             "traits": edit.traits,
             "mends": edit.changes in changes,
             "line": str(source.line_of(first := statements(edit)[0])),
             "is_faulty_line": is_near(first, 0),
-            "change": [f"{ast.unparse(old)[:60]} -> {new}" for old, new in edit.changes.items()],
+            "change": [f"{source.segment(old)[:60]} -> {new}" for old, new in edit.changes.items()],
         }
         for _, edit in edits
     ]
+    return {"edits": rows, "lines": lines}
 
 
 def measure(options):
@@ -102,7 +116,7 @@ class Faults:
         rows = [
             (number, traits, mends, count)
             for number, edits in enumerate(faults)
-            for (traits, mends), count in Counter((e["traits"], e["mends"]) for e in edits).items()
+            for (traits, mends), count in edits.items()
         ]
         own = [[places[trait] for trait in traits if trait in places] for _, traits, *_ in rows]
         self.traits = torch.tensor([place for row in own for place in row])
@@ -146,28 +160,36 @@ def fitted(faults, names):
 
 
 def read(path):
-    edits = json.loads(path.read_bytes())
-    return [{"traits": tuple(map(sys.intern, e["traits"])), "mends": e["mends"]} for e in edits]
+    """The edits come in order. Far down, a sample stands for the rest."""
+    for group, rows in json.loads(path.read_bytes()).items():
+        own = Counter()
+        for at, row in enumerate(rows):
+            count = 1 if at < ALL_UP_TO or row["mends"] else STEP * (at % STEP == 0)
+            own[tuple(map(sys.intern, row["traits"])), row["mends"]] += count
+        if any(mends for _, mends in own):
+            yield (path, group), +own
 
 
 def fit(options):
-    read_faults = {path: read(path) for path in options.faults}
-    faults = {path: edits for path, edits in read_faults.items() if any(e["mends"] for e in edits)}
+    faults = {key: rows for path in options.faults for key, rows in read(path)}
+    count = sum(group == "edits" for _, group in faults)
     proposed, mended = Counter(), Counter()
     for edits in faults.values():
-        proposed.update(trait for edit in edits for trait in edit["traits"])
-        mended.update({trait for edit in edits if edit["mends"] for trait in edit["traits"]})
-    names, tries = sorted(proposed), []
+        for (traits, _), number in edits.items():
+            proposed.update(dict.fromkeys(traits, number))
+        mended.update({trait for traits, mends in edits if mends for trait in traits})
+    names, places = sorted(proposed), {"edits": [], "lines": []}
     for fold in range(options.folds):  # By folder, so that no kernel is on both sides.
-        sides = {True: [], False: []}
-        for path, edits in faults.items():
-            sides[zlib.crc32(path.parent.name.encode()) % options.folds == fold].append(edits)
-        tries += Faults(sides[True], names).tries(fitted(Faults(sides[False], names), names))
-    print(f"An edit mends {len(faults)} of {len(read_faults)} faults.")
-    for most in (1, 10, 30, 100, 400) if tries else ():
-        print(
-            f"Within {most} tries, in kernels that were left out: {sum(n <= most for n in tries)}"
-        )
+        left_out = {
+            k for k in faults if zlib.crc32(k[0].parent.name.encode()) % options.folds == fold
+        }
+        weights = fitted(Faults([faults[key] for key in faults.keys() - left_out], names), names)
+        for group, found in places.items():
+            found += Faults([faults[k] for k in left_out if k[1] == group], names).tries(weights)
+    print(f"An edit mends {count} of {len(options.faults)} faults.")
+    for group, found in places.items() if options.folds else ():
+        counts = (f"{most}: {sum(n <= most for n in found)}" for most in (1, 3, 10, 30, 100, 400))
+        print(f"Of {len(found)} in kernels that were left out, within the first {group}:", *counts)
     print("Never mended:", *(name for name in names if name.isidentifier() and not mended[name]))
     weights = fitted(Faults(list(faults.values()), names), names).tolist()
     rows = (
@@ -175,7 +197,7 @@ def fit(options):
         for name, weight in zip(names, weights, strict=True)
         if weight
     )
-    PROFILE.write_text(f'{{"faults": {len(faults)}, "traits": {{\n' + ",\n".join(rows) + "\n}}\n")
+    PROFILE.write_text(f'{{"faults": {count}, "traits": {{\n' + ",\n".join(rows) + "\n}}\n")
 
 
 def main():

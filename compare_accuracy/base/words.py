@@ -5,6 +5,7 @@ import math
 import shlex
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import Any
 
 
 def shape_text(shape: Sequence[int]) -> str:
@@ -36,6 +37,13 @@ def place_text(box: Sequence[range], shape: Sequence[int]) -> str:
     if len(cut) == 1 and (noun := axis_noun(cut[0], len(shape))):
         return f"{noun}s [{span_text(box[cut[0]])}]"
     return f"elements {box_text(box, shape)}"
+
+
+def mask_text(mask: Any) -> str:
+    """The same for the elements that an array marks, or their count if they fill no box."""
+    box = [range(at.min(), at.max() + 1) for at in mask.nonzero()]
+    is_all = int(mask.sum()) == math.prod(map(len, box))
+    return place_text(box, mask.shape) if is_all else f"{int(mask.sum())} elements"
 
 
 def number(value: float, digits: int = 3) -> str:

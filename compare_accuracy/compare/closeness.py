@@ -12,6 +12,7 @@ FLOOR = 5e-5
 QUANTIZED = 4e-3
 """The same, where a few integers are rounded the other way."""
 _MASK, _GAP = -5e3, -1e3
+_CHUNK = 1 << 15  # It stays in the cache.
 _MIN_CORRELATION = 0.5
 _MIN_DISTINCT = 4
 _MIN_VARIATION = 4  # In units of the error that is allowed.
@@ -41,16 +42,22 @@ def error_between(ours: Array, theirs: Array) -> float:
     """Relative L2. Infinite if the shapes differ, or for NaN or Inf on one side only."""
     if ours.shape != theirs.shape:
         return math.inf
-    ours, theirs = ours.astype(np.float64).reshape(-1), theirs.astype(np.float64).reshape(-1)
-    difference = ours - theirs
-    if not math.isfinite(error := float(np.einsum("i,i", difference, difference))):
-        is_same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
-        is_left = ~is_same | np.isfinite(theirs)
-        difference, theirs = difference[is_left], theirs[is_left]
-        error = float(np.einsum("i,i", difference, difference))
+    ours, theirs = ours.reshape(-1), theirs.reshape(-1)
+    error = energy = 0.0
+    for start in range(0, ours.size, _CHUNK):
+        a, b = (side[start : start + _CHUNK].astype(np.float64) for side in (ours, theirs))
+        if not math.isfinite(own := _energy(a - b)):
+            is_same = (a == b) | (np.isnan(a) & np.isnan(b))
+            is_left = ~is_same | np.isfinite(b)
+            own, b = _energy((a - b)[is_left]), b[is_left]
+        error, energy = error + own, energy + _energy(b)
     if not 0 < error < math.inf:
         return 0.0 if error == 0 else math.inf
-    return math.sqrt(error / max(float(np.einsum("i,i", theirs, theirs)), 1e-12 * error))
+    return math.sqrt(error / max(energy, 1e-12 * error))
+
+
+def _energy(values: Array) -> float:
+    return float(np.einsum("i,i", values, values))
 
 
 def are_alike(ours: Array, theirs: Array) -> bool:

@@ -31,6 +31,8 @@ class Setup:
     rounding: Collection[Op | Step] | None = None
     """If given, all else is computed in float64."""
     max_iterations: int | None = None
+    iterations: Mapping[str, Collection[int]] = field(default_factory=dict)
+    """For loops that are to run only in part."""
     memories: Mapping[int, Any] = field(default_factory=dict)
     """Other inputs, by their nodes on the tape."""
     faults: list[Hazard] = field(default_factory=list)
@@ -90,7 +92,7 @@ class Bench:
     def run(
         self, runner: Runner, setup: Setup, arguments: Sequence[Array] | None = None
     ) -> Sequence[Array]:
-        options = Options(max_iterations=setup.max_iterations)
+        options = Options(setup.iterations, max_iterations=setup.max_iterations)
         results = runner.run(self.kernel_of(runner, setup), setup.rounding_ops, options, arguments)
         setup.faults += options.undefined.stores.values()
         return results

@@ -21,7 +21,7 @@ class Score(NamedTuple):
     error: float
     """Summed over the failing outputs."""
     wrong: float
-    """The share of their elements that are wrong."""
+    """The share of the elements that are wrong, summed over all outputs."""
     faults: int = 0
     """The lines that store outside a tensor."""
 
@@ -46,6 +46,8 @@ class Focus:
                 self._arguments[place].flags.writeable = False
         self.iterations: Iterations = {}
         """Empty if no tile comes out by itself as it does in a full run."""
+        self.box: tuple[slice, ...] = ()
+        """Of the first failing output, a wrong tile that they store."""
         self.dependent: Iterations = {}
         """Those of a wrong tile that does not."""
         for iterations in filter(None, self._choices(own)):
@@ -74,6 +76,8 @@ class Focus:
         for tiles in self._tiles(kernel, iterations, None):
             is_same = (t.between(values, t.actual, box) <= t.noise for t, values, box in tiles)
             is_faithful = bool(tiles) and all(is_same)
+            wrong = (box for t, _, box in tiles if t is self._target and t.wrong[box].any())
+            self.box = next(wrong, ()) if is_faithful else ()
         return is_faithful
 
     def score(self, kernel: Kernel, max_iterations: int) -> Score:

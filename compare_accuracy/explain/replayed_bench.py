@@ -20,6 +20,14 @@ def replayed(bench: Bench, refs: Sequence[Ref], variant: Variant) -> list[torch.
     return replay(bench.tape, SavedInFile.of(bench.recording), refs, variant)
 
 
+def shared_memories(bench: Bench, refs: Sequence[Ref]) -> dict[int, torch.Tensor]:
+    """By node, what these are made from and the reference starts from too."""
+    behind = bench.tape.behind(refs, lambda step: step in bench.shared)
+    results = [r for step in behind if step in bench.shared for r in step.results]
+    wholes = [Ref(r.ref.node, r.ref.dtype, (r.capacity,), (1,), 0) for r in results]
+    return {w.node: x for w, x in zip(wholes, replayed(bench, wholes, Variant()), strict=True)}
+
+
 def replayed_results(bench: Bench, setup: Setup) -> list[Array]:
     """Through the steps before, between and after the kernels."""
     variant = Variant(

@@ -22,6 +22,8 @@ Watcher: TypeAlias = Callable[[Op, State], None]
 
 _FAULTS = (ArithmeticError, IndexError, ValueError)
 """What a wrong divisor, index or valid shape raises. Anything else is a fault of ours."""
+_SCALAR_FAULTS = (*_FAULTS, KeyError)
+"""A bound or a condition may also name the index of a loop that never ran."""
 
 
 class KernelError(CompareError):
@@ -108,7 +110,7 @@ class Evaluator:
                 self._iterations += len(values)
                 if limit is not None and self._iterations > limit:
                     raise ValueError(f"it takes the kernel past {limit} iterations")
-            except _FAULTS as error:
+            except _SCALAR_FAULTS as error:
                 raise KernelError(loop, error) from error
             for done, state[index] in enumerate(values):
                 if shows_progress:
@@ -126,7 +128,7 @@ class Evaluator:
             for holds, body in arms:
                 try:
                     is_taken = holds(state)
-                except _FAULTS as error:
+                except _SCALAR_FAULTS as error:
                     raise KernelError(branch, error) from error
                 if is_taken:
                     for action in body:

@@ -7,6 +7,7 @@ makes a new node from the old. Views are no steps, as each operand has its own s
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
@@ -58,7 +59,7 @@ class Result(NamedTuple):
     """The node that it overwrote."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Step:
     op: str
     """As in aten.add.Tensor or numpy.add."""
@@ -73,7 +74,7 @@ class Step:
     def name(self) -> str:
         return self.op.split(".")[1] if "." in self.op else self.op
 
-    @property
+    @cached_property
     def operands(self) -> list[Ref]:
         return [x for x in leaves([self.arguments, self.options]) if isinstance(x, Ref)]
 

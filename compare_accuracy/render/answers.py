@@ -90,6 +90,10 @@ _LINES = {
     "left_out": "Without the {op} in `{text}`, on line {line}, the reference gives the kernel's "
     "output.",
     "never_read": "The kernel never reads {name}, and the reference does.",
+    "reads_too_little": "For {elements} of {output}, the reference uses a part of {name} that the "
+    "kernel does not read.",
+    "reads_too_much": "For {elements} of {output}, the kernel uses a part of {name} that the "
+    "reference does not.",
     "never_stored": "No store reaches {elements} of {name}, where the golden differs.",
     "makes_nan": "It is the first op that makes a NaN from values that have none.",
     "no_store": "The graph that PyPTO made has no store to {name}. If the kernel has `{name} = "
@@ -121,6 +125,8 @@ _PATCHES = {
     "insertion_before": "`{new}` before it",
     "edit_helps": "With {changes:and}, much of what is wrong comes out right, but not all.",
     "edit_mends_values": "With {changes:and}, the values are right, but another fault is left.",
+    "edit_by_chance": "With {changes:and}, the values are right, but not for other inputs.",
+    "passes_it": "It gives the number that {place:at} uses.",
     "edit_passes": "With {changes:and}, the test passes.",
     "edit_mends_check": "With {changes:and}, this check passes.",
     "edit_fails": "With {changes:and}, our evaluator gives the golden, but the test fails: "

@@ -1,19 +1,22 @@
 """What the reference suggests: its numbers, its steps, and the runs of them that may be missing."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from ..base.facts import fact
 from ..explain.case import Case
 from ..explain.lines.samples import Sampled
+from ..explain.ranking import Lead
 from ..reference.tape import COPIES, MOVES, Ref, Step
 from ..reference.values import ReferenceValue, scalars_of
 from ..source.lines import Line
 from .edits import filled
 
-_MAX_STEPS, _MAX_TEXT = 8, 150
+_MAX_STEPS, _MAX_TEXT, _MAX_FACTORS = 8, 150, 3
 _SAME_NAME = "abs cos exp floor ceil log reciprocal relu round rsqrt sigmoid sin sqrt tanh neg"
 _TEMPLATES = {
     **{name: f"_p.{name}(_a)" for name in _SAME_NAME.split()},
@@ -30,6 +33,7 @@ _TEMPLATES = {
     "_softmax": "_p.softmax(_a, -1)",
     "sum": "_p.sum(_a, -1, True)",
     "amax": "_p.amax(_a, -1, True)",
+    "cumsum": "_p.cumsum(_a, _b)",
     "mean": "_p.sum(_a, -1, True) / _b",
 }
 """By torch's name. `_p` is the language's module."""
@@ -49,11 +53,17 @@ class Chain(NamedTuple):
 class Hints:
     """A key stands for all executions of one of the reference's expressions, or for an input."""
 
-    def __init__(self, case: Case, left_out: Sequence[ReferenceValue]) -> None:
+    def __init__(
+        self, case: Case, left_out: Sequence[ReferenceValue], leads: Sequence[Lead] = ()
+    ) -> None:
         self._case, self._tape = case, case.bench.tape
         self.key = cache(self._key)
         self.left_out = {self.key(value.id) for value in left_out}
         self.has_nan = case.has_stray_nan
+        facts = (found for lead in leads for found in lead.evidence)
+        self.read_too_little = {f["name"] for f in facts if f["kind"] == "reads_too_little"}
+        losing = (lead for lead in leads if fact("loses_valid_shape") in lead.evidence)
+        self.losing_valid_shape = {case.source.statement_at(lead.line) for lead in losing}
         self.at_line: dict[Line, set[Hashable]] = {}
         """The keys of the values that each line of the kernel gives."""
         for op in case.ops:
@@ -75,18 +85,33 @@ class Hints:
     def _key(self, node: int) -> Hashable:
         while (step := self._tape.makers[node]).name in MOVES and step.operands:
             node = step.operands[-1 if step.name in COPIES else 0].node
-        return (step.site, step.op) if step.operands else node
+        return self._expression(step) if step.operands else node
+
+    def _expression(self, step: Step) -> Hashable:
+        """One call, as of a norm, may take the same op twice, on other operands."""
+        return step.site, step.op, *(self._tape.makers[ref.node].op for ref in step.operands)
 
     @cached_property
     def steps(self) -> list[Step]:
         """One for each expression and op."""
         steps = (s for s in self._case.reference.steps if s.results and s.operands)
-        return list({(step.site, step.op): step for step in steps}.values())
+        return list({self._expression(step): step for step in steps}.values())
 
     @cached_property
     def numbers(self) -> list[float]:
         steps = (step for step in self.steps if step.name not in MOVES)
         return list(dict.fromkeys(number for step in steps for number in _typed_numbers(step)))
+
+    @cached_property
+    def factors(self) -> list[float]:
+        """The first few by which lines of the kernel are off."""
+        scaled = filter(None, (self._case.matches[op].scaled for op in self._case.ops))
+        factors = (float(f"{at.factor:.3g}") for at in scaled if at.factor)
+        return list(dict.fromkeys(factor for factor in factors if factor != 1))[:_MAX_FACTORS]
+
+    @cached_property
+    def step_counts(self) -> Counter[str]:
+        return Counter(step.name.rstrip("_") for step in self.steps)
 
     @cached_property
     def words(self) -> str:
@@ -105,7 +130,7 @@ class Hints:
     def _unmatched(self) -> dict[str, list[list[Hashable]]]:
         found: dict[str, list[list[Hashable]]] = {}
         for step in self.steps:
-            if (step.site, step.op) not in self.matched:
+            if self._expression(step) not in self.matched:
                 name = "matmul" if step.name in ("mm", "bmm") else step.name.rstrip("_")
                 found.setdefault(name, []).append([self.key(ref.node) for ref in step.operands])
         return found
@@ -121,7 +146,9 @@ class Hints:
             keys = [self.key(ref.node) for ref in step.operands]
             if step.name in MOVES or not all(key in made for key in keys):
                 continue
-            if (chain := _extended([made[key] for key in keys], step)) is not None:
+            if (
+                chain := _extended([made[key] for key in keys], step, self._expression(step))
+            ) is not None:
                 made[chain.end] = chain
                 if step.results[0].ref.size == like.size:
                     yield chain
@@ -133,7 +160,7 @@ def _typed_numbers(step: Step) -> list[float]:
     return [short if float(np.float32(short)) == number else number for number, short in pairs]
 
 
-def _extended(operands: Sequence[Chain], step: Step) -> Chain | None:
+def _extended(operands: Sequence[Chain], step: Step, end: Hashable) -> Chain | None:
     name, numbers = (
         step.name.rstrip("_"),
         list(dict.fromkeys(n for c in operands for n in c.numbers)),
@@ -161,7 +188,6 @@ def _extended(operands: Sequence[Chain], step: Step) -> Chain | None:
     if template is None or ("_b" in template and len(texts) < 2) or length > _MAX_STEPS:
         return None
     text = filled(template, **dict(zip(("_a", "_b", "_c"), texts, strict=False)))
-    end = step.site, step.op
     return (
         Chain(text, tuple(numbers), operands[0].start, end, length)
         if len(text) <= _MAX_TEXT

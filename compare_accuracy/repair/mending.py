@@ -2,7 +2,9 @@
 
 import ast
 import itertools
+import time
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,26 +13,32 @@ from ..base.facts import Fact, fact
 from ..errors import CompareError
 from ..explain.bench import Setup
 from ..explain.case import Case
+from ..explain.lines.counterparts import counterpart_of_line
 from ..explain.ranking import Lead
 from ..explain.runner import Runner
 from ..explain.targets import Target
 from ..ir.evaluator import Options
 from ..ir.ops import computes
 from ..reference.values import ReferenceValue
-from ..source.lines import Line
+from ..source.lines import Line, Site
 from ..source.nodes import own_lines
 from .edits import Edit, edited_texts
+from .evidence import Traits
 from .generality import conduct_of, fails_at_other_lengths, inputs_read, outputs_read, overflows
 from .hints import Hints
-from .ranking import Ranked, likeliest_lines, ranked
+from .names import HARD_CODES
+from .ranking import Ranked, Ranking, likeliest
 from .rebuilding import Rebuilder
 from .search import Candidate, Gain, Search, score_of
 from .slips.context import SLIPS, Context
 from .trial import MAX_TRIALS, Trial, TrialOutcome, TrialResult
+from .tries import SHARE_FOR_SINGLES
 
 if TYPE_CHECKING:
     from ..explain.precision.exact import Exact
 
+_FP32_CONSTANTS = 1e-7
+"""The error that they leave. A little more shows an epsilon too many, or too few."""
 _NEARER = 8
 """An edit that leaves the mathematics different must bring it so many times nearer."""
 
@@ -38,13 +46,15 @@ _NEARER = 8
 class Mending(NamedTuple):
     candidate: Candidate
     result: TrialResult
+    counterpart: Site | None
+    """The reference's expression whose values the edited line gives."""
 
 
 class Goal(NamedTuple):
     """What is known of the fault."""
 
     leads: Sequence[Lead]
-    symptoms: Sequence[str] = ()
+    symptoms: Traits = ()
     left_out: Sequence[ReferenceValue] = ()
     exact: "Exact | None" = None
     math_error: float = 0
@@ -60,6 +70,8 @@ class Mender:
     def __init__(self, case: Case, trial: Trial | None, goal: Goal, seconds: float) -> None:
         self.case, self._trial, self._goal, self._seconds = case, trial, goal, seconds
         self._search: Search | None = None
+        self.hard_coding: list[Edit] = []
+        """Those that give the golden with a constant in place of an argument."""
         self._unedited = cache(lambda runner: conduct_of(runner, runner.kernel, case.targets))
 
     @cached_property
@@ -67,18 +79,24 @@ class Mender:
         return Rebuilder(self.case)
 
     @cached_property
-    def _contexts(self) -> list[Context]:
-        hints = Hints(self.case, self._goal.left_out)
-        return [Context(values, hints) for values in self._rebuilder.values.values()]
+    def _ranking(self) -> Ranking:
+        hints = Hints(self.case, self._goal.left_out, self._goal.leads)
+        return Ranking([Context(values, hints) for values in self._rebuilder.values.values()])
+
+    @cached_property
+    def statements(self) -> dict[ast.stmt, Traits]:
+        return self._ranking.statements(self._goal.leads, self._goal.symptoms)
 
     @cached_property
     def edits(self) -> list[Ranked]:
-        edits = ranked(self._contexts, self._goal.leads, self._goal.symptoms)
+        edits = self._ranking.edits(self._goal.leads, self._goal.symptoms)
         if self.case.call.faults and any(t.check.verdict == "rejected" for t in self.case.failing):
             # The wrong values may have a cause of their own, so the two orders take turns.
             leads = [lead for lead in self._goal.leads if "undefined" not in lead.traits]
-            both = itertools.chain(*zip(edits, ranked(self._contexts, leads, ()), strict=True))
-            edits = list({frozenset(e.edit.changes.items()): e for e in both}.values())
+            turns = dict[object, Ranked]()
+            for found in itertools.chain(*zip(edits, self._ranking.edits(leads, ()), strict=True)):
+                turns.setdefault(frozenset(found.edit.changes.items()), found)
+            edits = list(turns.values())
         # Any other edit could only hide a loss of precision, on these inputs.
         if self.case.has_stray_nan:  # An overflow has other remedies, such as a shift.
             return edits
@@ -100,7 +118,20 @@ class Mender:
         return min(gains, key=lambda gain: gain.wrong, default=None)
 
     def lines(self) -> list[Line]:
-        return likeliest_lines(self._contexts[0], self.edits) if self._contexts else []
+        """The likeliest first, now that the edits that were tried have failed."""
+        source, ids = self.case.source, self._search.tried if self._search else ()
+        edits = [(score, source.statement_of(next(iter(e.changes)))) for score, e in self.edits]
+        tried = {at for at, found in enumerate(self.edits) if id(found.edit) in ids}
+        return list(map(source.line_of, likeliest(self.statements, edits, tried)))
+
+    def origin(self, edit: Edit) -> ast.AST:
+        """Of the number that it puts a constant for."""
+        node = next(iter(edit.changes))
+        statement = self.case.source.statement_of(node)
+        own = (
+            values for values in self._rebuilder.values.values() if statement in values.statements
+        )
+        return next(own).origin(node)
 
     def first_passing(self, candidates: Iterable[Candidate] | None = None) -> Mending | None:
         """The first edit that passes the test, or else the first that holds on our evaluator."""
@@ -108,13 +139,22 @@ class Mender:
         candidates = self._candidates() if candidates is None else candidates
         allowed = (found for found in candidates if not self._touches_a_check(found.edit))
         for found in itertools.islice(allowed, MAX_TRIALS):
-            texts = edited_texts(self.case.source, found.edit)
-            result = self._trial(texts) if self._trial else untried
+            with ThreadPoolExecutor(1) as beside:  # The trial only waits for another process.
+                site = beside.submit(self._counterpart, found)
+                texts = edited_texts(self.case.source, found.edit)
+                result = self._trial(texts) if self._trial else untried
             is_screened = bool(found.setup.kernels or found.setup.simulators or found.setup.steps)
             if result.gives_patch or (is_screened and result.outcome is TrialOutcome.UNDECIDED):
-                return Mending(found, result)
-            failed = failed or (Mending(found, result) if is_screened else None)
+                return Mending(found, result, site.result())
+            failed = failed or (Mending(found, result, site.result()) if is_screened else None)
         return failed
+
+    def _counterpart(self, found: Candidate) -> Site | None:
+        source = self.case.source
+        line = source.line_of(min(found.edit.changes, key=source.span))
+        return (
+            None if self._goal.is_precision else counterpart_of_line(self.case, found.setup, line)
+        )
 
     def _candidates(self) -> Iterator[Candidate]:
         """The calling code is edited only where the kernel's edits were tried, and none holds."""
@@ -131,6 +171,7 @@ class Mender:
         self._search = Search(self.case, self._rebuilder, self._seconds)
         for batch in self._search.holding(edits):
             merits = {id(found): self._merit(found, len(batch) > 1) for found in batch}
+            self.hard_coding += (c.edit for c in batch if HARD_CODES in c.edit.traits)
             if sound := [found for found in batch if merits[id(found)] is not None]:
                 errors = [found.error for found in sound]
                 keys = {id(c): (merits[id(c)], errors.index(c.error), _steps(c)) for c in sound}
@@ -142,6 +183,8 @@ class Mender:
         A bound that is too wide gives it too, but moves more elements than it needs. So does a
         constant that equals what should be read from an argument.
         """
+        if HARD_CODES in found.edit.traits:
+            return None
         traffic, overflowing, kernels = 0, False, found.setup.kernels
         try:
             for runner in (r for r in self.case.bench.runners if r.number in kernels):
@@ -176,13 +219,14 @@ class Mender:
         is_new = any((mask & ~before[at]).any() for at, mask in after.items() if at in before)
         return None if is_new else True
 
-    def _mathematics_left(self, found: Candidate) -> int | None:
-        """0 if it makes that the reference's, 1 if it comes much nearer, and else None."""
+    def _mathematics_left(self, found: Candidate) -> float | None:
+        """What is left if it makes that the reference's, 1 if it comes much nearer, else None."""
         exact, before = self._goal.exact, self._goal.math_error
         if exact is None:
             return 0
         if exact.is_same(left := exact.math_error(found.setup)):
-            return 0 if exact.is_right_on_other_inputs(found.setup) else None
+            coarse = float(f"{max(left, _FP32_CONSTANTS):.0e}")
+            return coarse if exact.is_right_on_other_inputs(found.setup) else None
         return 1 if exact.has_unknown_inputs or left <= before / _NEARER else None
 
     def _calls_left_wrong(self, found: Candidate) -> int:
@@ -208,8 +252,10 @@ class Mender:
 
         case, bench = self.case, self.case.bench
         preparing = [step for step in bench.calling_steps if step in bench.prepared]
+        until = time.monotonic() + (1 - SHARE_FOR_SINGLES) * self._seconds
         for values in list(self._rebuilder.values.values())[-1:]:
-            for found in proposals(values, preparing):
+            edits = proposals(values, preparing)
+            for found in itertools.takewhile(lambda _: time.monotonic() < until, edits):
                 with suppress(CompareError):
                     holds = score_of(bench, found.setup).holds and not removes_a_trap(
                         bench, found.setup

@@ -1,6 +1,5 @@
 """Has the language's own front end build a call's kernels from edited source."""
 
-import ast
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -37,27 +36,27 @@ class Rebuilder:
         workshop, source = Workshop(self._scratch, standby), self._case.source
         built = _checked(workshop.ask("program").reply())
         source.add(built["files"])
-        probe = workshop.ask("probe", files=list(built["files"]))
+        files = list(built["files"])
+        probe, on_host = workshop.ask("probe", files=files), workshop.ask("probe_host", files=files)
         own = next(runner.kernel for runner in self._runners if runner.number == number)
         if own and outline(self._loaded(number, built)) != outline(own):
             raise CompareError("it is built differently each time")
-        return Values(source, _checked(probe.reply()))
+        return Values(source, {"seen_on_host": (), **on_host.reply(), **_checked(probe.reply())})
 
     def start(self, edit: Edit, *others: Case) -> Callable[[], dict[int, Kernel]]:
         """Returns at once. The function waits, and gives the kernels that the edit can change, by
         their calls' numbers. It raises CompareError if one of them is refused."""
-        texts, source = edited_texts(self._case.source, edit), self._case.source
-        statements = set(map(source.statement_of, edit.changes))
+        texts = edited_texts(self._case.source, edit)
         runners = [runner for case in others for runner in case.bench.runners] or [
             runner
             for runner in self._runners
             if (values := self.values.get(runner.call.standby or 0))
-            and statements & values.statements
+            and not values.statements.isdisjoint(map(values.statement_that_ran, edit.changes))
         ]
         standbys = {runner.call.standby for runner in runners} - {None}
         pending = {
             standby: Workshop(self._scratch, standby or 0).ask(
-                "program", texts, EDIT_SECONDS, is_on_host=self._is_on_host(statements, standby)
+                "program", texts, EDIT_SECONDS, is_on_host=self._is_on_host(edit, standby)
             )
             for standby in standbys
         }
@@ -71,9 +70,11 @@ class Rebuilder:
 
         return kernels
 
-    def _is_on_host(self, statements: set[ast.stmt], standby: int | None) -> bool:
+    def _is_on_host(self, edit: Edit, standby: int | None) -> bool:
         values = self.values.get(standby or 0)
-        return not (values and statements.issubset(values.kernel_statements))
+        return not (
+            values and set(map(values.statement_that_ran, edit.changes)) <= values.kernel_statements
+        )
 
     def _loaded(self, number: int, reply: Mapping[str, Any]) -> Kernel:
         recording = self._case.recording

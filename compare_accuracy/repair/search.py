@@ -136,7 +136,7 @@ class Search:
 
     def _gain(self, edit: Edit, score: Score) -> Gain | None:
         base = self._base
-        wrong = score.wrong / base.wrong if base.wrong else 1
+        wrong = score.wrong / base.wrong if base.wrong else 1 + score.wrong
         error = score.error / base.error if 0 < base.error < FAILURE.error else wrong
         if score.faults < base.faults and not self._focus and wrong <= 1:
             wrong *= score.faults / base.faults
@@ -170,9 +170,10 @@ def score_of(bench: Bench, setup: Setup) -> Score:
     pairs = list(zip(bench.targets, bench.results(setup), strict=True))
     failing = [(target, values) for target, values in pairs if target.is_failing]
     error = sum(target.error(values) for target, values in failing)
-    wrong = sum(target.wrong_share(values) for target, values in failing)
+    missed = [(target, values) for target, values in pairs if not target.holds(values)]
+    wrong = sum(target.wrong_share(values) for target, values in missed)
     is_better = not failing or error <= sum(target.base_error for target, _ in failing)
-    holds = is_better and not setup.faults and all(target.holds(values) for target, values in pairs)
+    holds = is_better and not setup.faults and not missed
     return Score(holds, error, wrong, len(setup.faults))
 
 

@@ -3,7 +3,7 @@
 import torch
 
 from ..explain.bench import Bench, Setup
-from ..explain.replayed_bench import replayed
+from ..explain.replayed_bench import replayed, shared_memories
 from ..reference.replay import ReplayError, Variant
 from ..reference.tape import Ref
 
@@ -24,13 +24,9 @@ def removes_a_trap(bench: Bench, setup: Setup) -> bool:
 
 def _holds_shared_data(bench: Bench, ref: Ref, values: torch.Tensor) -> torch.Tensor:
     """Which elements change along with the values that the reference starts from too."""
-    behind = bench.tape.behind([ref], lambda step: step in bench.shared)
-    results = [r for step in behind if step in bench.shared for r in step.results]
-    wholes = [Ref(r.ref.node, r.ref.dtype, (r.capacity,), (1,), 0) for r in results]
-    is_data = torch.zeros_like(values, dtype=torch.bool)
-    memories = dict(zip(wholes, replayed(bench, wholes, Variant()), strict=True))
+    is_data, memories = torch.zeros_like(values, dtype=torch.bool), shared_memories(bench, [ref])
     for factor, addend in ((1.5, 1), (0, 0)):  # A clamp may hide one of the two.
-        others = {w.node: (x.double() * factor + addend).to(x.dtype) for w, x in memories.items()}
+        others = {node: (x.double() * factor + addend).to(x.dtype) for node, x in memories.items()}
         try:
             is_data |= _differs(values, replayed(bench, [ref], Variant(memories=others))[0])
         except ReplayError:  # An index is out of range, so all may depend on it.

@@ -32,6 +32,8 @@ class Symbol:
     """An integer that is known only as the kernel runs, or that differs from use to use."""
 
     text: str
+    is_plain: bool = False
+    """Whether it is one of Python's integers in each use."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ def _typed(data: Any) -> Any:
     match data:
         case {"tensor": dtype, "tile": tile}:
             return Tensor(DTYPES[dtype], tuple(tile))
+        case {"varying": number}:
+            return Symbol(str(number), is_plain=True)
         case {"symbol": text}:
             return Symbol(text)
         case {"enum": name, "of": enum}:
@@ -89,13 +93,15 @@ class Values:
             for key in ("seen", "seen_on_host")
         )
         self._seen = on_host | in_kernel
-        self.kernel_statements = [n for n in in_kernel if isinstance(n, ast.stmt)]
+        self.kernel_statements = dict.fromkeys(
+            n for n in in_kernel if isinstance(n, ast.stmt)
+        ).keys()
         self._host_statements = {n for n in on_host if isinstance(n, ast.stmt)}
         self._given: dict[ast.AST | None, dict[str, Any]] = {
             trees[file]: _all_typed(names) for file, names in probe["globals"].items()
         }
         """For a scope that had run already, what its names hold."""
-        kernel = source.function_starting(Line(*probe["place"]))
+        self._kernel = kernel = source.function_starting(Line(*probe["place"]))
         if factory := kernel and source.function_of(source.parents[kernel]):
             self._given[factory] = _all_typed(probe["outer"])
         self.launches: dict[ast.AST, ast.Call] = {}
@@ -109,7 +115,7 @@ class Values:
         self.library: str = probe["library"]["name"]
         self.enums: Mapping[str, list[str]] = probe["library"]["enums"]
         self.signatures = {n: _all_typed(dict(p)) for n, p in probe["library"]["functions"].items()}
-        self.of = cache(self._value)
+        self.of, self.is_unused = cache(self._value), cache(self._is_unused)
         self._in_scope = cache(self._names_at)
 
     def _value(self, node: ast.AST | None) -> Any:
@@ -208,6 +214,13 @@ class Values:
         nodes = (*self.expressions, *self.launches.values())
         return {*self.kernel_statements, *map(self.source.statement_of, nodes)}
 
+    def statement_that_ran(self, node: ast.AST) -> ast.stmt:
+        """Its own, or in a branch that was not taken, that branch."""
+        own = self.source.statement_of(node)
+        outer = self.source.parents[own]
+        is_skipped = own not in self.kernel_statements and outer in self.kernel_statements
+        return outer if is_skipped and isinstance(outer, ast.If) else own
+
     def _parts(self, node: ast.AST) -> Iterator[ast.expr]:
         """Without what only tunes or labels the kernel."""
         for child in (
@@ -251,7 +264,23 @@ class Values:
         is_augmented = isinstance(parent, ast.AugAssign)
         return (_is_read(node) or is_augmented) and (not is_target or _is_read(parent))
 
-    def is_unused(self, name: str, node: ast.AST) -> bool:
+    def is_passed(self, name: str, node: ast.AST) -> bool:
+        """Whether it is a parameter of the kernel, or a helper's name for one."""
+        origins = upstream(list[ast.AST](self.flow.bindings(name, node)), self._same_as)
+        parameters = (origin for origin in origins if isinstance(origin, ast.arg))
+        return any(self.source.function_of(given) is self._kernel for given in parameters)
+
+    def origin(self, node: ast.AST) -> ast.AST:
+        """Where its value is computed, under whichever names it has come here."""
+        return upstream([node], self._same_as)[-1]
+
+    def _same_as(self, node: ast.AST) -> Iterator[ast.AST]:
+        return self.flow.sources(node) if isinstance(node, ast.Name | ast.arg) else iter(())
+
+    def is_global(self, name: str, node: ast.AST) -> bool:
+        return not any(map(self.source.function_of, self.flow.bindings(name, node)))
+
+    def _is_unused(self, name: str, node: ast.AST) -> bool:
         """Whether nothing reads what this name holds there. A module has many such constants."""
         bindings = self.flow.bindings(re.split(r"[.\[]", name)[0], node)[:1]
         is_local = bindings and self.source.function_of(bindings[0])

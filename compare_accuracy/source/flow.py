@@ -15,11 +15,13 @@ class Flow:
     def __init__(self, source: SourceIndex, launches: Mapping[ast.AST, ast.Call] = {}) -> None:
         """`launches` are calls of functions under other names than their own."""
         self.source, self._launches = source, launches
-        self.bound_in = cache(self._bound_in)
+        self.bound_in, self._visible = cache(self._bound_in), cache(self._bindings_at)
 
     def bindings(self, name: str, user: ast.AST) -> list[ast.Name | ast.arg]:
         """Those that this node can see, the last first, back to one that it is sure to pass."""
-        statement = self.source.statement_of(user)
+        return self._visible(name, self.source.statement_of(user))
+
+    def _bindings_at(self, name: str, statement: ast.stmt) -> list[ast.Name | ast.arg]:
         outers = set(self.source.around(statement))
         for scope in self.scopes(statement):
             found = []

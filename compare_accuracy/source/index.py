@@ -28,6 +28,7 @@ class SourceIndex:
         self._starts = cache(lambda file: [0, *accumulate(len(n) + 1 for n in self.lines(file))])
         self.calls = cache(self._calls_by_name)
         self.definitions = cache(self._definitions)
+        self.statement_of = cache(self._statement_of)
         self._children = cache(lambda node: list(child_statements(node)))
 
     def add(self, texts: Mapping[str, str]) -> None:
@@ -71,7 +72,7 @@ class SourceIndex:
         while node in self.parents:
             yield (node := self.parents[node])
 
-    def statement_of(self, node: ast.AST) -> ast.stmt:
+    def _statement_of(self, node: ast.AST) -> ast.stmt:
         return next(outer for outer in self.around(node) if isinstance(outer, ast.stmt))
 
     def function_of(self, node: ast.AST | None) -> ast.FunctionDef | None:

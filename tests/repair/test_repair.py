@@ -217,7 +217,56 @@ MASKED = kernel(
     ),
     ("    out = torch", "    scores[::2, :BLOCK] = -torch.inf\n    out = torch"),
 )
+JOINED = "pypto.concat([block[:, :HALF], block[:, HALF:]], -1) * 1.0"
+CUT = f"pypto.view({JOINED}, [TILE, WIDTH], [0, 0], valid_shape=[rows, WIDTH])"
+CONCATENATED = kernel(
+    "rms_norm",
+    ("TILE = 40, 32, 16", "TILE, HALF = 40, 32, 16, 16"),
+    ("        square = block * block", f"        both = {CUT}\n        square = both * both"),
+    ("scaled = block /", "scaled = both /"),
+)
+GUARDED = kernel(
+    "rms_norm",
+    ("@pypto", "IS_SHIFTED = False\n\n\n@pypto"),
+    (
+        "        root =",
+        "        if IS_SHIFTED:\n            mean = mean + 1.0\n"
+        "        mean = mean / WIDTH\n        root =",
+    ),
+    ("True) / WIDTH", "True)"),
+)
+IN_TWO_FACTORS = kernel(
+    "rms_norm",
+    ("ROWS, WIDTH, TILE = 40, 32, 16", "ROWS, WIDTH, TILE, HEADS, LAYERS = 40, 32, 16, 3, 7"),
+    ("root * weight\n", "root * weight / (HEADS * LAYERS)\n"),
+    ("+ 1e-6) * weight", "+ 1e-6) * weight / HEADS / LAYERS"),
+)
+PASSED = kernel(
+    "rms_norm",
+    ("DT_FP32),\n):", "DT_FP32),\n    stride: int,\n):"),
+    ("scaled, [i * TILE, 0]", "scaled, [i * stride, 0]"),
+    ("    rms_norm(x.npu()", "    stride = len(x[:16])\n    rms_norm(x.npu()"),
+    (".npu(), out)", ".npu(), out, stride)"),
+)
+CHOSEN_ON_HOST = edited(
+    PASSED,
+    ("    rms_norm(x.npu()", "    if stride > 99:\n        stride = -1\n    rms_norm(x.npu()"),
+    ("[TILE, WIDTH], [i * TILE, 0], valid", "[stride, WIDTH], [i * TILE, 0], valid"),
+    ("len(x[:16])", "2 * 8"),
+)
 SLIPS = {
+    "valid shape that an op loses": (CONCATENATED, CUT, JOINED),
+    "statement in a branch": (GUARDED, "        mean = mean / W", "            mean = mean / W"),
+    "factor that is only measured": (IN_TWO_FACTORS, " / (HEADS * LAYERS)", ""),
+    "state that is never updated": (kernel("online_softmax"), "        peak[:] = higher\n", ""),
+    "state that is never reset": (
+        kernel("online_softmax"),
+        "            total[:] = pypto.full([ROWS, 1], 0.0, pypto.DT_FP32)\n",
+        "",
+    ),
+    "length of a view": (kernel("rms_norm"), "view(x, [TILE, WIDTH]", "view(x, [WIDTH, WIDTH]"),
+    "branch on the host that is not taken": (CHOSEN_ON_HOST, "True) / WIDTH", "True) / TILE"),
+    "number beside such a branch": (CHOSEN_ON_HOST, "2 * 8", "2 + 8"),
     "complex reference": (COMPLEX, "True) / WIDTH", "True) / TILE"),
     "foreign step in the reference": (FOREIGN, "True) / WIDTH", "True) / TILE"),
     "helper that passes its arguments on": (WRAPPED, "True) / WIDTH", "True) / TILE"),
@@ -260,6 +309,15 @@ FAULTY = {name: edited(text, edit) for name, (text, *edit) in SLIPS.items()}
 FIRST_ROW = "pypto.view(weight, [1, WIDTH], [0, 0])"
 VALID_ROW = "pypto.view(weight, [1, WIDTH], [0, 0], valid_shape=[1, WIDTH])"
 OTHERS = {
+    "store outside and wrong values": edited(
+        CONCATENATED, (CUT, JOINED), ("True) / WIDTH", "True) / TILE")
+    ),
+    "condition too many": kernel(
+        "rms_norm", ("block / root * weight", "block / root * weight if ROWS > 99 else block")
+    ),
+    "wrong argument": edited(PASSED, ("len(x[:16])", "len(x[:8])")),
+    "first block only": kernel("masked_pool", ("first = b * LENGTH", "first = b * 0")),
+    "one token more": kernel("masked_pool", ("lengths[b]\n", "(lengths[b] + 1).min(LENGTH)\n")),
     "ties": TIES,
     "ties and a fault": edited(TIES, ("-1, True", "-1, False")),
     "no edit": kernel("rms_norm", ("block * block", "pypto.exp(pypto.abs(block) * 0.37) + 0.11")),
@@ -354,6 +412,20 @@ def test_two_slips_get_one_patch(explain):
     assert offered_for(explain, "two slips")[0] == kernel("rms_norm")
 
 
+def test_store_outside_and_wrong_values_get_one_patch(explain):
+    assert offered_for(explain, "store outside and wrong values")[0] == CONCATENATED
+
+
+def test_condition_too_many_is_taken_out(explain):
+    assert offered_for(explain, "condition too many")[0] == kernel("rms_norm")
+
+
+def test_no_constant_takes_the_place_of_an_argument_and_its_origin_is_named(explain):
+    report = explain("wrong argument", lambda *_: pytest.fail("nothing should be tried"))
+    assert report.suspect_ops[0].source == "stride = len(x[:8])"
+    assert "not for other inputs" in report.suspect_ops[0].evidence
+
+
 def test_no_constant_is_fitted(explain):
     report = explain("no edit", lambda *_: pytest.fail("nothing should be tried"))
     assert (report.certainty, report.blame) == ("possible", None)
@@ -422,6 +494,8 @@ def test_constant_inputs_prove_nothing(explain):
     [
         ("gap", "for i in", "No store reaches rows [16:40] of out"),
         ("nan", "root = ", "first op that makes a NaN"),
+        ("first block only", "valid = ", "a part of tokens that the kernel does not read"),
+        ("one token more", "valid = ", "a part of tokens that the reference does not"),
         ("ignored argument", "pypto.assemble", "never reads weight"),
     ],
 )

@@ -10,7 +10,7 @@ from ...errors import CompareError, UnreadableError
 from ...explain.answer import Answer, LineShare, Suspect
 from ...explain.bench import Setup
 from ...explain.case import Case
-from ...explain.lines.counterparts import counterpart_of_line, counterparts
+from ...explain.lines.counterparts import counterparts
 from ...explain.lines.leads import leads_of
 from ...explain.ordering import Simulated
 from ...explain.ranking import Lead, Rank, Strength
@@ -36,6 +36,7 @@ _BY_OUTCOME: dict[TrialOutcome, tuple[Certainty, str]] = {
     TrialOutcome.FAILED: ("possible", "edit_fails"),
 }
 _LIKELY_LINES = 10
+_MISREADS = ("reads_too_little",), ("reads_too_much",)
 _SLIGHT = 30
 """A difference in the mathematics that is so many times less than the error is not its cause."""
 
@@ -103,7 +104,8 @@ def explain_failure(case: Case, means: Means) -> Answer:
     leads, known = leads_of(case, left_out)
     symptoms = [*["slight"] * is_slight, *["NaN"] * case.has_stray_nan]
     symptoms += [*["some tiles right"] * bool(case.right_tiles), *["left out"] * bool(left_out)]
-    goal = Goal(leads, symptoms, left_out, exact, math_error)
+    symptoms += ["misread"] * any(lead.traits[:1] in _MISREADS for lead in leads)
+    goal = Goal(leads, (*symptoms, *["large"] * case.is_large), left_out, exact, math_error)
     if may_be_rounding:
         mended = exact and _mended(case, Answer(answer.conclusion), means, goal)
         if mended and mended.patch:
@@ -121,7 +123,7 @@ def _of_undefined(case: Case, means: Means, fault: Fact, own: Sequence[Lead]) ->
     is_accepted = bool(case.targets) and all(t.check.verdict == "accepted" for t in case.targets)
     answer = Answer([fact("passes_but" if is_accepted else "plainly", fault=fault)], "kernel")
     leads = sorted([*own, *leads_of(case, ())[0]], key=lambda lead: lead.rank)
-    answer = _mended(case, answer, means, Goal(leads, [own[0].traits[1]] if own else []))
+    answer = _mended(case, answer, means, Goal(leads, own[0].traits[1:2] if own else ()))
     if answer.patch and own and own[0].evidence:
         answer.conclusion.insert(1, fact("at_line", place=own[0].line, what=own[0].evidence[0]))
     answer.blame = "kernel"
@@ -183,6 +185,15 @@ def _in_order(case: Case, leads: Sequence[Lead], mender: Mender) -> list[Lead]:
             Rank(Strength.POINTED), case.source.line_of(node), _opcode(case, node), evidence
         )
         ordered.insert(0 if gain.mends_values else len(ordered), lead)
+    for edit in mender.hard_coding[:1]:
+        node, origin = next(iter(edit.changes)), mender.origin(edit)
+        evidence = [
+            fact("passes_it", place=case.source.line_of(node)),
+            fact("edit_by_chance", changes=_changes(case, edit)),
+        ]
+        ordered.insert(
+            0, Lead(Rank(Strength.POINTED), case.source.line_of(origin), "SCALAR", evidence)
+        )
     by_statement: dict[ast.stmt | None, list[Lead]] = {}
     for lead in leads:
         by_statement.setdefault(case.source.statement_at(lead.line), []).append(lead)
@@ -248,7 +259,7 @@ def _of_precision(
     ]
     mending = None
     with own_faults(answer.notes):
-        goal = Goal(leads, ["precision"], (), exact, math_error, is_precision=True)
+        goal = Goal(leads, ("precision",), (), exact, math_error, is_precision=True)
         mender, found = Mender(case, means.trial, goal, means.seconds), list[Candidate]()
         if blame == "reference":
             steps = [
@@ -268,7 +279,7 @@ def _of_precision(
 
 
 def _with_mending(case: Case, answer: Answer, mending: Mending, leads: Sequence[Lead]) -> Answer:
-    (edit, setup, _), result, source = mending.candidate, mending.result, case.source
+    ((edit, setup, _), result, site), source = mending, case.source
     nodes, changes = sorted(edit.changes, key=source.span), _changes(case, edit)
     certainty, kind = _BY_OUTCOME[result.outcome]
     evidence = fact(kind, changes=changes, reasons=result.reasons)
@@ -286,7 +297,7 @@ def _with_mending(case: Case, answer: Answer, mending: Mending, leads: Sequence[
         answer.patch = patch_of(source.known, edited_texts(source, edit))
     else:
         answer.steps.append(fact("likeliest", place=own[0].line, evidence=evidence))
-    if not answer.shares and (site := counterpart_of_line(case, setup, own[0].line)):
+    if site:
         answer.steps.append(fact("counterpart", place=site.place, text=site.text))
     return answer
 

@@ -1,6 +1,9 @@
 """Runs a test under trace, and again with each patch that is to be tried."""
 
+import os
 import time
+from contextlib import suppress
+from importlib import import_module
 
 from ...compare.settings import Settings
 from ...harness.process.launcher import Test, recorded
@@ -13,6 +16,13 @@ _TRIAL_FACTOR, _TRIAL_SECONDS = 4, 60
 goes on past the check at which it had stopped."""
 
 
+def _load_explanation() -> None:
+    """A failure needs torch here too, and an idle core can load it beside the test."""
+    if (os.cpu_count() or 1) > 1:
+        with suppress(Exception):  # The test's own process tells of a broken torch.
+            import_module("...explain.replayed_bench", __package__)
+
+
 def trace_test(
     test: Test,
     settings: Settings,
@@ -21,7 +31,7 @@ def trace_test(
     search_seconds: float = SEARCH_SECONDS,
 ) -> Report:
     began = time.time()
-    with recorded(test) as recording:
+    with recorded(test._replace(meanwhile=_load_explanation)) as recording:
         seconds = _TRIAL_FACTOR * (time.time() - began) + _TRIAL_SECONDS
         again = test._replace(has_run_at=test.has_run_at or began)
         trials = Trials(again, recording, settings, seconds) if tries_patches else None

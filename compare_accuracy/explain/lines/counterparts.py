@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from ...base.walk import upstream
 from ...base.words import number
 from ...reference.values import ReferenceValue
@@ -38,6 +40,7 @@ def counterparts(
         yield _related(row, matches, ops, line == blamed, not later.isdisjoint(ops))
 
 
+@np.errstate(all="ignore")
 def counterpart_of_line(case: Case, setup: Setup, line: Line) -> Site | None:
     """The reference's expression whose values a mended line gives, or else the next line does."""
     for runner in case.bench.runners:

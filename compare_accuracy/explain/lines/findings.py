@@ -6,16 +6,16 @@ import numpy as np
 
 from ... import frontends
 from ...base.facts import fact
-from ...base.words import place_text
+from ...base.words import mask_text
 from ...ir.dependence import cause
 from ...ir.evaluator import Options
 from ...ir.graph import STORE, Loop, Op, nested
 from ...ir.ops import computes
 from ...ir.scalars import State
 from ...ir.stores import Store
+from ...source.index import SourceIndex
 from ...source.lines import Line
 from ...source.statements import condition_above, index_name
-from ...tensors.dtypes import Array
 from ..case import Case
 from ..ranking import Lead, Rank, Strength
 from ..targets import Target
@@ -27,23 +27,19 @@ def findings(case: Case) -> Iterator[Lead]:
     for target in case.failing if case.stores is not None else ():
         stores = [store for store in case.stores or () if store.place == target.check.output.place]
         if stores and target.check.is_direct:
-            yield from _never_stored(target, stores)
+            yield from _never_stored(case.source, target, stores)
             yield from _stored_twice(target, stores)
     yield from _left_over(case)
     yield from _suspicions(case)
 
 
-def _where(mask: Array) -> str:
-    box = [range(at.min(), at.max() + 1) for at in mask.nonzero()]
-    is_all = int(mask.sum()) == np.prod([len(span) for span in box])
-    return place_text(box, mask.shape) if is_all else f"{int(mask.sum())} elements"
-
-
-def _never_stored(target: Target, stores: list[Store]) -> Iterator[Lead]:
+def _never_stored(source: SourceIndex, target: Target, stores: list[Store]) -> Iterator[Lead]:
     if not (left := target.never_stored(stores)).any():
         return
-    evidence, last = [fact("never_stored", elements=_where(left), name=target.name)], stores[-1]
+    evidence, last = [fact("never_stored", elements=mask_text(left), name=target.name)], stores[-1]
     lines = [(loop.line, "LOOP") for loop, _ in last.iteration if loop in last.moving]
+    if guard := last.op.line and condition_above(source, last.op.line):
+        lines.append((guard, "BRANCH"))
     is_rest_right = not (target.wrong & ~left).any()
     lines.insert(len(lines) if is_rest_right else 0, (last.op.line, last.op.opcode))
     for distance, (line, opcode) in enumerate(lines):
@@ -64,7 +60,7 @@ def _stored_twice(target: Target, stores: list[Store]) -> Iterator[Lead]:
             line = store.op.line
         owners[store.box] = number
     if line and twice.any() and not (target.wrong & ~twice & (owners != 0)).any():
-        evidence = [fact("stored_twice", elements=_where(twice), name=target.name)]
+        evidence = [fact("stored_twice", elements=mask_text(twice), name=target.name)]
         yield Lead(Rank(Strength.POINTED, distance=-1), line, STORE, evidence, ("stored twice",))
 
 

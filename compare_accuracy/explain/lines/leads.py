@@ -10,17 +10,34 @@ from ..ranking import Lead, Rank, Strength
 from .findings import findings
 from .parting import Parting
 
+_MOSTLY = 0.5
+"""A wrong formula is wrong in every execution, so a line that mostly agrees has the right one."""
+_MOST_STEPS = 10_000
+"""Of both sides. Each experiment on the inputs takes them all again."""
+
 
 def leads_of(case: Case, left_out: Sequence[ReferenceValue]) -> tuple[list[Lead], list[Fact]]:
     """The likeliest first; and what is known to be right. `left_out` are the steps without which
     the reference agrees."""
     parting = Parting(case, left_out)
-    leads = [*findings(case), *parting.leads(), *_calling_code(case)]
+    leads = [*findings(case), *_misreads(case), *_calling_code(case)]
+    lenient = Parting(case, (), least_share=_MOSTLY).leads()
+    for lead, other in zip(parting.leads(), lenient, strict=True):
+        leads.append(lead._replace(traits=(*lead.traits, f"{other.traits[0]}, leniently")))
     known = [fact("nothing_right")] if case.failing else []
     if (op := parting.last_right()) and (value := case.matches[op].counterpart) and value.site:
         kind, site = "right_inside" if value.is_inner else "right_up_to", value.site
         known = [fact(kind, place=op.line, theirs=site.place, text=site.text)]
     return sorted(leads, key=lambda lead: lead.rank), known
+
+
+def _misreads(case: Case) -> Iterator[Lead]:
+    kernel, work = case.bench.runners[-1].kernel, case.steps + len(case.reference.steps)
+    is_quick = not case.is_large and work < _MOST_STEPS
+    if kernel and is_quick and case.failing and case.bench.tape.is_computable:
+        from .reads import misreads
+
+        yield from misreads(case, kernel)
 
 
 def _calling_code(case: Case) -> Iterator[Lead]:

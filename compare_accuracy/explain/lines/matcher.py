@@ -62,6 +62,7 @@ class Matches(dict[Sampled, Match]):
         stacker = Stacker(self._search, _noise_of_values(reference))
         reference.visit(stacker.add)
         stacker.flush()
+        self._drop_repeats()
         for op in (*ops, *ops):  # A state is read before the op that writes it.
             self[op].status = self._status(op)
         self._look_for_factors()
@@ -81,6 +82,21 @@ class Matches(dict[Sampled, Match]):
             self._kept.append(haystack)
             self._kept_elements += haystack.size
 
+    def _drop_repeats(self) -> None:
+        """An op that gives one tile each time, where the reference has many, is right only once."""
+        sizes: Counter[object] = Counter()
+        for value in self.reference.values.values():
+            sizes[value.site, value.op, value.size] += value.size
+        for match in self.values():
+            places = {(at.value, at.offset) for at in match.found.values()}
+            if len(places) == 1 and len(match.found) == len(match.tiles) > 2:
+                value = match.found[0].value
+                if (
+                    value.site
+                    and sizes[value.site, value.op, value.size] > 2 * match.tiles[0].values.size
+                ):
+                    match.found = {0: match.found[0]}
+
     def _status(self, op: Sampled) -> MatchStatus:
         match = self[op]
         if op.computes:
@@ -94,8 +110,8 @@ class Matches(dict[Sampled, Match]):
         worst: tuple[MatchStatus, ...] = ("unmatched", "partly", "agrees", "untestable")
         return next((status for status in worst if status in statuses), "raw")
 
-    def agrees(self, op: Sampled) -> bool:
-        return op.computes and self[op].status == "agrees"
+    def agrees(self, op: Sampled, least_share: float = 1) -> bool:
+        return self.can_tell(op) and len(self[op].found) >= least_share * len(self[op].tiles)
 
     def can_tell(self, op: Sampled) -> bool:
         """Whether it has values that would not match just anywhere."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ...base.facts import Fact, fact
-from ...base.walk import upstream
+from ...base.walk import parting, upstream
 from ...base.words import number
 from ...ir.graph import VIEW
 from ...ir.ops import KINDS, Group
@@ -24,17 +24,28 @@ class Parting:
     that follows a fault is lacking too, so the fewer such lines before an op, the likelier it is.
     """
 
-    def __init__(self, case: Case, left_out: Sequence[ReferenceValue]) -> None:
+    def __init__(
+        self, case: Case, left_out: Sequence[ReferenceValue], least_share: float = 1
+    ) -> None:
+        """An op counts as right if that share of its executions agree."""
         self._case, self._matches, self._left_out = case, case.matches, left_out
         self._order = {op: place for place, op in enumerate(case.ops)}
         ops = case.ops_by_call[case.number]
         self._stores = [op for op in ops if op.writes in case.names]
         self._behind = upstream(self._stores, _sources)
         passing = {target.name for target in case.targets} - set(case.names)
-        right = [op for op in case.ops if self._matches.agrees(op) or op.writes in passing]
+        right = [
+            op for op in case.ops if self._matches.agrees(op, least_share) or op.writes in passing
+        ]
         self._cleared = {*right, *upstream(filter(_is_telling, right), self._sources_within_tile)}
+        # A norm hides a factor from what follows it, but not from what goes round it.
+        bypassing = parting(self._stores, _sources, self._matches.agrees)
+        self._cleared -= {op for op in bypassing if self._matches[op].scaled}
         self._open = [op for op in self._behind if op not in self._cleared and op.count]
         self._depths = self._count_depths()
+        first = (op for op in self._open if self._depths[op] == 0)
+        self._last_right = {near for op in first for near in self._matches.computed_from(op)}
+        """A step that is left out belongs between a line that is right and one that is not."""
 
     def leads(self) -> Iterator[Lead]:
         computing = [op for op in self._open if self._is_lacking(op)]
@@ -46,7 +57,9 @@ class Parting:
             if op in self._cleared:
                 kind = "cleared view" if op.opcode == VIEW else "cleared"
                 rank = Rank(Strength.UPSTREAM, True, not op.computes, -self._order[op])
-                yield Lead(rank, op.line, op.opcode, (), (kind, *self._next_to_open(op)))
+                yield Lead(
+                    rank, op.line, op.opcode, (), (kind, *["last right"] * (op in self._last_right))
+                )
                 continue
             depth = self._depths[op] - nearest
             traits = (f"depth {_DEPTHS[min(max(0, depth).bit_length(), 4)]}", *self._traits(op))
@@ -110,14 +123,6 @@ class Parting:
             yield "only where wrong"
         if any(self._matches.agrees(near) for near in self._matches.computed_from(op)):
             yield "after agreement"
-
-    def _next_to_open(self, op: Sampled) -> list[str]:
-        """A step that is left out belongs between a line that is right and one that is not."""
-        feeds = any(op in self._matches.computed_from(reader) for reader in self._readers(op))
-        return ["last right"] * feeds
-
-    def _readers(self, op: Sampled) -> Iterator[Sampled]:
-        return (reader for reader in self._open if self._depths[reader] == 0 and reader is not op)
 
     def _evidence(self, op: Sampled) -> Iterator[Fact]:
         match = self._matches[op]

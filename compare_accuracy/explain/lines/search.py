@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -85,15 +85,9 @@ class Haystack:
         self.size = self._flat.size
         self._is_aligned = self._flat.size > _UNALIGNED_UP_TO and self._shape[-1] >= _ALIGNMENT
 
-    @cached_property
+    @property
     def _anchors(self) -> Array:
-        """The positions at which a tile's pivot can lie."""
-        if not self._is_aligned:
-            return np.arange(self._flat.size)
-        row = min(self._shape[-1], self._each)
-        return (
-            np.arange(0, self._flat.size, row)[:, None] + np.arange(0, row, _ALIGNMENT)
-        ).reshape(-1)
+        return _anchors(self.size, min(self._shape[-1], self._each) if self._is_aligned else 1)
 
     @cached_property
     def _sorted(self) -> tuple[Array, Array]:
@@ -191,6 +185,12 @@ class Haystack:
                 start = self._start + offset % self._each
                 return Location(self.values[which], error, constant, start, strides)
         return None
+
+
+@lru_cache(4)
+def _anchors(size: int, row: int) -> Array:
+    """The positions at which a tile's pivot can lie."""
+    return (np.arange(0, size, row)[:, None] + np.arange(0, row, _ALIGNMENT)).reshape(-1)
 
 
 def _factors(ours: Array, theirs: Array) -> Iterator[Array]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -60,18 +61,23 @@ class Exact:
 
     def math_error(self, setup: Setup) -> float:
         """How far the kernel is from the exact result when it, too, has no roundings."""
-        wide = replace(setup, rounding=())
-        pairs = zip(self._case.targets, self._bench.results(wide), strict=True)
+        case, wide = self._case, replace(setup, rounding=())
+        if case.is_large and self._bench.is_plain and case.focus and case.focus.box:
+            results = self._bench.results(replace(wide, iterations=case.focus.iterations))
+            return self._wide_error(case.targets[0], results[0], case.focus.box)
+        pairs = zip(case.targets, self._bench.results(wide), strict=True)
         return max(self._wide_error(target, x) for target, x in pairs if target.is_failing)
 
-    def _wide_error(self, target: Target, values: Array) -> float:
+    def _wide_error(self, target: Target, values: Array, box: Any = ...) -> float:
         """A few huge elements, as of a mask, hide the others in the error of the whole. So the
         wrong elements count by themselves, if they are about as wrong with no rounding."""
-        whole, wrong = self.error(target, values), target.wrong
-        ours, exact = (side.reshape(wrong.shape)[wrong] for side in (values, self.values[target]))
+        whole, wrong = target.between(values, self.values[target], box), target.wrong[box]
+        ours, exact, actual, golden = (
+            side.reshape(target.wrong.shape)[box][wrong]
+            for side in (values, self.values[target], target.actual, target.golden)
+        )
         own = error_between(ours, exact)
-        as_run = error_between(target.actual[wrong], target.golden[wrong])
-        return max(whole, own) if _AS_WRONG * own > as_run else whole
+        return max(whole, own) if _AS_WRONG * own > error_between(actual, golden) else whole
 
     def is_right_on_other_inputs(self, setup: Setup) -> bool:
         """Whether the edit stays exact on larger inputs, and still helps on far larger ones.

@@ -97,6 +97,7 @@ class HostValues:
     ) -> dict[str, Any]:
         """Gives the names that it has bound anew."""
         changed: dict[str, Any] = {}
+        before = dict(names)
         for statement in statements:
             if not (bound := assignment(statement)) or not all(n.id in names for n in bound[0]):
                 continue
@@ -104,10 +105,23 @@ class HostValues:
             new = revision(statement, file, [names[name] for name in targets])
             if targets and (new or names_in(bound[1]) & {*dirty, *changed}):
                 with suppress(Exception):
+                    # A condition such as `scale is None` no longer holds once its branch has run.
+                    if not self._is_reached(statement, names) and (
+                        _value_of(bound[1], file, before) != before[targets[0]]
+                    ):
+                        continue
                     block = new if isinstance(new, list) else [new or statement]
                     exec(compile(ast.Module(block, []), file, "exec"), names)
                     changed |= {name: names[name] for name in targets if is_plain(names[name])}
         return changed
+
+    def _is_reached(self, statement: ast.stmt, names: dict[str, Any]) -> bool:
+        file = self.source.files[statement]
+        return all(
+            bool(_value_of(outer.test, file, names)) == (inner in outer.body)
+            for inner, outer in itertools.pairwise(self.source.around(statement))
+            if isinstance(outer, ast.If)
+        )
 
     def _arguments(
         self,
@@ -129,8 +143,12 @@ class HostValues:
             is_new = ast.dump(node) not in known or (place >= len(call.args) and name not in passed)
             if is_new or names_in(node) & dirty:
                 with suppress(Exception):
-                    if is_plain(value := eval(compile(ast.Expression(node), file, "eval"), names)):
+                    if is_plain(value := _value_of(node, file, names)):
                         yield name, value
+
+
+def _value_of(node: ast.expr, file: str, names: dict[str, Any]) -> Any:
+    return eval(compile(ast.Expression(node), file, "eval"), names)
 
 
 def module_names(file: str) -> Iterator[dict[str, Any]]:

@@ -37,6 +37,8 @@ class Jobs:
     def done(self, request: Mapping[str, Any], folder: Path) -> Reply:
         if request["job"] == "probe":
             return self._probed(request["files"], folder)
+        if request["job"] == "probe_host":
+            return {"seen_on_host": self._probed_on_host(request["files"])}
         if texts := request["texts"]:
             if request.get("is_on_host", True):
                 self._revise_host_values(texts)
@@ -64,11 +66,15 @@ class Jobs:
 
         self._host.revise(list(texts), revision)
 
-    def _probed(self, files: Sequence[str], folder: Path) -> Reply:
-        probe, source = Probe(self._build), self._host.source
-        vars(builtins)[PROBE] = probe
+    def _probe_in(self, files: Sequence[str]) -> Probe:
+        vars(builtins)[PROBE] = probe = Probe(self._build)
         for names in (names for file in files for names in module_names(file)):
             names[PROBE] = probe
+        return probe
+
+    def _probed_on_host(self, files: Sequence[str]) -> Any:
+        """A job of its own: statements that run again may leave other values than they did."""
+        probe = self._probe_in(files)
 
         def revision(node: Any, file: str, values: Any) -> Any:
             if isinstance(node, ast.Call):
@@ -76,15 +82,17 @@ class Jobs:
             is_number = all(isinstance(value, int | float) for value in values)
             return probe.round(ast.Module([node], []), file).body if is_number else None
 
-        callers = list(self._host.callers())
         self._host.revise(files, revision)
-        seen_on_host = probe.seen()
+        return probe.seen()
+
+    def _probed(self, files: Sequence[str], folder: Path) -> Reply:
+        probe, source = self._probe_in(files), self._host.source
+        callers = list(self._host.callers())
         self._code.edit({file: ast.unparse(probe.round(source.tree(file), file)) for file in files})
         self._build.program(folder)
         scopes = {file: next(module_names(file), {}) for file in files}
         return {
             "seen": probe.seen(),
-            "seen_on_host": seen_on_host,
             "globals": {file: probe.all_described(names) for file, names in scopes.items()},
             "outer": probe.all_described(self._build.outer_names()),
             "place": self._build.place,

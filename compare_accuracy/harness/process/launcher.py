@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -43,6 +43,8 @@ class Test(NamedTuple):
     chip: str | None = None
     has_run_at: float | None = None
     """When its first run began, if it has had one. It then runs in the sandbox, and silently."""
+    meanwhile: Callable[[], object] = lambda: None
+    """What we do while it runs."""
 
 
 class Orders(NamedTuple):
@@ -137,6 +139,7 @@ def _run(
     )
     try:
         with _ending_on_signals():
+            test.meanwhile()
             code = process.wait(seconds)
     except subprocess.TimeoutExpired:
         return f"The test took over {seconds:.0f} s."

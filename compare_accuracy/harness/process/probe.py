@@ -36,7 +36,7 @@ class Probe:
             return value
         new = self.described(value)
         varies = type(new) is int and self._values.get(number, new) != new
-        self._values[number] = {"symbol": f"varying {number}"} if varies else new
+        self._values[number] = {"varying": number} if varies else new
         return value
 
     def seen(self) -> list[tuple[str, list[Any], Any]]:

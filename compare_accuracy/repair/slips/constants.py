@@ -36,6 +36,12 @@ def other_constant(context: Context) -> Iterator[Proposal]:
             if number != value and (spelled := context.spelled_number(node, number)):
                 yield {node: spelled}, kind
         yield from (({node: filled(form, _x=text)}, form) for form in _FORMS)
+        for factor in context.hints.factors if value else ():
+            for number in (value / factor, value * factor):
+                texts = context.spelled_near(context.source.statement_of(node), number)
+                yield from (
+                    ({node: new}, f"as measured; {nth(at)}") for at, new in enumerate(texts)
+                )
 
 
 def _other_names(context: Context, node: ast.expr) -> Iterator[Proposal]:

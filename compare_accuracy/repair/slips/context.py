@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cache, cached_property
 from typing import Any, TypeAlias
 
+from ...base.walk import upstream
 from ...base.words import setting
 from ...source.lines import Line
 from ...source.nodes import called_name, lines_of, names_in, own_parts
@@ -25,7 +26,8 @@ OPERATORS: dict[type, str] = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", a
 SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _TAKING_FACTORS = (*SIGNS, "maximum", "minimum", "clip", "where", "pow", "full", "fillpad", "pad")
 _SHAPE_PARAMETERS = ("shape", "size")
-_MAX_TYPED_DIGITS = 8
+_MAX_TYPED_DIGITS, _MAX_JOINED, _MAX_NEAR = 8, 16, 3
+_MEASURED = 0.01
 _FORMS: dict[str, Callable[[float], float]] = {
     "_x": lambda x: x,
     "-_x": lambda x: -x,
@@ -50,11 +52,19 @@ class Context:
     def __init__(self, values: Values, hints: Hints) -> None:
         self.values, self.hints, self.source = values, hints, values.source
         self.value, self.function, self.parent = values.of, values.function, values.source.parents
-        self.text = cache(values.source.segment)
+        self.text, self.span = cache(values.source.segment), cache(values.source.span)
         self.expressions = values.expressions
+        self.is_shape, self.library = cache(self._is_shape), cache(self._library)
         self.counterparts, self.twins = cache(self._counterparts), cache(self._twins)
         self.reads_in, self.stores_in = cache(self._reads_in), cache(self._stores_in)
-        self.spelled_number = cache(self._spelled_number)
+        self.names_in, self.spelled_length = cache(names_in), cache(self._spelled_length)
+        self._by_likelihood = cache(self._names_by_likelihood)
+        self.stores_to = cache(self._stores_to)
+        self.reduction_after = cache(self._reduction_after)
+        self.spelled_number, self.spelled_near = (
+            cache(self._spelled_number),
+            cache(self._spelled_near),
+        )
 
     @cached_property
     def tensors(self) -> list[ast.expr]:
@@ -84,7 +94,7 @@ class Context:
                 return takes_it and isinstance(value, Tensor)
         return False
 
-    def is_shape(self, node: ast.AST) -> bool:
+    def _is_shape(self, node: ast.AST) -> bool:
         outers = list(self.source.around(node))
         calls = (outer for outer in outers[1:] if isinstance(outer, ast.Call))
         given = (self.values.arguments(call).get(p) for call in calls for p in _SHAPE_PARAMETERS)
@@ -118,11 +128,16 @@ class Context:
     def named(self, node: ast.AST, wanted: Callable[[Any], bool]) -> list[tuple[str, Any]]:
         """The names in scope whose values are wanted. Of two with one value, the likelier is first:
         one that is unused, that the reference has too, that the kernel uses, or that is near."""
-        found = [(n, v) for n, v in self.values.names(node).items() if n[0] != "_" and wanted(v)]
+        found = self._by_likelihood(self.source.statement_of(node))
+        return [(name, value) for name, value in found if wanted(value)]
 
-        def rank(pair: tuple[str, Any]) -> tuple[bool, bool]:
-            name = pair[0]
-            return not self.values.is_unused(name, node), not self.used[name]
+    def _names_by_likelihood(self, node: ast.stmt) -> list[tuple[str, Any]]:
+        found = [(name, value) for name, value in self.values.names(node).items() if name[0] != "_"]
+
+        def rank(pair: tuple[str, Any]) -> tuple[bool, ...]:
+            name, owner = pair[0], pair[0].partition(".")[0]
+            is_foreign = owner != name and not self.used[owner]
+            return not self.values.is_unused(name, node), not self.used[name], is_foreign
 
         return sorted(found, key=rank)
 
@@ -188,8 +203,8 @@ class Context:
 
     def loads_beside(self, node: ast.expr) -> list[ast.expr]:
         """Those that could stand here too, the nearest first."""
-        known = self.values.names(node).keys()
-        others = (n for n in self.loads if names_in(n) <= known and n not in ast.walk(node))
+        known, own = self.values.names(node).keys(), set(ast.walk(node))
+        others = (n for n in self.loads if self.names_in(n) <= known and n not in own)
         return sorted(others, key=lambda other: abs(other.lineno - node.lineno))
 
     @cached_property
@@ -204,16 +219,54 @@ class Context:
         }
 
     def is_state(self, node: ast.expr) -> bool:
-        return isinstance(node, ast.Name) and node.id in self._stored_names
+        return isinstance(node, ast.Name) and bool(self.stores_to(node.id))
 
     def is_written_to(self, name: str, node: ast.AST) -> bool:
         """Whether it is, or may be meant to be: it is scratch, or an argument that is not read."""
         for binding in self.values.flow.bindings(name, node):
             if isinstance(binding, ast.arg):
-                return name in self._stored_names or not self.values.use_counts[binding]
+                return self.stores_to(name) != [] or not self.values.use_counts[binding]
             made_by = called_name(next(self.values.flow.sources(binding), None))
-            return name in self._stored_names or made_by in ("tensor", "Tensor", "full", "zeros")
+            return self.stores_to(name) != [] or made_by in ("tensor", "Tensor", "full", "zeros")
         return False
+
+    def store_role(self, name: str, statement: ast.stmt) -> str:
+        """Of a tensor that an edit stores to, beside this statement."""
+        if not self.stores_to(name):
+            return "never stored"
+        is_here = any(name in self.stores_in(own) for own in self.source.block_of(statement))
+        return "stored here" if is_here else "stored elsewhere"
+
+    def _stores_to(self, name: str) -> list[ast.stmt]:
+        return [own for own in self.values.kernel_statements if name in self.stores_in(own)]
+
+    def made_from(self, name: str, user: ast.stmt) -> set[str]:
+        """The names that the statements read which bind it, or store to it."""
+        makers = list(map(self.source.statement_of, self.values.flow.bindings(name, user)))
+        makers += self.stores_to(name)
+        return set[str]().union(*(self.reads_in(s) for s in makers if not hasattr(s, "body")))
+
+    def _reduction_after(self, node: ast.AST) -> str:
+        """The nearest that its values go into. Each wants another filler in the padding."""
+        return next((self.function(call) for call, own in self._reduced if node in own), "none")
+
+    @cached_property
+    def _reduced(self) -> list[tuple[ast.Call, set[ast.AST]]]:
+        calls = self.calls("amax", "softmax", "sum", "matmul")
+        found = [
+            (c, set(upstream(list[ast.AST](self.operands(c)), self.values.flow.sources)))
+            for c in calls
+        ]
+        return sorted(found, key=lambda pair: len(pair[1]))
+
+    def balance(self, name: str) -> str:
+        """Which side has more steps of this name."""
+        ours, theirs = self._step_counts[name], self.hints.step_counts[name]
+        return "too few" if ours < theirs else "too many" if ours > theirs else "as many"
+
+    @cached_property
+    def _step_counts(self) -> Counter[str]:
+        return Counter(b[0] if (b := self.binary(n)) else self.function(n) for n in self.tensors)
 
     def _reads_in(self, statement: ast.stmt) -> set[str]:
         names = (n for n in own_parts(statement) if isinstance(n, ast.Name))
@@ -225,10 +278,6 @@ class Context:
         tensors = (n for n in names if isinstance(self.value(n), Tensor))
         written = (n for n in tensors if getattr(self.parent[n], "attr", "move") == "move")
         return {name.id for name in written if not self.values.reads_values(name)}
-
-    @cached_property
-    def _stored_names(self) -> set[str]:
-        return set[str]().union(*map(self.stores_in, self.values.kernel_statements))
 
     def _twins(self, node: ast.expr) -> list[ast.expr]:
         """The same part of a list in the statements that follow, as long as they have it."""
@@ -259,7 +308,7 @@ class Context:
                 pending += (inner for inner in flow.sources(part) if inner not in pending)
         return found
 
-    def library(self, node: ast.AST) -> str:
+    def _library(self, node: ast.AST) -> str:
         """What the language is called there."""
         own = Library(self.values.library)
         return next((n for n, v in self.values.names(node).items() if v == own), own.name)
@@ -283,14 +332,16 @@ class Context:
         own = self.named(node, lambda value: isinstance(value, Member) and value.name == member)
         return next((name for name, _ in own if self.used[name]), f"{self.library(node)}.{member}")
 
-    def spelled_length(self, node: ast.AST, length: int, valid: Symbol | None = None) -> str:
+    def _spelled_length(self, node: ast.AST, length: int, valid: Symbol | None = None) -> str:
         """Of a tile's axis: as a shape has it, and the one that goes with this valid length first.
 
         Two names may have one value by chance.
         """
         known = self.values.names(node).keys()
         own = [n for n in self.expressions if self.value(n) == length and self.is_shape(n)]
-        whole = (n for n in own if isinstance(self.parent[n], ast.List) and names_in(n) <= known)
+        whole = (
+            n for n in own if isinstance(self.parent[n], ast.List) and self.names_in(n) <= known
+        )
         texts = [self.text(n) for n in sorted(whole, key=lambda n: abs(n.lineno - node.lineno))]  # type: ignore[attr-defined]
         paired = {self.text(n) for n, other in self.valid_lengths if self.value(other) == valid}
         others = {self.text(n) for n, _ in self.valid_lengths} - paired
@@ -314,6 +365,17 @@ class Context:
             return str(number)
         text = setting(number) if is_short else ""
         return f"{text}.0" if text.lstrip("-").isdecimal() else text
+
+    def _spelled_near(self, statement: ast.stmt, number: float) -> list[str]:
+        """What the author can write for a number that is only measured."""
+        named = [(name, value) for name, value in self.named(statement, is_number) if value]
+        values = {self.spelled_number(statement, n): n for n in self.hints.numbers}
+        for form, function in _FORMS.items():
+            values |= {filled(form, _x=name): function(value) for name, value in named}
+        for (a, first), (b, second) in itertools.permutations(named[:_MAX_JOINED], 2):
+            values |= {f"{a} / {b}": first / second, f"{min(a, b)} * {max(a, b)}": first * second}
+        near = (text for text, n in values.items() if math.isclose(n, number, rel_tol=_MEASURED))
+        return sorted(filter(None, near), key=lambda text: text.count(" "))[:_MAX_NEAR]
 
 
 def nth(place: int) -> str:

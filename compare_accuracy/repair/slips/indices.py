@@ -36,8 +36,9 @@ def _indices(context: Context) -> Iterator[ast.expr]:
         given = context.values.arguments(call) if isinstance(call, ast.Call) else {}
         is_option = any(given.get(name) is node for name in _OPTIONS)
         is_part = isinstance(parent, ast.UnaryOp) or getattr(parent, "attr", "").startswith("as_")
-        if is_index(context.value(node)) and not (is_option or is_part or context.is_factor(node)):
-            yield node
+        is_condition = isinstance(node, ast.Compare) or getattr(parent, "test", None) is node
+        if is_index(context.value(node)) and not (is_option or is_part or is_condition):
+            yield from [node] * (not context.is_factor(node))
 
 
 def _wholes(context: Context) -> Iterator[ast.expr]:
@@ -121,7 +122,12 @@ def extra_term(context: Context) -> Iterator[Proposal]:
             for kept, dropped in itertools.permutations((node.left, node.right)):
                 is_one = getattr(dropped, "value", None) == 1
                 kind = "constant" if _is_symbolic(context, kept) else "symbol"
-                yield {node: context.text(kept)}, "one" if is_one else kind
+                divisor = getattr(context.parent[node], "right", node)
+                is_ceiling = divisor is not node and context.text(kept).endswith(
+                    context.text(divisor)
+                )
+                kind = "of a ceiling" if is_ceiling else "one" if is_one else kind
+                yield {node: context.text(kept)}, kind
         elif isinstance(node, ast.Call) and called_name(node) in ("min", "max"):
             sides = [getattr(node.func, "value", node), *node.args][-2:]
             yield from (({node: context.text(kept)}, "limit") for kept in sides if kept is not node)
@@ -160,6 +166,20 @@ def other_index(context: Context) -> Iterator[Proposal]:
     for nodes in alike.values():
         for text, kind in _others(context, nodes[0]) if len(nodes) > 1 else ():
             yield dict.fromkeys(nodes, text), f"throughout, {kind}"
+
+
+@slip("index")
+def other_length(context: Context) -> Iterator[Proposal]:
+    """In the shape of a view, one name for another that the shapes have."""
+    lengths = [n for n in context.expressions if type(context.value(n)) is int]
+    names = {context.text(n): context.value(n) for n in lengths if context.is_shape(n)}
+    for call in context.calls("view"):
+        tensor, shape = [*context.values.arguments(call).values(), call][:2]
+        tile = getattr(context.value(tensor), "tile", ())
+        for node, whole in zip(getattr(shape, "elts", ()), tile, strict=False):
+            for name in (name for name in names if name in context.values.names(node)):
+                if names[name] != context.value(node):
+                    yield {node: name}, "its tensor's" if names[name] == whole else "another"
 
 
 def _others(context: Context, node: ast.expr) -> Iterator[tuple[str, str]]:
@@ -257,7 +277,9 @@ def copied_index(context: Context) -> Iterator[Proposal]:
         if isinstance(context.parent[node], ast.List | ast.Slice):
             known, value = context.values.names(node), context.value(node)
             others = (
-                n for n in wholes if context.value(n) != value and names_in(n) <= known.keys()
+                n
+                for n in wholes
+                if context.value(n) != value and context.names_in(n) <= known.keys()
             )
             near = sorted(others, key=lambda other: abs(other.lineno - node.lineno))
             texts = list(dict.fromkeys(map(context.text, near)))[:_MAX_NAMES]
@@ -335,8 +357,9 @@ def _lengths(context: Context, call: ast.Call, axis: int, tile: str) -> Iterator
     starts = dict.fromkeys(
         [context.text(offsets[axis]), *(filled(f"{i} * _t", _t=tile) for i in indices)]
     )
+    form = "min(_n - _s, _t)" if context.value(offsets[axis]).is_plain else "(_n - _s).min(_t)"
     for at, (total, start) in enumerate(itertools.product(totals, starts)):
-        yield filled("(_n - _s).min(_t)", _n=total, _s=start, _t=tile), f"rest, {nth(at // 2)}"
+        yield filled(form, _n=total, _s=start, _t=tile), f"rest, {nth(at // 2)}"
 
 
 @slip("index")

@@ -58,16 +58,24 @@ def other_tensor(context: Context) -> Iterator[Proposal]:
             case ast.Name(name, ast.Load()) if isinstance(context.value(node), Tensor):
                 uses = by_statement.setdefault(context.source.statement_of(node), {})
                 uses.setdefault(name, []).append(node)
-    for uses in by_statement.values():
+    for statement, uses in by_statement.items():
         for name, nodes in uses.items():
             old = context.value(nodes[0])
             tensors = context.named(nodes[0], lambda value: isinstance(value, Tensor))
             fitting = [(n, fit) for n, t in tensors if n != name and (fit := _fit(t, old))]
+            others = (n for n, t in tensors if len(t.tile) == len(old.tile) and not _fit(t, old))
+            fitting += (
+                (n, "of another kind") for n in others if context.values.is_unused(n, statement)
+            )
             for at, (other, fit) in enumerate(sorted(fitting, key=lambda pair: pair[1] != "alike")):
                 for node in nodes:
-                    role = "" if context.values.reads_values(node) else "not read, "
-                    shown = _hinted(_is_in_reference(context, node, other))
-                    yield {node: other}, f"{role}{fit}, {nth(at)}{shown}"
+                    if context.values.reads_values(node):
+                        role = _hinted(_is_in_reference(context, node, other))
+                    elif name in context.stores_in(statement):
+                        role = f", not read; {context.store_role(other, statement)}"
+                    else:
+                        role = ", for its shape"
+                    yield {node: other}, f"{fit}, {nth(at)}{role}"
                 if len(nodes) > 1:
                     yield dict.fromkeys(nodes, other), f"throughout, {fit}"
         for (a, first), (b, second) in itertools.combinations(uses.items(), 2):
@@ -97,6 +105,7 @@ def other_operator(context: Context) -> Iterator[Proposal]:
         operands = list(map(context.counterparts, context.operands(node)))
         for at, other in enumerate(_MISTAKEN_FOR.get(name, ())):
             kind = nth(at) + _hinted(bool(operands) and context.hints.lacks(other, *operands))
+            kind += f"; was {context.balance(name)}; is {context.balance(other)}"
             if isinstance(node, ast.Call):
                 yield {node.func: context.text(node.func).removesuffix(name) + other}, kind
             elif binary:

@@ -3,9 +3,10 @@
 import ast
 import itertools
 from collections.abc import Iterator
+from functools import cache
 
 from ...source.nodes import names_in, own_parts
-from ..edits import filled, followed_by, moved, preceded_by
+from ..edits import filled, followed_by, indent_of, moved, preceded_by
 from ..values import Symbol, Tensor, is_number
 from .context import Context, Proposal, nth, slip
 
@@ -13,6 +14,8 @@ _WITH_TENSOR = ("mul", "add", "div", "sub", "maximum", "minimum")
 _COMMON = ("neg", "abs", "exp", "sqrt", "rsqrt", "sigmoid")
 _PADDING = {"zeros": "0.0", "a mask": 'float("-inf")'}
 _MAX_BORROWED, _MAX_PASSED = 6, 4
+_MAX_REPEATED = 30
+"""Nobody types a longer expression twice."""
 
 
 @slip("step")
@@ -39,8 +42,8 @@ def swapped_steps(context: Context) -> Iterator[Proposal]:
                     yield {inner: first, outer: second}, "in two"
 
 
-def _places(context: Context) -> Iterator[tuple[ast.expr, str]]:
-    """Where a step can be put in."""
+def _places(context: Context, *, at_any_use: bool = False) -> Iterator[tuple[ast.expr, str]]:
+    """Where a step can be put in. A name that is used once gets most where it is bound."""
     for node in context.tensors:
         parent, function = context.parent[node], context.function(node)
         is_viewed = context.function(parent) == "view" or isinstance(parent, ast.Subscript)
@@ -53,6 +56,8 @@ def _places(context: Context) -> Iterator[tuple[ast.expr, str]]:
             yield node, "at the end" if is_whole else "inside"
         elif context.definition(node) is node or context.use_count(node) > 1:
             yield node, "at a use"
+        elif at_any_use:
+            yield node, "at its one use"
 
 
 @slip("step")
@@ -116,58 +121,84 @@ def _broadcasts(tensor: Tensor, wanted: tuple[int, ...]) -> bool:
     return len(tensor.tile) == len(wanted) and all(n in (1, m) for n, m in lengths)
 
 
+def _float_places(context: Context, *, at_any_use: bool = False) -> Iterator[tuple[ast.expr, str]]:
+    places = _places(context, at_any_use=at_any_use)
+    return ((node, place) for node, place in places if context.value(node).dtype.kind == "float")
+
+
 @slip("step")
 def missing_steps(context: Context) -> Iterator[Proposal]:
     """A scale, an epsilon, a clamp, a function, or several in a row, as the reference has them."""
     hints = context.hints
-    for node, place in _places(context):
-        if context.value(node).dtype.kind != "float":
-            continue
-        keys, parts = (
-            context.counterparts(node),
-            {"_x": context.text(node), "_p": context.library(node)},
-        )
+    for node, place in _float_places(context, at_any_use=True):
+        keys, own = context.counterparts(node), context.text(node)
         for chain in hints.chains:
             follows, is_lacking = chain.start in keys, chain.end not in hints.matched
-            if not (follows or (is_lacking and chain.length == 1) or chain.end in hints.left_out):
+            is_left_out = chain.end in hints.left_out
+            is_typed = chain.template.count("_x") == 1 or len(own) <= _MAX_REPEATED
+            if not (is_typed and (follows or (is_lacking and chain.length == 1) or is_left_out)):
                 continue
-            numbers = {
-                f"_n{at}": context.spelled_number(node, n) for at, n in enumerate(chain.numbers)
-            }
+            spelled = (context.spelled_number(node, number) for number in chain.numbers)
+            numbers = {f"_n{at}": text for at, text in enumerate(spelled)}
             if all(numbers.values()):
-                why = (
-                    "left out"
-                    if chain.end in hints.left_out
-                    else "lacking"
-                    if is_lacking
-                    else "present"
-                )
+                text = filled(chain.template, _x=own, _p=context.library(node), **numbers)
+                why = "left out" if is_left_out else "lacking" if is_lacking else "present"
                 count = "one" if chain.length == 1 else "several"
-                kind = f"{'follows' if follows else 'elsewhere'}, {why}; {count}"
-                yield {node: filled(chain.template, **parts, **numbers)}, f"{place}; {kind}"
-        for name in _COMMON if place == "at a bare copy" else _COMMON[:2]:
-            yield {node: f"{parts['_p']}.{name}({parts['_x']})"}, f"{place}; {name}"
+                yield (
+                    {node: text},
+                    f"{place}; {'follows' if follows else 'elsewhere'}, {why}; {count}",
+                )
+
+
+@slip("step")
+def missing_function(context: Context) -> Iterator[Proposal]:
+    for node, place in _float_places(context):
+        for name in _COMMON if place in ("at a bare copy", "at the end") else _COMMON[:2]:
+            text = f"{context.library(node)}.{name}({context.text(node)})"
+            yield {node: text}, f"{place}; {name}; {context.balance(name)}"
+
+
+@slip("step")
+def missing_number(context: Context) -> Iterator[Proposal]:
+    """One that is at hand, or the factor by which a line is off."""
+    for node, place in _float_places(context):
+        found = [("add", "1.0", "one")] * (place in ("at a bare copy", "at the end"))
+        for factor in context.hints.factors if place != "inside" else ():
+            for step, number in (("div", factor), ("mul", 1 / factor)):
+                texts = context.spelled_near(context.source.statement_of(node), number)[:1]
+                found += ((step, text, "as measured") for text in texts if "1.0 /" not in text)
         for name, value in context.named(node, is_number):
             is_unused = context.values.is_unused(name, node)
-            if type(value) is float or is_unused:
-                use = "unused" if is_unused or not context.used[name] else "used"
-                for step in ("mul", "add", "div") if use == "unused" else ("mul",):
-                    text = context.spelled_step(node, step, parts["_x"], name)
-                    yield {node: text}, f"{place}; {step} by a name that is {use}"
+            if is_unused or (type(value) is float and not context.used[name]):
+                found += ((step, name, f"{step}, unused") for step in ("mul", "add", "div"))
+            elif type(value) is float:
+                found.append(("mul", name, "used"))
+        for step, text, kind in found:
+            yield (
+                {node: context.spelled_step(node, step, context.text(node), text)},
+                f"{place}; {kind}",
+            )
 
 
 @slip("step")
 def missing_helper(context: Context) -> Iterator[Proposal]:
     """A function of the author's own that takes one tensor."""
+    unary = cache(lambda file, library: list(_unary_helpers(context, file, library)))
     for node, place in _places(context):
-        for function in context.source.functions(context.source.files[node]):
-            given = function.args
-            is_unary = len(given.args) - len(given.defaults) == 1
-            is_own = function is context.source.function_of(node)
-            if is_unary and not is_own and context.library(node) in names_in(function):
+        for function in unary(context.source.files[node], context.library(node)):
+            if function is not context.source.function_of(node):
                 text = f"{function.name}({context.text(node)})"
-                is_called = context.used[function.name]
-                yield {node: text}, f"{place}; {'used' if is_called else 'unused'}"
+                yield (
+                    {node: text},
+                    f"{place}; {'used' if context.used[function.name] else 'unused'}",
+                )
+
+
+def _unary_helpers(context: Context, file: str, library: str) -> Iterator[ast.FunctionDef]:
+    for function in context.source.functions(file):
+        given = function.args
+        if len(given.args) - len(given.defaults) == 1 and library in names_in(function):
+            yield function
 
 
 @slip("step")
@@ -199,29 +230,68 @@ def misplaced_statement(context: Context) -> Iterator[Proposal]:
 
 
 @slip("step")
-def missing_mask(context: Context) -> Iterator[Proposal]:
-    """Padding takes part, as it is neither cut off nor filled."""
-    for node, place in _places(context):
-        library, own, tile = context.library(node), context.text(node), context.value(node).tile
-        texts = {own: "filled"}
-        lengths = context.named(node, lambda value: isinstance(value, Symbol))
-        valid = {(context.value(cut), context.value(whole)) for whole, cut in context.valid_lengths}
-        for (name, value), axis in itertools.product(lengths, range(len(tile))):
-            if (value, tile[axis]) not in valid:
-                continue
+def other_indent(context: Context) -> Iterator[Proposal]:
+    """The last statement of a loop or a branch belongs after it, or the next one inside it."""
+    source = context.source
+    for outer in context.values.kernel_statements:
+        if not isinstance(outer, ast.For | ast.If):
+            continue
+        block, kind = outer.orelse or outer.body, type(outer).__name__
+        last = moved(source, block[-1], outer)
+        if len(block) > 1:
+            after = f"{context.text(block[-2])}\n{indent_of(source, outer)}{last}"
+            yield {block[-1]: "", block[-2]: after}, f"out of {kind}"
+        elif isinstance(outer, ast.If) and not outer.orelse:
+            yield {outer: last}, "unguarded"
+        for following in source.after(outer)[:1]:
+            inner = followed_by(source, block[-1], moved(source, following, block[-1]))
+            yield {following: "", block[-1]: inner}, f"into {kind}"
+
+
+@slip("step")
+def extra_condition(context: Context) -> Iterator[Proposal]:
+    for node in context.expressions:
+        if isinstance(node, ast.IfExp):
+            yield from (({node: context.text(arm)}, "an arm") for arm in (node.body, node.orelse))
+        elif isinstance(node, ast.BoolOp):
+            yield from (({node: context.text(part)}, "a part") for part in node.values)
+
+
+def _cut_views(context: Context, node: ast.expr) -> Iterator[str]:
+    """Of all of it, each with a valid length that another tile of that length has."""
+    library, own, tile = context.library(node), context.text(node), context.value(node).tile
+    lengths = context.named(node, lambda value: isinstance(value, Symbol))
+    valid = {(context.value(cut), context.value(whole)) for whole, cut in context.valid_lengths}
+    for (name, value), axis in itertools.product(lengths, range(len(tile))):
+        if (value, tile[axis]) in valid and tile[axis] > 1:
             shape = [context.spelled_length(node, length) for length in tile]
             shape[axis] = context.spelled_length(node, tile[axis], value)
             cut, zeros = [*shape[:axis], name, *shape[axis + 1 :]], ", ".join("0" * len(tile))
             lists = f"[{', '.join(shape)}], [{zeros}], valid_shape=[{', '.join(cut)}]"
-            view = f"{library}.view({own}, {lists})"
-            if tile[axis] > 1 and place != "inside":
-                yield {node: view}, "cut"
-                texts[view] = "cut and filled"
+            yield f"{library}.view({own}, {lists})"
+
+
+@slip("index")
+def lost_valid_shape(context: Context) -> Iterator[Proposal]:
+    """An op makes a whole tile of a tail, and a view cuts it again."""
+    for node, place in _places(context):
+        if context.source.statement_of(node) in context.hints.losing_valid_shape:
+            yield from (({node: view}, place) for view in _cut_views(context, node))
+
+
+@slip("step")
+def missing_mask(context: Context) -> Iterator[Proposal]:
+    """Padding takes part, as it is neither cut off nor filled."""
+    for node, place in _places(context):
+        library, own, tile = context.library(node), context.text(node), context.value(node).tile
+        views = list(_cut_views(context, node)) if place != "inside" else []
+        yield from (({node: view}, f"cut; {place}") for view in views)
+        texts = {own: "filled", **dict.fromkeys(views, "cut and filled")}
         for (text, how), (kind, value) in itertools.product(texts.items(), _PADDING.items()):
             if (len(tile) == 2 and context.valid_lengths) or text == own:
                 yield (
                     {node: f'{library}.fillpad({text}, "constant", {value})'},
-                    f"{how} with {kind}",
+                    f"{how} with {kind}; {place}; {context.reduction_after(node)}, {kind}",
                 )
 
 

@@ -4,7 +4,7 @@ import ast
 import itertools
 from collections.abc import Iterator
 
-from ...source.nodes import names_in
+from ...source.nodes import bound_names, names_in
 from ..edits import followed_by, preceded_by
 from ..values import Tensor
 from .context import Context, Proposal, nth, slip
@@ -50,6 +50,24 @@ def rebound_name(context: Context) -> Iterator[Proposal]:
 
 
 @slip("store")
+def other_target(context: Context) -> Iterator[Proposal]:
+    """An update goes to a new name, which nothing reads."""
+    for statement, name, target in _results(context):
+        for other in sorted(context.reads_in(statement) - {name}):
+            is_alike = context.values.names(statement).get(other) == context.value(target)
+            if is_alike and not context.values.use_counts[target]:
+                yield {target: other}, ""
+
+
+def _results(context: Context) -> Iterator[tuple[ast.stmt, str, ast.AST]]:
+    """Each tensor that a statement gives a name."""
+    for statement in context.values.kernel_statements:
+        for name, target in bound_names(statement) if isinstance(statement, ast.Assign) else ():
+            if isinstance(context.value(target), Tensor):
+                yield statement, name, target
+
+
+@slip("store")
 def moved_whole(context: Context) -> Iterator[Proposal]:
     """`out[:] = state` hands over the name of a tensor that a loop carries, and copies nothing."""
     changes: dict[ast.AST, str] = {}
@@ -72,6 +90,8 @@ def moved_whole(context: Context) -> Iterator[Proposal]:
 @slip("store")
 def missing_reset(context: Context) -> Iterator[Proposal]:
     """A state that nothing clears, or that is cleared once and not for each tile."""
+    starts = map(context.source.statement_of, context.calls("full", "zeros"))
+    resets = {context.parent[own]: own for own in starts if context.stores_in(own)}.values()
     for call in context.calls("tensor", "Tensor", "full"):
         statement, library = context.source.statement_of(call), context.library(call)
         match statement:
@@ -80,6 +100,11 @@ def missing_reset(context: Context) -> Iterator[Proposal]:
                 is_full = context.function(call) == "full"
                 fulls = [f"{library}.full({shape}, {filler}, {dtype})" for filler in _STARTS]
                 yield from (({call: full}, "never") for full in fulls if not is_full)
+                for other, (at, full) in itertools.product(resets, enumerate(fulls)):
+                    is_seen = state in context.values.flow.bindings(name, other)
+                    if is_seen and context.store_role(name, other) != "stored here":
+                        change = followed_by(context.source, other, f"{name}[:] = {full}")
+                        yield {other: change}, f"beside another, {nth(at)}"
                 for loop in _loops_storing(context, state, statement):
                     for at, full in enumerate([context.text(call)] if is_full else fulls):
                         change = preceded_by(context.source, loop, f"{name}[:] = {full}")
@@ -88,7 +113,7 @@ def missing_reset(context: Context) -> Iterator[Proposal]:
 
 def _loops_storing(context: Context, state: ast.Name, after: ast.stmt) -> set[ast.stmt]:
     """The loops that store into it, and that lie inside another that it is made outside of."""
-    stores = (s for s in context.values.kernel_statements if state.id in context.stores_in(s))
+    stores = context.stores_to(state.id)
     found: set[ast.stmt] = set()
     for store in (s for s in stores if state in context.values.flow.bindings(state.id, s)):
         loops = [outer for outer in context.source.around(store) if isinstance(outer, ast.For)]
@@ -99,25 +124,38 @@ def _loops_storing(context: Context, state: ast.Name, after: ast.stmt) -> set[as
 @slip("store")
 def missing_store(context: Context) -> Iterator[Proposal]:
     """A result is never stored, or a state never updated or reset."""
-    for statement in context.values.kernel_statements:
-        if not isinstance(statement, ast.Assign) or not isinstance(
-            target := statement.targets[0], ast.Name
-        ):
-            continue
-        if not isinstance(result := context.value(target), Tensor):
-            continue
+    for statement, name, target in _results(context):
+        result = context.value(target)
         is_unused = not context.values.use_counts[target]
-        later = [other for other in context.source.after(statement) if context.stores_in(other)]
-        for at, (text, kind) in enumerate(_stores_of(context, statement, target.id, result)):
-            for after, place in ((statement, "at once"), *((last, "last") for last in later[-1:])):
-                if is_unused or kind == "as it is":
+        for at, (tensor, text, kind) in enumerate(_stores_of(context, statement, name, result)):
+            for after, place in _places(context, statement):
+                role = context.store_role(tensor, after)
+                is_lacking = kind in ("as it is", "cast") and role != "stored here"
+                if is_unused or is_lacking or role == "never stored":
+                    is_akin = not _words(name).isdisjoint(_words(tensor))
                     change = {after: followed_by(context.source, after, text)}
-                    yield change, f"{kind}; {place}; {nth(at)}; {'unused' if is_unused else 'used'}"
+                    use = "unused" if is_unused else "used"
+                    yield change, f"{kind}; {place}; {nth(at)}; {use}; {role}" + "; akin" * is_akin
+
+
+def _words(name: str) -> set[str]:
+    return {word.removesuffix("s") for word in name.split("_")}
+
+
+def _places(context: Context, statement: ast.stmt) -> Iterator[tuple[ast.stmt, str]]:
+    """After it; and after the last store of its block, and of each branch that follows."""
+    yield statement, "at once"
+    later = context.source.after(statement)
+    arms = [arm for n in later if isinstance(n, ast.If) for arm in (n.body, n.orelse)]
+    for block in (later, *arms):
+        for last in [own for own in block if context.stores_in(own)][-1:]:
+            yield last, "last" if block is later else "in a branch"
 
 
 def _stores_of(
     context: Context, statement: ast.stmt, name: str, result: Tensor
-) -> Iterator[tuple[str, str]]:
+) -> Iterator[tuple[str, str, str]]:
+    """Each after the name of the tensor that it writes to."""
     library = context.library(statement)
     for target, tensor in context.named(statement, lambda value: isinstance(value, Tensor)):
         if target == name or not context.is_written_to(target, statement):
@@ -126,11 +164,12 @@ def _stores_of(
         if tensor.dtype != result.dtype:
             value = f"{library}.cast({name}, {context.spelled_dtype(statement, tensor.dtype)})"
         if tensor.tile == result.tile:
-            yield f"{target}[:] = {value}", "as it is" if value == name else "cast"
+            yield target, f"{target}[:] = {value}", "as it is" if value == name else "cast"
             for step in ("add", "maximum"):
-                yield f"{target}[:] = {context.spelled_step(statement, step, target, value)}", step
+                joined = context.spelled_step(statement, step, target, value)
+                yield target, f"{target}[:] = {joined}", step
             for factor in context.rescales & context.values.names(statement).keys():
-                yield f"{target}[:] = {target} * {factor} + {value}", "rescaled"
+                yield target, f"{target}[:] = {target} * {factor} + {value}", "rescaled"
         elif len(tensor.tile) == len(result.tile):
             lists = context.named(
                 statement, lambda v: isinstance(v, list) and len(v) == len(result.tile)
@@ -138,4 +177,4 @@ def _stores_of(
             texts = [n for n, _ in lists if context.values.is_unused(n, statement)]
             texts += map(context.text, _offsets(context, statement, len(result.tile)))
             for offsets in texts[:4]:
-                yield f"{library}.assemble({value}, {offsets}, {target})", "at an offset"
+                yield target, f"{library}.assemble({value}, {offsets}, {target})", "at an offset"

@@ -1,0 +1,141 @@
+"""Says what an edit does to the names around it. People seldom compute what they do not use."""
+
+import ast
+import difflib
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache, reduce
+
+from ..source.nodes import statements_in
+from .edits import Edit
+from .slips.context import Context
+from .values import Library, Tensor, is_index, is_number
+
+HARD_CODES = "puts a constant for an argument"
+
+_NAMES = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?!\w*=[^=])")
+_OPERANDS = re.compile(r"(?<![\w.])[\w.]+(?![\w.(])")
+_NEIGHBOURS = 2
+_LOOKALIKES = ((0.8, "much"), (0.5, "somewhat"))
+
+
+class Names:
+    def __init__(self, context: Context) -> None:
+        self._context, self._values = context, context.values
+        self._roles, self._likeness = cache(self._roles_of), cache(self._likeness_of)
+        self._references_names = set(_NAMES.findall(context.hints.words))
+        self._statements = Counter(_plain(context.text(s)) for s in self._values.kernel_statements)
+        self._old_names = cache(lambda node: Counter(_NAMES.findall(context.text(node))))
+        own = self._values.kernel_statements
+        self._readers = cache(lambda name: [s for s in own if name in context.reads_in(s)])
+        self._states = cache(lambda loop: set().union(*map(context.stores_in, statements_in(loop))))
+        self._forms_beside = cache(self._forms_of_neighbours)
+        self._form_of = cache(_form)
+        self._is_last_use = cache(self._uses_it_last)
+
+    def traits(self, edit: Edit) -> Iterator[str]:
+        context, (node, text) = self._context, next(iter(edit.changes.items()))
+        statement = context.source.statement_of(node)
+        old = reduce(Counter.__add__, map(self._old_names, edit.changes))
+        new = Counter(name for own in edit.changes.values() for name in _NAMES.findall(own))
+        gained, lost = new - old, old - new
+        for name in gained:
+            yield from self._roles(name, statement)
+        for name in (n for n, count in lost.items() if self._is_last_use(n, count, statement)):
+            yield "leaves a name unused"
+            is_replaced = all(context.text(part) == name for part in edit.changes)
+            if is_replaced and name not in new and self._hard_codes(name, text, statement):
+                yield HARD_CODES
+        if len(gained) == len(lost) == 1:
+            yield from self._likeness(*gained, *lost, statement)
+        if not text.isidentifier() and context.used[text]:
+            yield "is written so elsewhere"
+        if not isinstance(node, ast.Name | ast.Constant) and context.used[context.text(node)] > 1:
+            yield "was written so elsewhere"
+        if node is not statement and len(edit.changes) == 1 and not hasattr(statement, "body"):
+            whole = context.text(statement)
+            start, stop = (at - context.span(statement)[0] for at in context.span(node))
+            edited = whole[:start] + text + whole[stop:]
+            if self._statements[_plain(edited)]:
+                yield "copies another statement"
+            elif self._statements[_plain(whole)] > 1:
+                yield "parts from its copy"
+            if (form := _form(edited)) != (old_form := self._form_of(whole)):
+                near = self._forms_beside(statement)
+                yield from ["takes the form of a neighbour"] * (form in near)
+                yield from ["loses the form of a neighbour"] * (old_form in near)
+
+    def _forms_of_neighbours(self, statement: ast.stmt) -> set[str]:
+        at = (block := self._context.source.block_of(statement)).index(statement)
+        near = block[max(0, at - _NEIGHBOURS) : at] + block[at + 1 :][:_NEIGHBOURS]
+        return {_form(self._context.text(other)) for other in near}
+
+    def _roles_of(self, name: str, statement: ast.stmt) -> tuple[str, ...]:
+        """Of a name that an edit brings into a statement."""
+        context, values = self._context, self._values
+        if (value := values.names(statement).get(name)) is None or isinstance(value, Library):
+            return ()
+        loops = [n for n in context.source.around(statement) if isinstance(n, ast.For)]
+        readers = self._readers(name)
+        bindings, is_unused = (
+            values.flow.bindings(name, statement),
+            values.is_unused(name, statement),
+        )
+        is_argument = all(isinstance(binding, ast.arg) for binding in bindings)
+        kind = "an argument" if is_argument else "an index" if is_index(value) else "a result"
+        makers = map(context.source.statement_of, bindings)
+        roles = {
+            "uses what was unused": is_unused,
+            f"uses {kind} that was unused": is_unused,
+            "uses what was unused just before": is_unused
+            and any(statement in context.source.after(maker)[:2] for maker in makers),
+            "carries its state on": name in context.stores_in(statement),
+            "uses a state of its loop": loops and name in self._states(loops[0]),
+            "uses a state that only feeds itself": readers
+            and all(name in context.stores_in(reader) for reader in readers),
+            "uses what is used once": len(readers) == 1,
+            "uses what only the reference does": not context.used[name]
+            and name in self._references_names,
+            "uses an index": name in context.indices(statement),
+            "uses an argument": isinstance(value, Tensor) and is_argument,
+            "uses what is read too little": name in context.hints.read_too_little,
+        }
+        return tuple(role for role, holds in roles.items() if holds)
+
+    def _likeness_of(self, new: str, old: str, statement: ast.stmt) -> tuple[str, ...]:
+        ratio = difflib.SequenceMatcher(None, new, old).ratio()
+        context = self._context
+        relations = {
+            next((f"{how} alike" for least, how in _LOOKALIKES if ratio >= least), "not alike"): 1,
+            "takes what is made from it": old in context.made_from(new, statement),
+            "takes what it is made from": new in context.made_from(old, statement),
+            "was in the statement twice": self._old_names(statement)[old] > 1
+            and not hasattr(statement, "body"),
+        }
+        return tuple(relation for relation, holds in relations.items() if holds)
+
+    def _uses_it_last(self, name: str, count: int, statement: ast.stmt) -> bool:
+        bindings = self._values.flow.bindings(name, statement)[:1]
+        is_local = bindings and self._context.source.function_of(bindings[0])
+        return bool(is_local and self._values.use_counts[bindings[0]] == count)
+
+    def _hard_codes(self, name: str, text: str, statement: ast.stmt) -> bool:
+        """Whether a number that the launch passes gives way to one that it cannot change."""
+        values = self._values
+        known = values.names(statement)
+        others = (n for n in _NAMES.findall(text) if not isinstance(known.get(n), Library))
+        return (
+            is_number(known.get(name))
+            and values.is_passed(name, statement)
+            and all(values.is_global(other, statement) for other in others)
+        )
+
+
+def _form(text: str) -> str:
+    """Without its names and numbers, but for the functions that it calls."""
+    return _plain(_OPERANDS.sub("_", text))
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[\s()\\]", "", text)
