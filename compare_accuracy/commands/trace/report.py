@@ -146,8 +146,12 @@ class _Trace:
         for place, ending in enumerate(recording.endings):
             if ending.outcome == "error" and place not in explained:
                 return say(fact("ending", message=ending.message))
-        has_called = any(call.has_finished for call in recording.calls)
-        return None if has_called else say(fact("no_kernel_call"))
+        if not self._judged and {e.outcome for e in recording.endings if e.test} == {"skipped"}:
+            return say(fact("all_skipped"))
+        if any(call.has_finished for call in recording.calls):
+            return None
+        built = list(dict.fromkeys(found.kernel for found in recording.compilations))
+        return say(fact("none_ran", kernels=built) if built else fact("no_kernel_call"))
 
     def _missing_check(self) -> str | None:
         if doubted := next(filter(self._differs_from_guess, self._judged), None):

@@ -24,6 +24,10 @@ _IN_ONE_PROCESS: dict[str, object] = {
     "forked": False,
 }
 _ONE_PROCESS_NOTE = "The tests ran one after another in one process, so that they could be traced."
+_NONE_SELECTED = (
+    "pytest selected no test, or skipped whole files. Tests that are marked for another chip "
+    "need --chip."
+)
 
 
 class Ended(NamedTuple):
@@ -157,5 +161,9 @@ def pytest_plugin(end_test: Callable[[Ended], None], note: Callable[[str], None]
                 end_test(ended)
             elif call.when == "call":
                 end_test(Ended(Ending("ok", "", test)))
+
+        def pytest_sessionfinish(self, exitstatus: int) -> None:
+            if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+                end_test(Ended(Ending("error", _NONE_SELECTED)))
 
     return Endings()
