@@ -140,6 +140,9 @@ class FrontEnd(Protocol):
     def notes(self) -> Iterable[str]:
         """Why kernels may have run without reaching the host."""
 
+    def end_test(self) -> None:
+        """Forgets what a runner's next test would not see, if each had a process of its own."""
+
 
 def library_of(module: ModuleType) -> dict[str, Any]:
     """For `Build.library`. A default is a number, an enum's name and member, or else None."""

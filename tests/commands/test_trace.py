@@ -19,6 +19,18 @@ pytestmark = pytest.mark.skipif(
 WRONG_DIVISOR = ("True) / WIDTH", "True) / TILE")
 CHECK = "torch.testing.assert_close(out.cpu(), expected)"
 CALL = "rms_norm(x.npu(), weight.npu(), out)"
+BLOCKS = """
+import pypto, pytest, torch
+
+def block(name, x):
+    out = torch.zeros_like(x)
+    given, result = map(pypto.from_torch, (x, out))
+    with pypto.function(name, given, result):
+        for _ in pypto.loop(1):
+            pypto.set_vec_tile_shapes(2, 8)
+            result[:] = given * 2.0
+    return out, (given, result)
+"""
 
 
 def write_test(*edits, kernel="rms_norm"):
@@ -177,6 +189,32 @@ def test_pytest_can_be_traced():
     write_test(WRONG_DIVISOR)
     done, report = trace("-m", "pytest", "test_op.py", "-k", "rms")
     assert (done.returncode, report["certainty"]) == (1, "proven")
+
+
+@pytest.mark.parametrize(
+    ("body", "flags", "words"),
+    [
+        ("pass", ["-k", "other"], r"pytest selected no test.* --chip"),
+        ("pytest.skip()", [], r"Every test was skipped"),
+        ("block('unused', torch.ones(2, 8))", [], r"The test builds unused but runs no kernel"),
+    ],
+)
+def test_suite_that_runs_no_kernel_says_why(body, flags, words):
+    Path("test_op.py").write_text(f"{BLOCKS}def test_it():\n    {body}\n")
+    done, report = trace("-m", "pytest", "test_op.py", *flags)
+    assert (done.returncode, bool(re.match(words, report["error"]))) == (2, True)
+
+
+def test_block_does_not_meet_those_of_an_earlier_test():
+    test = """
+def test_{0}():
+    x = torch.randn(2, 8)
+    out, tensors = block("{0}", x)
+    pypto.runtime._device_run_once_data_from_host(*tensors)
+    torch.testing.assert_close(out, x * 2)
+"""
+    Path("test_op.py").write_text(BLOCKS + test.format("first") + test.format("second"))
+    assert trace("-m", "pytest", "test_op.py")[0].returncode == 0
 
 
 def test_plugin_explains_only_the_failing_test_and_is_idle_when_off():

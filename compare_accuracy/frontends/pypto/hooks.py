@@ -61,6 +61,11 @@ class Hooks:
     def notes(self) -> list[str]:
         return self._notes
 
+    def end_test(self) -> None:
+        """A block compiles all earlier functions again, and 0.2.0 may crash on them."""
+        if not self.host.has_device:
+            self.pypto.pypto_impl.Reset()
+
     def last_run(self) -> Path:
         return Path(self._top_folder()).absolute()
 

@@ -49,6 +49,9 @@ class Hooks:
     def notes(self) -> list[str]:
         return []
 
+    def end_test(self) -> None:
+        pass
+
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         """Python asks this for each import."""
         if name != private.JIT:

@@ -66,8 +66,13 @@ class Kernels:
         refused = [standby for standby, _, reply in self.builds.outcomes() if "refusal" in reply]
         would_fail = self.fault_count > 0 or not self._launched.isdisjoint(refused)
         self.builds.end_test(has_failed=False)
+        self._end_test_in_front_ends()
         self.fault_count = 0
         return would_fail
+
+    def _end_test_in_front_ends(self) -> None:
+        for front_end in self._front_ends:
+            front_end.end_test()
 
     def _chip(self) -> str:
         return max(filter(None, (end.chip() for end in self._front_ends)), default="910B")
@@ -180,6 +185,8 @@ class Session(Kernels):
             is_clean = is_sound and ending.outcome == "ok" and self._checks.accept(calls)
             is_over = ending.outcome == "skipped" or (is_clean and not has_rejected)
             self.builds.end_test(has_failed=not (is_over and ending.test))
+            if ending.test:
+                self._end_test_in_front_ends()
             for text in itertools.chain(npu.notes(), *(end.notes() for end in self._front_ends)):
                 recorder.note(text)
             if ending.outcome == "assertion" and not self.call_count:
