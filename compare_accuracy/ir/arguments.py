@@ -7,8 +7,9 @@ import numpy as np
 
 from ..base.walk import upstream
 from ..tensors.dtypes import Array
-from .graph import LOAD, STORE, Kernel, Op, Variable
+from .graph import LOAD, STORE, Argument, Kernel, Op, Variable
 from .numbers import decoded
+from .undefined import fitted
 
 
 class Passed(NamedTuple):
@@ -44,6 +45,16 @@ def held(kernel: Kernel, passed: Sequence[Passed], *, is_wide: bool = False) -> 
             part = memory[start : start + arrays[place].size].reshape(arrays[place].shape)
             part[...], arrays[place] = arrays[place], part
     return arrays
+
+
+def as_addressed(argument: Argument, values: Array) -> Array:
+    """In the shape by which a device finds its elements. Only padding makes a copy."""
+    if argument.is_half_used:
+        values = values.reshape(2, *values.shape[:-1], -1)[0]
+    if not 0 < len(argument.fractal) <= values.ndim:
+        return values
+    steps = (1,) * (values.ndim - len(argument.fractal)) + argument.fractal
+    return fitted(values, tuple(n + -n % s for n, s in zip(values.shape, steps, strict=True)))
 
 
 def unset_elements(kernel: Kernel, passed: Sequence[Passed]) -> dict[int, Array]:

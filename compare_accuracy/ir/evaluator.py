@@ -9,7 +9,7 @@ import numpy as np
 from ..base import progress
 from ..errors import CompareError, InternalError
 from ..tensors.dtypes import Array
-from .arguments import written_places
+from .arguments import as_addressed, written_places
 from .computation import computation
 from .functions.basic import OpContext
 from .graph import CAST, Branch, Kernel, Loop, Op, Statement
@@ -68,12 +68,16 @@ class Evaluator:
         self._options = options or Options()
         self._shows_progress = self._options.max_iterations is None
         self._iterations = 0
-        state = self._arguments(arguments)
+        addressed = list(map(as_addressed, self.kernel.arguments, arguments))
+        state = self._arguments(addressed)
         self._options.undefined.begin(self.kernel, state)
         actions = self._block(self.kernel.body)
         with np.errstate(all="ignore"):
             for action in actions:
                 action(state)
+        for ours, theirs in ((addressed[place], arguments[place]) for place in self._written):
+            if not np.may_share_memory(ours, theirs):
+                theirs[...] = ours[tuple(map(slice, theirs.shape))]
 
     def _block(self, body: Iterable[Statement]) -> list[Action]:
         actions, options = [], self._options

@@ -81,6 +81,10 @@ Statement: TypeAlias = Op | Loop | Branch
 class Argument(NamedTuple):
     name: str
     variable: Variable
+    fractal: Shape = ()
+    """Its last axes are padded with zeros to multiples of these, and a kernel sees them so."""
+    is_half_used: bool = False
+    """The caller gave a byte to each 4-bit element. A kernel packs them all into the first half."""
 
 
 @dataclass(frozen=True, eq=False)

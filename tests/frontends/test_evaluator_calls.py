@@ -52,6 +52,23 @@ def test_unknown_op_goes_to_the_interpreter_with_a_note(exp_by_rows, monkeypatch
     assert_same(outcome.outputs[1], X.exp())
 
 
+def test_later_releases_refuse_a_call_that_does_not_match_the_annotations(monkeypatch):
+    @jit
+    def kernel(x: p.Tensor([8, 32], p.DT_FP32), out: p.Tensor()):
+        p.set_vec_tile_shapes(8, 16)
+        out[:] = x * 2.0
+
+    monkeypatch.setattr(hooks(), "release", hooks().release._replace(checks_annotations=True))
+    launch = launch_of(kernel, X, torch.zeros(8, 16))
+    with pytest.raises(Exception, match="does not match the shape"):
+        launch.compute()
+    refusal = launch.result.refusal
+    assert ("does not match the shape" in refusal["reason"], refusal["place"].file) == (
+        True,
+        __file__,
+    )
+
+
 def test_unknown_attribute_is_not_guessed(monkeypatch):
     @jit
     def kernel(x: p.Tensor(), out: p.Tensor()):

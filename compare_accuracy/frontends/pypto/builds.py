@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 SIM = 1
 """The `run_mode` that needs no device."""
+_TWO_TO_AN_ITEM = ("DT_FP4_E2M1", "DT_FP4_E1M2")
+"""PyPTO doubles the last axis of a tensor that is passed as one of these."""
 
 
 class PyptoBuild(Build):
@@ -95,10 +97,11 @@ class PyptoBuild(Build):
     def _described(
         self, name: str, tensor: Any, real: torch.Tensor, *others: Any
     ) -> dict[str, Any]:
+        *shape, last = tensor.ori_shape or [1]
         return {
             "name": name,
             "dtype": int(tensor.dtype),
-            "shape": list(tensor.ori_shape or [1]),
+            "shape": [*shape, last * 2 if tensor.dtype.name in _TWO_TO_AN_ITEM else last],
             "bytes": real.nbytes,
             "dynamic": [at for at, n in enumerate(private.shape_of(tensor)) if n < 0],
             "is_nz": any(t.format == self._pypto.TileOpFormat.TILEOP_NZ for t in (tensor, *others)),
@@ -149,13 +152,15 @@ class JitBuild(PyptoBuild):
                 cell.cell_contents = outer[name]
 
     def graph(self) -> dict[str, Any]:
+        if self._hooks.release.checks_annotations:  # PyPTO's own launch does so only on a device.
+            getattr(self._kernel, private.CHECK)(self._tensors, self._definitions)
         twin, converted, first_ids = self._twin(), list[Any](), list[int]()
 
         def convert(*given: Any) -> Any:
             converted[:] = self._kernel._convert_tensors_with_metadata(*given)
             pairs = zip(self._definitions, converted, self._tensors, strict=True)
             arguments[:] = [
-                self._described(d.name, t, real, d) | _other_shape(d, real) for d, t, real in pairs
+                _with_other_shape(self._described(d.name, t, real, d), d) for d, t, real in pairs
             ]
             return list(converted)
 
@@ -272,8 +277,10 @@ class BlockBuild(PyptoBuild):
         for declared, tensor in zip(self._declared, tensors, strict=True):
             real, shape = private.torch_of(tensor), declared["shape"]
             passed = self._described("", tensor, real)
-            is_static = min(shape) >= 0 and math.prod(shape) == real.numel()
-            reals.append(real.view(shape) if is_static else real)
+            dtype = self._hooks.release.dtypes.get(declared["dtype"])
+            counts = real.numel(), 2 * real.nbytes if dtype and dtype.packed else None
+            is_static = min(shape) > 0 and math.prod(shape) in counts
+            reals.append(real.view(*shape[:-1], -1) if is_static else real)
             self._arguments.append(
                 passed | declared | {"shape": shape if is_static else passed["shape"]}
             )
@@ -305,10 +312,11 @@ class BlockBuild(PyptoBuild):
         exec(code, {**frame.f_globals, **frame.f_locals, **self._rebound})
 
 
-def _other_shape(definition: Any, real: torch.Tensor) -> dict[str, Any]:
+def _with_other_shape(passed: dict[str, Any], definition: Any) -> dict[str, Any]:
     declared = [n if isinstance(n, int) else -1 for n in definition.shape]
-    pairs = zip(declared, real.shape, strict=False)
-    return {"declared": declared} if any(-1 != ours != theirs for ours, theirs in pairs) else {}
+    pairs = zip(declared, passed["shape"], strict=False)
+    differs = any(-1 != ours != theirs for ours, theirs in pairs)
+    return passed | {"declared": declared} if differs else passed
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

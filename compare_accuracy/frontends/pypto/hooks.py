@@ -113,7 +113,8 @@ class Hooks:
         self._top_folder = get("pypto:pypto_impl.LogTopFolder")
         reach("pypto:pypto_impl.Dump")
         reach("pypto:pypto_impl.SetPassDefaultConfig")
-        for name in ("_run_with_cpu", "_convert_tensors_with_metadata", "_create_parser"):
+        names = "_run_with_cpu", "_convert_tensors_with_metadata", "_create_parser", private.CHECK
+        for name in names:
             reach(f"{_ENTRY}:JitCallableWrapper.{name}")
 
         def set_goldens(original: Any, in_out_tensors: Any = None, goldens: Any = None) -> None:

@@ -14,6 +14,9 @@ from typing import Any
 from ...base.wrapping import wrap
 from ...errors import CompareError
 
+CHECK = "_check_input_defs_match_tensors"
+"""The method of a kernel that holds a call's tensors to its annotations."""
+
 
 def reach(*places: str) -> tuple[Any, str]:
     """The owner and the name of the first of these that exists, each as module:a.b."""

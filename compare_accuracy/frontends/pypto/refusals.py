@@ -36,7 +36,8 @@ def refusal_of(
     # Cleaning up after the first error often raises another.
     root, logged = chain[-1], _PASS_ERROR.findall(log)
     said = logged[0] if logged and "Run pass failed" in str(root) else str(root)
-    is_pythons = not isinstance(root, RuntimeError | TypeError)
+    is_pyptos = type(root).__module__.startswith("pypto")
+    is_pythons = not (is_pyptos or isinstance(root, RuntimeError | TypeError))
     place = _place(chain, f"{said} {' '.join(logged)}", hooks)
     return fact(
         "refused",
@@ -68,6 +69,10 @@ def _place(chain: list[BaseException], said: str, hooks: "Hooks") -> Line | None
         users = [Line(*at) for at in own if is_users_file(at[0])]
         if place := next(named_in(str(error)), None) or (users[-1] if users else None):
             return place
+        if any(
+            f.f_code.co_name == private.CHECK for f, _ in traceback.walk_tb(error.__traceback__)
+        ):
+            return hooks.lines.current_line()
     for text in _dumped_from(said, hooks), private.open_location():
         if place := next(named_in(text), None):
             return place

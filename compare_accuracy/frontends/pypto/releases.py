@@ -56,6 +56,10 @@ class Release(NamedTuple):
     infers_valid_shapes_again: bool = False
     has_new_front_end: bool = False
     knows_all_chips: bool = True
+    pads_nz: bool = True
+    """Whether an NZ argument's shape is rounded up to whole fractals."""
+    checks_annotations: bool = True
+    """Whether a launch on a device refuses tensors that do not match them."""
 
     @property
     def dtypes(self) -> Mapping[int, DType]:
@@ -76,6 +80,8 @@ RELEASES = (
         counts_slots_from_first_tensor=True,
         infers_valid_shapes_again=True,
         knows_all_chips=False,
+        pads_nz=False,
+        checks_annotations=False,
     ),
     Release("9.1.0", "verify_graph_data_metainfo.csv", _WIDENED_IN_9_1),
     Release("9.2.0", "verify_graph_data_metainfo.csv", _WIDENED_IN_9_2, has_new_front_end=True),

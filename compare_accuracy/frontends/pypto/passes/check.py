@@ -183,7 +183,7 @@ class _Check:
         for place, path in final_value_files(verify).items():
             if (ours := subject.results.get(place)) is None:
                 continue
-            name, variable = subject.kernel.arguments[place]
+            name, variable, *_ = subject.kernel.arguments[place]
             theirs = decoded(np.fromfile(path, variable.dtype.stored), variable.dtype)
             error = np.inf
             if theirs.size == ours.size:

@@ -10,7 +10,7 @@ from typing import Any
 from ....base.words import joined
 from ....errors import CompareError
 from ....ir.check import checked
-from ....ir.graph import STORE, VIEW, Argument, Arm, Branch, Kernel, Loop, Statement
+from ....ir.graph import STORE, VIEW, Arm, Branch, Kernel, Loop, Statement
 from ....ir.scalars import Scalar, apply
 from .bodies import Body, line_of
 from .scope import Json, ProgramScope
@@ -63,7 +63,7 @@ class _Loader:
             body = tuple(self._function(entry))
         else:
             body = tuple(self._control(control, iter(_calls(entry))))
-        self.kernel = Kernel(tuple(itertools.starmap(Argument, self.scope.arguments.items())), body)
+        self.kernel = Kernel(self.scope.parameters, body)
         if any(element.id not in self.kernel.writers for element in self.scope.extracts.values()):
             self.scope.lack("a scalar from a tensor that PyPTO left out of the graph")
 

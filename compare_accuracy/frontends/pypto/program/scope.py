@@ -8,13 +8,15 @@ from typing import Any, TypeAlias
 
 from ....base.words import shape_text
 from ....errors import CompareError
-from ....ir.graph import Variable
+from ....ir.graph import Argument, Variable
 from ....ir.scalars import Length, Scalar, TableEntry, apply, parts_of
 from ....tensors.dtypes import DTYPES, DType
 from .. import releases
 from . import notation
 
 Json: TypeAlias = Mapping[str, Any]
+
+_NZ_ROWS, _NZ_ROW_BITS = 16, 256
 
 
 class ProgramScope:
@@ -27,7 +29,8 @@ class ProgramScope:
         self.ids = itertools.count()
         self._by_code = releases.of_program(extras).dtypes
         self.widened = releases.widened_opcodes(extras)
-        self.arguments = {given["name"]: self._argument(given) for given in extras["arguments"]}
+        self.parameters = tuple(map(self._argument, extras["arguments"]))
+        self.arguments = {given.name: given.variable for given in self.parameters}
         slots = [given["slot"] for given in extras["arguments"]]
         self._slots = dict(zip(slots, self.arguments.values(), strict=True))
         if any(slots.count(slot) > 1 for slot in slots if slot is not None):
@@ -43,18 +46,20 @@ class ProgramScope:
             self.lack(f"the dtype with the code {code}")
         return self._by_code.get(code, DTYPES["uint8"])
 
-    def _argument(self, given: Json) -> Variable:
+    def _argument(self, given: Json) -> Argument:
         name, shape, dtype = given["name"], tuple(given["shape"]), self.dtype(given["dtype"])
         size = math.prod(shape) * dtype.bits // 8
-        if size != given["bytes"] and dtype.packed:
-            self.lack(f"{dtype.name} with one element to a byte")
-        elif size != given["bytes"]:
+        is_half_used = dtype.packed and 2 * size == given["bytes"]
+        if size != given["bytes"] and not is_half_used:
             raise CompareError(
                 f"The kernel declares {name} as {dtype.name}, and {shape_text(shape)} of that "
                 f"takes {size} bytes, but the tensor passed has {given['bytes']}. Make their "
                 "dtypes agree."
             )
-        return Variable(next(self.ids), dtype, shape, shape, name)
+        is_padded = given.get("is_nz") and releases.of_program(self.extras).pads_nz
+        fractal = (_NZ_ROWS, _NZ_ROW_BITS // dtype.bits) if is_padded else ()
+        variable = Variable(next(self.ids), dtype, shape, shape, name)
+        return Argument(name, variable, fractal, is_half_used)
 
     def slot(self, number: int, like: Variable) -> Variable:
         """A slot passes a tensor from one function to another."""
