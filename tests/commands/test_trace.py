@@ -273,3 +273,20 @@ def test_compare_run_in_the_kernels_own_process_fails_what_the_command_fails(tmp
     assert "verdict fail" in python("-c", program).stdout
     report = compare_run(strict=True)
     assert (report.verdict, "unfinished_run" in kinds(report)) == ("fail", False)
+
+
+def test_8_bit_floats_that_are_checked_as_bytes_are_compared_as_bytes():
+    Path("test_op.py").write_text("""
+import pypto, torch
+
+@pypto.frontend.jit
+def copy(x: pypto.Tensor(), out: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(16, 32)
+    pypto.assemble(x, [0, 0], out)
+
+x, out = (values.to(torch.float8_e4m3fn) for values in (torch.randn(16, 32), torch.zeros(16, 32)))
+copy(x, out)
+assert torch.equal(out.view(torch.uint8), x.clone().view(torch.uint8))
+""")
+    done, _ = trace("--no-compile", "test_op.py")
+    assert (done.returncode, "tolerated_output" in done.stdout) == (0, False)

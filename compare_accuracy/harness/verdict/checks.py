@@ -186,6 +186,9 @@ class Checks:
         if not self._recorder.flows.of(ours).is_moved:
             return
         refs = {output: self.watched[output].ref for output in sorted(compared.meeting.outputs)}
+        is_small_float = (ref.dtype.startswith(("float8", "float4")) for ref in refs.values())
+        if ours.dtype in ("uint8", "int8") and any(is_small_float):
+            return  # Those are its codes, and not its values.
         positions = Positions(self._recorder, refs)
         if output := positions.whole_output(ours):
             yield output, _CheckedPart(ruling, golden)
