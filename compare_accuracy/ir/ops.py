@@ -9,7 +9,7 @@ import numpy as np
 
 from ..tensors.dtypes import Array, DType
 from .functions import basic as f
-from .functions import casts, indexing, products
+from .functions import casts, indexing, products, randomness
 from .functions.basic import OpContext
 from .graph import ALLOCATE, ASSIGN, CAST, CHECKPOINT, LOAD, MATMUL, RESHAPE, STORE, VIEW, Op
 from .numbers import CastMode
@@ -194,13 +194,20 @@ KINDS: dict[str, Kind] = {
     "CUM_PROD": _summing("cumprod", lambda context, x: x.cumprod(context["axis"]), "axis flag"),
     MATMUL: _summing("matmul", products.matmul, products.ATTRIBUTES),
     "REDUCE_ACC": _summing("matmul", lambda _, *partial_sums: sum(partial_sums), "atomic_add"),
+    **dict.fromkeys(
+        ("CONV", "CONV2D", "CONV3D"), _summing("conv", products.convolve, products.CONV_ATTRIBUTES)
+    ),
     "PRELU": _other("prelu", f.prelu),
     "ONLINE_SOFTMAX": _other("online_softmax", f.online_softmax, "scalar"),
     "ONLINE_SOFTMAX_UPDATE": _other("online_softmax_update", f.online_softmax_update),
     "QUANTIZE_SYM": _quantizing("quantize", casts.quantize, "axis"),
     "QUANTIZE_ASYM": _quantizing("quantize", casts.quantize, "axis"),
+    "QUANT_MX": _quantizing("quant_mx", casts.quantize_mx, "mx_quant_axis mx_quant_mode").also(
+        Group.EXACT
+    ),
     "DEQUANTIZE": _other("dequantize", casts.dequantize, "axis"),
     "VEC_DUP": _other("full", f.full, "scalar shape"),
+    "UNIFORM": _selection("uniform", randomness.uniform, "scalar scalars shape"),
     "RANGE": _other("arange", f.arange, "start step"),
     "PAD": _other("pad", f.pad, "scalar"),
     "FILLPAD": _other("fillpad", f.pad, "scalar"),

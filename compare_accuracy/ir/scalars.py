@@ -83,6 +83,9 @@ def compiled(scalar: Scalar) -> Callable[[State], int]:
             return lambda state: state[variable].shape[axis]
         case TableEntry(variable, index):
             return partial(_entry, variable, compiled_all(index))
+        case Apply("if", choice):  # The other arm may divide by zero.
+            holds, then, otherwise = map(compiled, choice)
+            return lambda state: then(state) if holds(state) else otherwise(state)
         case Apply(name, (left, int() as constant)):
             function, first = FUNCTIONS[name], compiled(left)
             return lambda state: function(first(state), constant)
@@ -114,3 +117,15 @@ def parts_of(scalar: Scalar) -> Iterator[Scalar]:
     if isinstance(scalar, Apply | TableEntry):
         for operand in scalar.operands if isinstance(scalar, Apply) else scalar.index:
             yield from parts_of(operand)
+
+
+def substituted(scalar: Scalar, values: Mapping[str, Scalar]) -> Scalar:
+    """With these in place of their names."""
+    match scalar:
+        case str():
+            return values.get(scalar, scalar)
+        case Apply(function, operands) if values:
+            return Apply(function, tuple(substituted(part, values) for part in operands))
+        case TableEntry(variable, index) if values:
+            return TableEntry(variable, tuple(substituted(part, values) for part in index))
+    return scalar

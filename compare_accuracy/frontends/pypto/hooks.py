@@ -23,7 +23,7 @@ from .builds import SIM, BlockBuild, JitBuild
 from .launch import Binary, PyptoLaunch
 from .lines import LineHooks
 from .private import function_of, get, hook, reach
-from .program.extras import CHOICES_LABEL
+from .program.extras import SCALARS_LABEL
 
 _ENTRY = "pypto.frontend.parser.entry"
 
@@ -129,7 +129,9 @@ class Hooks:
         hook("pypto:set_verify_golden_data", set_goldens)
         self.lines.hook()
         os.register_at_fork(before=private.end_compiler_threads)
-        hook("pypto:pypto_impl.Where", self._where)
+        hook("pypto:pypto_impl.Where", self._labelled)
+        with suppress(CompareError):
+            hook("pypto:pypto_impl.Uniform", self._labelled)
         hook("pypto:function", self._function)
         # Both print the C++ stack of an error that is raised anyway.
         logging.getLogger().addFilter(lambda record: record.module != "_controller")
@@ -224,16 +226,17 @@ class Hooks:
             raise
         self._block = build, standby
 
-    def _where(self, original: Any, condition: Any, *choices: Any) -> Any:
-        """A label carries two scalar choices into program.json."""
+    def _labelled(self, original: Any, *operands: Any) -> Any:
+        """An op with several scalars loses them in program.json, so a label carries them."""
         impl = self.pypto.pypto_impl
-        if not self.lines.is_compiling or not all(isinstance(x, impl.Element) for x in choices):
-            return original(condition, *choices)
+        scalars = [x for x in operands if isinstance(x, impl.Element)]
+        if not self.lines.is_compiling or len(scalars) < 2:
+            return original(*operands)
         values = [
-            str(x._get_float_data()) if x._is_float() else x._get_signed_data() for x in choices
+            str(x._get_float_data()) if x._is_float() else x._get_signed_data() for x in scalars
         ]
-        impl.SetSemanticLabel(CHOICES_LABEL + json.dumps(values), "", 0)
+        impl.SetSemanticLabel(SCALARS_LABEL + json.dumps(values), "", 0)
         try:
-            return original(condition, *choices)
+            return original(*operands)
         finally:
             impl.SetSemanticLabel("", "", 0)

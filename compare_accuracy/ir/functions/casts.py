@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from ...tensors.dtypes import Array, DType
+from ...tensors.dtypes import Array, DType, finite_range
 from ..numbers import TO_WHOLE, CastMode, decoded, encoded, nearest, to_float, to_integer
 from .basic import OpContext, detached
 
 SATURATE = 0
 """The `satmode` that saturates."""
+MX_BLOCK = 32
+"""So many elements share one scale."""
+_MX_ROUND_UP, _MX_EXPONENTS = 0, 127
 
 
 def mode_of(asked: int, source: DType, target: DType) -> int:
@@ -57,6 +60,25 @@ def reinterpret(context: OpContext, x: Array) -> Array:
 def quantize(context: OpContext, x: Array, scale: Array, zero: Array | None = None) -> Array:
     scaled = x * _per_line(context, scale, x) + (0 if zero is None else _per_line(context, zero, x))
     return to_integer(np.rint(scaled), context.op.output.dtype, saturates=True)
+
+
+def quantize_mx(context: OpContext, x: Array) -> tuple[Array, Array]:
+    """Each block's scale is a power of two. The op's further results are only its scratch."""
+    axis, dtype = context["mx_quant_axis"], context.op.output.dtype
+    before, count, after = x.shape[:axis], -(-x.shape[axis] // MX_BLOCK), x.shape[axis + 1 :]
+    x = context.fitted(x, (*before, count * MX_BLOCK, *after))
+    blocks = x.reshape(*before, count, MX_BLOCK, *after).astype("f8")
+    peak, largest = np.abs(blocks).max(axis + 1, keepdims=True), finite_range(dtype)[1]
+    if context["mx_quant_mode"] == _MX_ROUND_UP:
+        exponent = np.ceil(np.log2(peak / largest))
+    else:  # It reads the bits, and so takes infinity for the next power of two.
+        exponent = np.floor(np.log2(peak)).clip(max=_MX_EXPONENTS + 1) - np.floor(np.log2(largest))
+    scales = np.exp2(exponent.clip(-_MX_EXPONENTS, _MX_EXPONENTS))
+    values = to_float(blocks / scales, dtype, CastMode.CAST_RINT, saturates=True).reshape(x.shape)
+    if not after:
+        return values, scales[..., 0]
+    pairs = scales.reshape(*before, count // 2, 2, *after).swapaxes(-1, -2)
+    return values, pairs.reshape(*before, count // 2, 2 * after[0])
 
 
 def dequantize(context: OpContext, x: Array, scale: Array, zero: Array) -> Array:

@@ -1,16 +1,19 @@
-"""Matrix products, with what the cube unit does on the way in and on the way out."""
+"""Products and convolutions, with what the cube unit does on the way in and on the way out."""
+
+import math
 
 import numpy as np
 
 from ...tensors.dtypes import Array
 from ..numbers import TO_WHOLE, to_integer
 from .basic import OpContext
+from .casts import MX_BLOCK
 
 ATTRIBUTES = (
     "trans_a trans_b trans_mode gm_acc has_bias relu_type scale_value vector_quant_flag "
     "is_mx scale_a_copy_in_mode scale_b_copy_in_mode"
 )
-_MX_BLOCK = 32
+CONV_ATTRIBUTES = "strides dilations paddings groups relu_type"
 _TRANSPOSED = 3
 """The `copy_in_mode` of scales that are given transposed."""
 _TF32_MANTISSA = 10
@@ -47,6 +50,25 @@ def matmul(context: OpContext, a: Array, b: Array, *operands: Array) -> Array:
     return product
 
 
+def convolve(context: OpContext, x: Array, weights: Array, bias: Array | None = None) -> Array:
+    turn, groups = x.ndim - 4, context["groups"]  # The attributes have the depth last.
+    strides, dilations = (np.roll(context[name], turn) for name in ("strides", "dilations"))
+    paddings = np.roll(np.reshape(context["paddings"], (-1, 2)), turn, 0)
+    (batch, _, *lengths), (filters, channels, *window) = x.shape, weights.shape
+    x = np.pad(context.fitted(x, (batch, groups * channels, *lengths)), [(0, 0), (0, 0), *paddings])
+    places = context.shape[2:]
+    result = np.zeros((batch, groups, filters // groups, math.prod(places)), context.floats)
+    for tap in np.ndindex(*window):
+        steps = (slice(at, None, step) for at, step in zip(tap * dilations, strides, strict=True))
+        under = context.fitted(x[(slice(None), slice(None), *steps)], (*x.shape[:2], *places))
+        columns = under.reshape(batch, groups, channels, result.shape[-1])
+        result += weights[(..., *tap)].reshape(groups, filters // groups, channels) @ columns
+    result = result.reshape(batch, filters, *places)
+    if bias is not None:
+        result += context.fitted(bias, (1, filters)).reshape(filters, *[1] * len(places))
+    return np.maximum(result, 0) if context.get("relu_type") else result
+
+
 def _of_integers(a: Array, b: Array) -> Array:
     """BLAS has no integers."""
     numbers = "f4" if a.shape[-1] <= _EXACT_INT8_DEPTH and a.itemsize == 1 else "f8"
@@ -60,7 +82,7 @@ def _per_column(context: OpContext, row: Array, product: Array) -> Array:
 def _scaled(context: OpContext, matrix: Array, scales: Array, is_depth_first: bool) -> Array:
     """The scales come in pairs, and each is for one block of a row."""
     scales = scales.swapaxes(-2, -3) if is_depth_first else scales
-    rows = scales.reshape(*scales.shape[:-2], scales.shape[-2] * 2).repeat(_MX_BLOCK, -1)
+    rows = scales.reshape(*scales.shape[:-2], scales.shape[-2] * 2).repeat(MX_BLOCK, -1)
     return np.asarray(matrix * context.fitted(rows, (*rows.shape[:-2], *matrix.shape[-2:])))
 
 

@@ -14,11 +14,12 @@ UNREADABLE = "Unsupported type"
 _HINTS = {
     # They repeat what the operands and the result say.
     *("validShape", "reshape", "size", "row_pad", "pad_right", "pad_bottom", "numClasses"),
-    *("indicesSize", "pa_nz_block_size", "expanddim", "expand_dims"),
+    *("indicesSize", "pa_nz_block_size", "expanddim", "expand_dims", "bias_flag", "is_conv3d"),
+    *("ori_fmap_shape", "ori_weight_shape", "ori_res_shape", "dynamicResValidShape"),
     # They steer the compiler, and change no result by more than its rounding.
     *("is_global_input", "dassemble", "inplace_info", "exclude_buffer_reuse"),
     *("precision_type", "topk_algo", "isB", "isTrans", "act_m", "act_k", "act_n"),
-    *("op_emuop_opc", "op_emuop_GetTensorData_index"),
+    *("op_emuop_opc", "op_emuop_GetTensorData_index", "isConv", "mx_quant_performance_mode"),
 }
 _VALUES: dict[str, Collection[Any]] = {
     "mode": range(7),
@@ -29,6 +30,7 @@ _VALUES: dict[str, Collection[Any]] = {
     "cache_mode": ("PA_BSND",),
     "patternMode": range(1, 8),
     "relu_type": range(2),
+    "mx_quant_mode": range(2),
     "trans_mode": range(3),
     "scale_a_copy_in_mode": (1, 3),
     "scale_b_copy_in_mode": (1, 3),

@@ -17,6 +17,7 @@ from .scope import Json, ProgramScope
 _STORE_INTO_VIEW, _ATOMIC_STORE = "ASSEMBLE_SSA", "ATOMIC_RMW"
 _ATOMIC_MODES = ("add", "max", "min")
 _SCATTER_UPDATE = "INDEX_OUTCAST"
+_ND = 0
 _MADE_UP = re.compile("_LOCAL_BUF|CAST_SYMBOL")
 _EXTRACT, _IMPORT = 0, 3
 """Marks on the ops that PyPTO adds so that a scalar can read a computed tensor."""
@@ -31,7 +32,7 @@ class Body:
         self._incasts, self._outcasts = (dict(function[key]) for key in ("incasts", "outcasts"))
         self._operations = [
             operation
-            for operation in _in_source_order(function["operations"], self._outcasts)
+            for operation in _in_source_order(_in_plain_layout(function), self._outcasts)
             if keeps_checkpoints or operation["opcode"] != CHECKPOINT
         ]
         self._writers = {magic: op for op in self._operations for magic in op["ooperands"]}
@@ -239,6 +240,23 @@ def _place_written(operation: Json) -> int | None:
         return 2
     place: int | None = operation.get("op_attr", {}).get("INPLACE_IDX")
     return place
+
+
+def _in_plain_layout(function: Json) -> list[Json]:
+    """Its ops, without the changes of layout around a convolution. They change no value."""
+    plain, others = {}, []
+    for op in function["operations"]:
+        formats = [
+            op.get("op_attr", {}).get(f"op_attr_fake_trans_{end}_format") for end in ("in", "out")
+        ]
+        if formats.count(_ND) == 1:
+            ends = op["ioperands"] + op["ooperands"]
+            kept = ends.pop(formats.index(_ND))
+            plain[ends[0]] = kept
+        else:
+            others.append(op)
+    keys = ("ioperands", "ooperands") if plain else ()
+    return [op | {key: [plain.get(m, m) for m in op[key]] for key in keys} for op in others]
 
 
 def _in_source_order(operations: Sequence[Json], outcasts: Container[int]) -> list[Json]:

@@ -8,8 +8,8 @@ from typing import Any
 from .attributes import is_lost
 from .loader import entry_of
 
-CHOICES_LABEL = "compare_accuracy:"
-"""Starts a semantic label that holds the two scalars of a `where`, which no dump of PyPTO's has."""
+SCALARS_LABEL = "compare_accuracy:"
+"""Starts a semantic label that holds an op's list of scalars, which no dump of PyPTO's has."""
 
 _FUNCTION = re.compile(r"Function .*\[(\d+)\] ")
 _OP = re.compile(r"(?:^|\s)!(\d+) \w+\(g:")
@@ -27,10 +27,10 @@ def lost_attributes(program: dict[str, Any], dump: Callable[[], str]) -> dict[st
             magics = str(function["funcmagic"]), str(op["opmagic"])
             label = op.get("semantic_label", {}).get("label", "")
             for key, value in op.get("op_attr", {}).items():
-                if not is_lost(value) or key.endswith("validShape"):
+                if not is_lost(value) or key.lower().endswith("validshape"):
                     continue
-                if key == "VECTORSCALAR" and label.startswith(CHOICES_LABEL):
-                    recovered = json.loads(label.removeprefix(CHOICES_LABEL))
+                if key == "VECTORSCALAR" and label.startswith(SCALARS_LABEL):
+                    recovered = json.loads(label.removeprefix(SCALARS_LABEL))
                 else:
                     printed = _printed_attributes(dump()) if printed is None else printed
                     recovered = printed.get(magics, {}).get(key)
@@ -89,8 +89,22 @@ def control_flow(block: Any, is_last: bool = True) -> Iterator[dict[str, Any]]:
                 "condition": str(statement.condition),
                 "then": list(control_flow(statement.then_body, ends)),
                 "else": list(control_flow(statement.else_body, ends)),
+                "sets": _scalars_set(statement),
             }
         elif getattr(statement, "opcode", None) == "CALL":
             yield {"kind": "call"}
         elif kind != "YieldStmt" and not (kind in _JUMPS and ends):
             yield {"kind": kind}
+
+
+def _scalars_set(branch: Any) -> dict[str, list[str]]:
+    """By name, what each arm gives it."""
+
+    def yielded(block: Any) -> list[str]:
+        while inner := getattr(block, "stmts", None):
+            block = inner[-1]
+        return list(map(str, block.value)) if type(block).__name__ == "YieldStmt" else []
+
+    arms = yielded(branch.then_body), yielded(branch.else_body)
+    rows = zip(branch.return_vars, *arms, strict=False)
+    return {str(name): both for name, *both in rows if type(name.type).__name__ == "ScalarType"}

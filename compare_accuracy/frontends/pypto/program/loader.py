@@ -81,6 +81,8 @@ class _Loader:
             elif item["kind"] == "branch":
                 condition = scalar(item["condition"])
                 then, otherwise = (tuple(self._control(item[k], calls)) for k in ("then", "else"))
+                for name, values in item.get("sets", {}).items():
+                    self.scope.symbols[name] = apply("if", condition, *map(scalar, values))
                 yield Branch((Arm(condition, then), Arm(apply("not", condition), otherwise)))
             else:
                 self.scope.lack(item["kind"])

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from ....base.words import shape_text
 from ....errors import CompareError
 from ....ir.graph import Argument, Variable
-from ....ir.scalars import Length, Scalar, TableEntry, apply, parts_of
+from ....ir.scalars import Length, Scalar, TableEntry, apply, parts_of, substituted
 from ....tensors.dtypes import DTYPES, DType
 from .. import releases
 from . import notation
@@ -26,6 +26,8 @@ class ProgramScope:
         """The names of what the program uses and the evaluator lacks, as an ordered set."""
         self.indices: set[str] = set()
         """Of the loops so far."""
+        self.symbols: dict[str, Scalar] = {}
+        """The scalars that branches have set so far."""
         self.ids = itertools.count()
         self._by_code = releases.of_program(extras).dtypes
         self.widened = releases.widened_opcodes(extras)
@@ -91,11 +93,12 @@ class ProgramScope:
         except (LookupError, StopIteration, SyntaxError, ValueError):
             self.lack(f"the scalar {code}")
             return 1
-        scalars = found if type(found) is tuple else (found,)
+        is_list = type(found) is tuple
+        scalars = tuple(substituted(x, self.symbols) for x in (found if is_list else (found,)))
         names = {part for scalar in scalars for part in parts_of(scalar) if isinstance(part, str)}
         for name in sorted(names - self.indices):
             self.lack(f"the symbol {name}")
-        return found
+        return scalars if is_list else scalars[0]
 
     def _call(self, name: str, *operands: Any) -> Scalar:
         name = name.removeprefix("RUNTIME_")
