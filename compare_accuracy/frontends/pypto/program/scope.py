@@ -8,13 +8,15 @@ from typing import Any, TypeAlias
 
 from ....base.words import shape_text
 from ....errors import CompareError
-from ....ir.graph import Variable
-from ....ir.scalars import Length, Scalar, TableEntry, apply, parts_of
+from ....ir.graph import Argument, Variable
+from ....ir.scalars import Length, Scalar, TableEntry, apply, parts_of, substituted
 from ....tensors.dtypes import DTYPES, DType
 from .. import releases
 from . import notation
 
 Json: TypeAlias = Mapping[str, Any]
+
+_NZ_ROWS, _NZ_ROW_BITS = 16, 256
 
 
 class ProgramScope:
@@ -24,10 +26,13 @@ class ProgramScope:
         """The names of what the program uses and the evaluator lacks, as an ordered set."""
         self.indices: set[str] = set()
         """Of the loops so far."""
+        self.symbols: dict[str, Scalar] = {}
+        """The scalars that branches have set so far."""
         self.ids = itertools.count()
         self._by_code = releases.of_program(extras).dtypes
         self.widened = releases.widened_opcodes(extras)
-        self.arguments = {given["name"]: self._argument(given) for given in extras["arguments"]}
+        self.parameters = tuple(map(self._argument, extras["arguments"]))
+        self.arguments = {given.name: given.variable for given in self.parameters}
         slots = [given["slot"] for given in extras["arguments"]]
         self._slots = dict(zip(slots, self.arguments.values(), strict=True))
         if any(slots.count(slot) > 1 for slot in slots if slot is not None):
@@ -43,18 +48,20 @@ class ProgramScope:
             self.lack(f"the dtype with the code {code}")
         return self._by_code.get(code, DTYPES["uint8"])
 
-    def _argument(self, given: Json) -> Variable:
+    def _argument(self, given: Json) -> Argument:
         name, shape, dtype = given["name"], tuple(given["shape"]), self.dtype(given["dtype"])
         size = math.prod(shape) * dtype.bits // 8
-        if size != given["bytes"] and dtype.packed:
-            self.lack(f"{dtype.name} with one element to a byte")
-        elif size != given["bytes"]:
+        is_half_used = dtype.packed and 2 * size == given["bytes"]
+        if size != given["bytes"] and not is_half_used:
             raise CompareError(
                 f"The kernel declares {name} as {dtype.name}, and {shape_text(shape)} of that "
                 f"takes {size} bytes, but the tensor passed has {given['bytes']}. Make their "
                 "dtypes agree."
             )
-        return Variable(next(self.ids), dtype, shape, shape, name)
+        is_padded = given.get("is_nz") and releases.of_program(self.extras).pads_nz
+        fractal = (_NZ_ROWS, _NZ_ROW_BITS // dtype.bits) if is_padded else ()
+        variable = Variable(next(self.ids), dtype, shape, shape, name)
+        return Argument(name, variable, fractal, is_half_used)
 
     def slot(self, number: int, like: Variable) -> Variable:
         """A slot passes a tensor from one function to another."""
@@ -86,11 +93,12 @@ class ProgramScope:
         except (LookupError, StopIteration, SyntaxError, ValueError):
             self.lack(f"the scalar {code}")
             return 1
-        scalars = found if type(found) is tuple else (found,)
+        is_list = type(found) is tuple
+        scalars = tuple(substituted(x, self.symbols) for x in (found if is_list else (found,)))
         names = {part for scalar in scalars for part in parts_of(scalar) if isinstance(part, str)}
         for name in sorted(names - self.indices):
             self.lack(f"the symbol {name}")
-        return found
+        return scalars if is_list else scalars[0]
 
     def _call(self, name: str, *operands: Any) -> Scalar:
         name = name.removeprefix("RUNTIME_")
