@@ -290,7 +290,9 @@ def test_what_is_lacking_is_refused_by_name():
         "torch.ops.npu.npu_ffn": lambda: torch.ops.npu.npu_ffn,
         "dst_type": lambda: torch_npu.npu_dynamic_quant(x, dst_type=torch.quint4x2),
         "rotary_mode": lambda: torch_npu.npu_rotary_mul(x, x, x, "quarter"),
-        "group_sizes": lambda: torch_npu.npu_quant_matmul(x, x, x, group_sizes=[1, 1, 32]),
+        "group_sizes": lambda: torch_npu.npu_quant_matmul(
+            x.char(), x.char(), x, group_sizes=[1, 1, 8]
+        ),
     }.items():
         with pytest.raises(device.NeedsDeviceError, match=name):
             attempt()
@@ -344,6 +346,36 @@ def test_hifloat8_is_decoded():
     codes = npu([0x00, 0x01, 0x08, 0x89, 0x10, 0x18, 0x6E, 0x6F], torch.uint8)
     values = torch_npu.npu_dtype_cast(codes, torch.float32, input_dtype=torch_npu.hifloat8)
     assert values.tolist() == [0, 2**-22, 1, -1.125, 2, 0.5, 2**15, math.inf]
+
+
+@on_stand_in
+def test_hifloat8_is_encoded_with_ties_away_from_zero():
+    import torch_npu
+
+    values = npu([-0.0, 2**-22, 1.06, -1.0625, 2.0, 40959.0, 40960.0, math.nan])
+    codes = torch_npu.npu_dtype_cast(values, torch_npu.hifloat8)
+    assert codes.tolist() == [0x00, 0x01, 0x08, 0x89, 0x10, 0x6E, 0x6F, 0x80]
+    codes, scale = torch_npu.npu_dynamic_quant(npu([[2.0, -(2**-14)]]), dst_type=torch_npu.hifloat8)
+    assert (codes.tolist(), scale.tolist()) == ([[0x6E, 0x88]], [2**-14])
+
+
+@on_stand_in
+def test_quantized_matmul_scales_each_block_of_8_bit_floats():
+    import torch_npu
+
+    a, b = (npu([[1.0] * 64] * 2).to(torch.float8_e4m3fn) for _ in range(2))
+    of_a, of_b = npu([[[127, 128]], [[127, 127]]], torch.uint8), npu([[[127, 127], [129, 127]]])
+    result = torch_npu.npu_quant_matmul(
+        a,
+        b.T,
+        of_b.byte(),
+        pertoken_scale=of_a,
+        output_dtype=torch.bfloat16,
+        scale_dtype=torch_npu.float8_e8m0fnu,
+        pertoken_scale_dtype=torch_npu.float8_e8m0fnu,
+        group_sizes=[1, 1, 32],
+    )
+    assert result.tolist() == [[96, 192], [64, 160]]
 
 
 @on_stand_in
