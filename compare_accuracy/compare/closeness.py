@@ -56,6 +56,14 @@ def error_between(ours: Array, theirs: Array) -> float:
     return math.sqrt(error / max(energy, 1e-12 * error))
 
 
+def are_apart(ours: Array, theirs: Array, rtol: float, atol: float) -> Array:
+    """Which elements of these, of one shape, are outside the tolerance."""
+    close, a, b = np.empty(ours.size, bool), ours.reshape(-1), theirs.reshape(-1)
+    for part in (slice(start, start + _CHUNK) for start in range(0, a.size, _CHUNK)):
+        close[part] = np.isclose(a[part], b[part], rtol, atol, equal_nan=True)
+    return ~close.reshape(ours.shape)
+
+
 def _energy(values: Array) -> float:
     return float(np.einsum("i,i", values, values))
 

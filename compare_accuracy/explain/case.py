@@ -46,12 +46,16 @@ class Case:
         self.failing = [target for target in self.targets if target.is_failing]
         self.failing_places = sorted({check.output.place for check in failing})
         self.names = [self.call.arguments[place].name for place in self.failing_places]
-        self.stores: Sequence[Store] | None = None
-        """Of the call, once `ops` is known. None if PyPTO's interpreter ran it."""
+        self.stores_by_call: dict[int, Sequence[Store]] = {}
+        """Of those that ran on our evaluator, once `ops` is known."""
         self.steps = 0
         """The ops that the calls ran, once `ops` is known."""
         self._sampled: dict[Op, Sampled] = {}
         self.bench = Bench(recording, self.number, self.targets)
+
+    @property
+    def stores(self) -> Sequence[Store] | None:
+        return self.stores_by_call.get(self.number)
 
     @cached_property
     def siblings(self) -> list["Case"]:
@@ -167,11 +171,10 @@ class Case:
 
     def _ops_of(self, runner: Runner) -> list[Sampled]:
         if runner.kernel:
-            ops, self.stores = evaluated(runner.kernel, runner.arguments(runner.kernel))
-            self._sampled = ops
+            ops, stores = evaluated(runner.kernel, runner.arguments(runner.kernel))
+            self._sampled, self.stores_by_call[runner.number] = ops, stores
             self.steps += sum(op.count for op in ops.values())
             return list(ops.values())
-        self.stores = None
         if runner.simulator:
             runner.simulator.watch(runner.passed, (sampler := Sampler()).add)
             return list(sampler.ops.values())

@@ -80,7 +80,7 @@ class Focus:
             self.box = next(wrong, ()) if is_faithful else ()
         return is_faithful
 
-    def score(self, kernel: Kernel, max_iterations: int) -> Score:
+    def score(self, kernel: Kernel, max_iterations: int | None) -> Score:
         score = FAILURE
         for tiles in self._tiles(kernel, self.iterations, max_iterations):
             own = [tile for tile in tiles if tile[0] is self._target]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compare.closeness import are_alike, error_between, noise_of, without_masks
+from ..compare.closeness import are_alike, are_apart, error_between, noise_of, without_masks
 from ..ir.numbers import decoded
 from ..ir.stores import Store
 from ..reference.recording import Check, Recording, Value
@@ -81,8 +81,7 @@ class Target:
 
     def holds(self, values: Array, box: Any = ...) -> bool:
         if self.check.tolerance and (self.check.verdict == "rejected") == self.is_failing:
-            sides = self.compared(values, box), self.compared(self.golden, box)
-            return bool(np.allclose(*sides, *self.check.tolerance, equal_nan=True))
+            return not self.wrong_share(values, box)
         error = self.error(values, box)
         if self.is_failing:
             return error <= min(_IMPROVEMENT * self.noise, self.base_error / _IMPROVEMENT)
@@ -98,9 +97,7 @@ class Target:
     def wrong_share(self, values: Array, box: Any = ...) -> float:
         rtol, atol = self.check.tolerance or self.dtype.tolerance
         sides = self.compared(values, box), self.compared(self.golden, box)
-        return (
-            1 - float(np.isclose(*sides, rtol, atol, equal_nan=True).mean()) if sides[0].size else 0
-        )
+        return np.count_nonzero(are_apart(*sides, rtol, atol)) / max(1, sides[0].size)
 
     def never_stored(self, stores: Iterable[Store]) -> Array:
         """Which of its wrong elements no store reaches."""
@@ -113,7 +110,7 @@ class Target:
     def wrong(self) -> Array:
         """A mask of the elements outside the tolerance."""
         rtol, atol = self.check.tolerance or self.dtype.tolerance
-        wrong = ~np.isclose(self.actual, self.golden, rtol, atol, equal_nan=True)
+        wrong = are_apart(self.actual, self.golden, rtol, atol)
         return wrong if wrong.any() or not self.is_failing else self.actual != self.golden
 
 

@@ -50,6 +50,8 @@ class Options:
     max_iterations: int | None = None
     """Of all loops together, as an edited bound can be anything. Such a trial shows no progress."""
     undefined: Undefined = field(default_factory=Undefined)
+    iteration_count: int = 0
+    """Of all loops together, so far."""
 
 
 def is_quantizing(op: Op) -> bool:
@@ -69,7 +71,7 @@ class Evaluator:
         """Writes to the arguments, which are as `numbers.decoded` gives them."""
         self._options = options or Options()
         self._shows_progress = self._options.max_iterations is None
-        self._iterations = 0
+        self._options.iteration_count = 0
         addressed = list(map(as_addressed, self.kernel.arguments, arguments))
         state = self._arguments(addressed)
         self._options.undefined.begin(self.kernel, state)
@@ -111,8 +113,8 @@ class Evaluator:
                 values: Sequence[int] = _indices(*bounds(state))
                 if chosen is not None:
                     values = [value for value in sorted(chosen) if value in values]
-                self._iterations += len(values)
-                if limit is not None and self._iterations > limit:
+                self._options.iteration_count += len(values)
+                if limit is not None and self._options.iteration_count > limit:
                     raise ValueError(f"it takes the kernel past {limit} iterations")
             except _SCALAR_FAULTS as error:
                 raise KernelError(loop, error) from error

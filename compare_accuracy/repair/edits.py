@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -22,7 +22,10 @@ _LEVELS = (
 )
 """Of Python's operators, from the one that binds least."""
 _BINDING: dict[type, int] = {kind: level for level, kinds in enumerate(_LEVELS) for kind in kinds}
+_LINE_LENGTH = 120
+"""As in PyPTO's own code."""
 _ATOM = len(_LEVELS)
+_WORD = re.compile(r"\w+")
 _BLANK = re.compile(r"\b_[a-z]\d?\b")
 _OPENING, _CLOSING, _COMMENT = map(re.compile, (r"\(\s*\Z", r"\s*\)", r"[ \t]*#.*"))
 
@@ -31,6 +34,10 @@ class Edit(NamedTuple):
     changes: Mapping[ast.AST, str]
     traits: tuple[str, ...] = ()
     """What the profile goes by. The first names its slip."""
+
+    @property
+    def key(self) -> Hashable:
+        return frozenset(self.changes.items())
 
     def joined(self, other: "Edit") -> "Edit":
         return Edit({**self.changes, **other.changes}, self.traits + other.traits)
@@ -66,6 +73,36 @@ def moved(source: SourceIndex, statement: ast.stmt, beside: ast.stmt) -> str:
 def indent_of(source: SourceIndex, statement: ast.stmt) -> str:
     first = source.lines(source.files[statement])[statement.lineno - 1]
     return first[: len(first) - len(first.lstrip())]
+
+
+def in_shorter_lines(source: SourceIndex, edit: Edit) -> Edit:
+    """A step that would make its line too long becomes a statement of its own, or is wrapped."""
+    changes: dict[ast.AST, str] = {}
+    for node, new in edit.changes.items():
+        statement = source.parents[node]
+        longest = max(_LINE_LENGTH, *map(len, source.lines(source.files[node])))
+        if isinstance(statement, ast.Assign | ast.Return) and node is statement.value:
+            is_long = "\n" not in new and statement.value.col_offset + len(new) > longest
+            if is_long and isinstance(ast.parse(new, mode="eval").body, ast.Call):
+                changes |= _call_in_lines(source, statement, new)
+                continue
+        changes[node] = new
+    return edit._replace(changes=changes)
+
+
+def _call_in_lines(
+    source: SourceIndex, statement: ast.Assign | ast.Return, new: str
+) -> dict[ast.AST, str]:
+    assert statement.value
+    head, old, tail = new.partition(source.segment(statement.value))
+    is_around = head.endswith("(") and tail.startswith((",", ")")) and old not in tail
+    match statement:
+        case ast.Assign([ast.Name(name)]) if is_around and name not in _WORD.findall(head + tail):
+            return {statement: followed_by(source, statement, f"{name} = {head}{name}{tail}")}
+    function, _, arguments = new[:-1].partition("(")
+    indent = indent_of(source, statement)
+    wrapped = f"{function}(\n{indent}    {arguments}\n{indent})"
+    return {statement.value: wrapped}
 
 
 def edited_texts(source: SourceIndex, edit: Edit) -> dict[str, str]:

@@ -14,7 +14,7 @@ from ..ir.dependence import undefined_elements
 from ..ir.evaluator import Options
 from ..ir.graph import LOAD, STORE, VIEW, Kernel, Op
 from ..ir.scalars import Apply, Length, Scalar, State, TableEntry, parts_of
-from ..ir.stores import Stores
+from ..ir.stores import Store, Stores
 from ..tensors.boxes import Shape
 from ..tensors.dtypes import Array
 
@@ -27,8 +27,7 @@ class Conduct(NamedTuple):
 
     traffic: int
     """The elements that it views and stores."""
-    empty_stores: int
-    boxes: list[tuple[slice, ...]]
+    stores: Sequence[Store]
     is_defined: bool
     """Whether nothing undefined reaches a checked element."""
 
@@ -48,8 +47,16 @@ def conduct_of(runner: Runner, kernel: Kernel, targets: Sequence[Target]) -> Con
     is_defined = not any(
         t.compared(left[at]).any() for t in own if (at := t.check.output.place) in left
     )
-    empty = sum(any(span.start >= span.stop for span in store.box) for store in stores)
-    return Conduct(sum(sizes), empty, [store.box for store in stores], is_defined)
+    return Conduct(sum(sizes), stores, is_defined)
+
+
+def adds_empty_stores(now: Sequence[Store], before: Sequence[Store]) -> bool:
+    """As a loop does that goes on past the end."""
+    ours, theirs = (
+        sum(any(span.start >= span.stop for span in store.box) for store in stores)
+        for stores in (now, before)
+    )
+    return len(now) > len(before) and ours > theirs
 
 
 def fails_at_other_lengths(runner: Runner, kernel: Kernel, max_iterations: int) -> bool:

@@ -6,8 +6,10 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from ..base.facts import Fact, fact
 from ..errors import CompareError
@@ -18,13 +20,21 @@ from ..explain.ranking import Lead
 from ..explain.runner import Runner
 from ..explain.targets import Target
 from ..ir.evaluator import Options
+from ..ir.graph import Kernel
 from ..ir.ops import computes
 from ..reference.values import ReferenceValue
 from ..source.lines import Line, Site
 from ..source.nodes import own_lines
-from .edits import Edit, edited_texts
+from .edits import Edit, edited_texts, in_shorter_lines
 from .evidence import Traits
-from .generality import conduct_of, fails_at_other_lengths, inputs_read, outputs_read, overflows
+from .generality import (
+    adds_empty_stores,
+    conduct_of,
+    fails_at_other_lengths,
+    inputs_read,
+    outputs_read,
+    overflows,
+)
 from .hints import Hints
 from .names import HARD_CODES
 from .ranking import Ranked, Ranking, likeliest
@@ -62,8 +72,11 @@ class Goal(NamedTuple):
 
 
 def _steps(found: Candidate) -> int:
-    """It decides only between edits that compute the same: a small epsilon is no step too many."""
-    return sum(computes(op) for kernel in found.setup.kernels.values() for op in kernel.ops)
+    return _steps_in(found.setup.kernels.values())
+
+
+def _steps_in(kernels: Iterable[Kernel | None]) -> int:
+    return sum(computes(op) for kernel in kernels if kernel for op in kernel.ops)
 
 
 class Mender:
@@ -72,7 +85,8 @@ class Mender:
         self._search: Search | None = None
         self.hard_coding: list[Edit] = []
         """Those that give the golden with a constant in place of an argument."""
-        self._unedited = cache(lambda runner: conduct_of(runner, runner.kernel, case.targets))
+        self._results: dict[object, TrialResult] = {}
+        self._sites: dict[object, Site | None] = {}
 
     @cached_property
     def _rebuilder(self) -> Rebuilder:
@@ -95,7 +109,7 @@ class Mender:
             leads = [lead for lead in self._goal.leads if "undefined" not in lead.traits]
             turns = dict[object, Ranked]()
             for found in itertools.chain(*zip(edits, self._ranking.edits(leads, ()), strict=True)):
-                turns.setdefault(frozenset(found.edit.changes.items()), found)
+                turns.setdefault(found.edit.key, found)
             edits = list(turns.values())
         # Any other edit could only hide a loss of precision, on these inputs.
         if self.case.has_stray_nan:  # An overflow has other remedies, such as a shift.
@@ -135,26 +149,35 @@ class Mender:
 
     def first_passing(self, candidates: Iterable[Candidate] | None = None) -> Mending | None:
         """The first edit that passes the test, or else the first that holds on our evaluator."""
-        failed, untried = None, TrialResult(TrialOutcome.UNDECIDED, [fact("not_tried")])
+        failed = None
         candidates = self._candidates() if candidates is None else candidates
         allowed = (found for found in candidates if not self._touches_a_check(found.edit))
         for found in itertools.islice(allowed, MAX_TRIALS):
             with ThreadPoolExecutor(1) as beside:  # The trial only waits for another process.
                 site = beside.submit(self._counterpart, found)
-                texts = edited_texts(self.case.source, found.edit)
-                result = self._trial(texts) if self._trial else untried
+                result = self._tried(found.edit)
+            edit = in_shorter_lines(self.case.source, found.edit)
+            mending = Mending(found._replace(edit=edit), result, site.result())
             is_screened = bool(found.setup.kernels or found.setup.simulators or found.setup.steps)
             if result.gives_patch or (is_screened and result.outcome is TrialOutcome.UNDECIDED):
-                return Mending(found, result, site.result())
-            failed = failed or (Mending(found, result, site.result()) if is_screened else None)
+                return mending
+            failed = failed or (mending if is_screened else None)
         return failed
 
+    def _tried(self, edit: Edit) -> TrialResult:
+        if self._trial is None:
+            return TrialResult(TrialOutcome.UNDECIDED, [fact("not_tried")])
+        if (key := edit.key) not in self._results:
+            source = self.case.source
+            self._results[key] = self._trial(edited_texts(source, in_shorter_lines(source, edit)))
+        return self._results[key]
+
     def _counterpart(self, found: Candidate) -> Site | None:
-        source = self.case.source
-        line = source.line_of(min(found.edit.changes, key=source.span))
-        return (
-            None if self._goal.is_precision else counterpart_of_line(self.case, found.setup, line)
-        )
+        source, key = self.case.source, found.edit.key
+        if key not in self._sites and not self._goal.is_precision:
+            line = source.line_of(min(found.edit.changes, key=source.span))
+            self._sites[key] = counterpart_of_line(self.case, found.setup, line)
+        return self._sites.get(key)
 
     def _candidates(self) -> Iterator[Candidate]:
         """The calling code is edited only where the kernel's edits were tried, and none holds."""
@@ -170,12 +193,26 @@ class Mender:
         """Each time, rivals that give the golden for a good reason, the best first."""
         self._search = Search(self.case, self._rebuilder, self._seconds)
         for batch in self._search.holding(edits):
-            merits = {id(found): self._merit(found, len(batch) > 1) for found in batch}
             self.hard_coding += (c.edit for c in batch if HARD_CODES in c.edit.traits)
-            if sound := [found for found in batch if merits[id(found)] is not None]:
-                errors = [found.error for found in sound]
-                keys = {id(c): (merits[id(c)], errors.index(c.error), _steps(c)) for c in sound}
-                yield sorted(sound, key=lambda found: keys[id(found)])
+            with ThreadPoolExecutor(1) as beside:
+                sound = beside.submit(self._sound, batch)
+                if self.case.is_large and len(batch) == 1 and not self._results:
+                    # To weigh it takes as long as its trial, so that does not wait.
+                    beside.submit(self._counterpart, batch[0])
+                    self._tried(batch[0].edit)
+            yield from filter(None, [sound.result()])
+
+    @np.errstate(all="ignore")
+    def _sound(self, batch: Sequence[Candidate]) -> list[Candidate]:
+        merits = {id(found): self._merit(found, len(batch) > 1) for found in batch}
+        sound = [found for found in batch if merits[id(found)] is not None]
+        errors, edited = [found.error for found in sound], batch[0].setup.kernels
+        least = _steps_in(r.kernel for r in self.case.bench.runners if r.number in edited)
+        # A step less may be an epsilon, so it counts only if both compute the same.
+        return sorted(
+            sound,
+            key=lambda c: (merits[id(c)], max(least, _steps(c)), errors.index(c.error), _steps(c)),
+        )
 
     def _merit(self, found: Candidate, has_rivals: bool) -> tuple[float, ...] | None:
         """The least is best. None if it only happens to give the golden.
@@ -189,12 +226,14 @@ class Mender:
         try:
             for runner in (r for r in self.case.bench.runners if r.number in kernels):
                 kernel, limit = kernels[runner.number], found.setup.max_iterations or 0
-                now, before = conduct_of(runner, kernel, self.case.targets), self._unedited(runner)
-                is_longer = len(now.boxes) > len(before.boxes)
-                if not now.is_defined or (is_longer and now.empty_stores > before.empty_stores):
+                now = conduct_of(runner, kernel, self.case.targets)
+                before = self.case.stores_by_call[runner.number]
+                if not now.is_defined or adds_empty_stores(now.stores, before):
                     return None
-                is_moved = now.boxes != before.boxes or runner.call.faults
-                if is_moved and fails_at_other_lengths(runner, kernel, limit):
+                is_moved = [s.box for s in now.stores] != [s.box for s in before]
+                if (is_moved or runner.call.faults) and fails_at_other_lengths(
+                    runner, kernel, limit
+                ):
                     return None
                 if (still := self._overflows(runner, found.setup)) is None:
                     return None

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache, reduce
 
-from ..source.nodes import statements_in
+from ..source.nodes import bound_names, statements_in
 from .edits import Edit
-from .slips.context import Context
+from .slips.context import Context, words_in
 from .values import Library, Tensor, is_index, is_number
 
 HARD_CODES = "puts a constant for an argument"
@@ -106,7 +106,11 @@ class Names:
     def _likeness_of(self, new: str, old: str, statement: ast.stmt) -> tuple[str, ...]:
         ratio = difflib.SequenceMatcher(None, new, old).ratio()
         context = self._context
+        named = set[str]().union(*(words_in(name) for name, _ in bound_names(statement)))
+        is_new_named, is_old_named = (not named.isdisjoint(words_in(n)) for n in (new, old))
         relations = {
+            "takes what its result is named after": is_new_named and not is_old_named,
+            "drops what its result is named after": is_old_named and not is_new_named,
             next((f"{how} alike" for least, how in _LOOKALIKES if ratio >= least), "not alike"): 1,
             "takes what is made from it": old in context.made_from(new, statement),
             "takes what it is made from": new in context.made_from(old, statement),

@@ -57,7 +57,7 @@ class Ranking:
                 _, place = min(evidence.get(statement, _NO_EVIDENCE) for statement in statements)
                 traits = (*edit.traits, *place, *_within(family, (*place, *symptoms)))
                 new = Ranked(_score(traits), edit._replace(traits=traits))
-                if new.score >= found.get(key := frozenset(edit.changes.items()), new).score:
+                if new.score >= found.get(key := edit.key, new).score:
                     found[key] = new
         return sorted(found.values(), key=lambda known: -known.score)
 

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ..base.walk import upstream
 from ..errors import CompareError, InternalError
 from ..explain.bench import Bench, Setup
 from ..explain.case import Case
@@ -19,10 +20,8 @@ from .rebuilding import Rebuilder
 from .tries import SHARE_FOR_SINGLES, Tries
 
 _MOST_EDITS, _FIRST_HALVES, _SECOND_HALVES = 2000, 3, 40
-_LONGER_LOOPS = 4
-"""An edit may make a kernel run so many times as long."""
-_RIVALS, _RIVALS_SECONDS, _RIVALS_SCORE = 8, 2, 4
-"""The first edit that holds may do so by chance, so a few others of its statement are tried."""
+_RIVALS, _RIVALS_SECONDS, _RIVALS_SCORE = 12, 2, 4
+"""The first edit that holds may do so by chance, so a few others are tried."""
 _PLAIN_SLIPS = ("extra_step", "other_operator")
 _PARTIAL_GAIN, MUCH_MENDED = 0.9, 0.5
 """The share of what was wrong that such an edit leaves, at most."""
@@ -57,20 +56,17 @@ class Search:
         """The ids of the edits."""
         self._urgent = deque[Edit]()
         kernels = {r.number: r.kernel for r in case.bench.runners if r.kernel}
-        self._max_iterations = _LONGER_LOOPS * case.steps + 64
+        self._max_iterations = _longer(case.steps)
         self._seen = {_key({number: kernel}) for number, kernel in kernels.items()}
         is_long = case.steps > _SHORT_RUN or case.is_large
         focus = case.focus if is_long and case.bench.is_plain else None
         self._focus = focus if focus and focus.iterations else None
-        self._base = self._scored(Setup(kernels))
+        self._base = self._scored(Setup(kernels, max_iterations=self._max_iterations))
 
     def holding(self, edits: Sequence[Ranked]) -> Iterator[list[Candidate]]:
         """Each time, one edit that gives the golden, or two together; with its rivals that do."""
         singles = (ranked.edit for ranked in edits[:_MOST_EDITS])
-        for found in self._holding(singles, SHARE_FOR_SINGLES * self.tries.seconds):
-            batch = [found, *self._rivals(found.edit, edits)]
-            with self.tries.paused():
-                yield batch
+        yield from self._with_rivals(singles, SHARE_FOR_SINGLES * self.tries.seconds, edits)
         halves = {
             frozenset(gain.edit.changes): gain.edit for gain in sorted(self.gains, key=_size)[::-1]
         }
@@ -82,28 +78,50 @@ class Search:
             for first in firsts
         ]
         pairs = filter(None, itertools.chain(*itertools.zip_longest(*partners)))
-        for found in self._holding(pairs, self.tries.seconds):
+        yield from self._with_rivals(pairs, self.tries.seconds, edits)
+
+    def _with_rivals(
+        self, waiting: Iterable[Edit], until: float, edits: Sequence[Ranked]
+    ) -> Iterator[list[Candidate]]:
+        for found in self._holding(waiting, until, self._max_iterations):
+            rivals, limit = self._rivals(found.edit, edits), _longer(found.setup.iteration_count)
+            batch = [found, *self._holding(rivals, self.tries.elapsed + _RIVALS_SECONDS, limit)]
             with self.tries.paused():
-                yield [found]
+                yield batch
 
-    def _rivals(self, edit: Edit, edits: Sequence[Ranked]) -> list[Candidate]:
-        """An edit may only cancel a slip, so plainer ones are tried, there and where it is used."""
+    def _rivals(self, edit: Edit, edits: Sequence[Ranked]) -> Iterator[Edit]:
+        """Others of its statements; and plainer ones around them, as it may only cancel a slip."""
+        own = self._statements(edit)
+        score = next((score for score, known in edits if known is edit), None)
+        if score is None:  # Each of its two parts has rivals.
+            turns = [self._in_place_of(statement, edit, edits) for statement in own]
+        else:
+            left = [found for found in edits if id(found.edit) not in self.tried]
+            near = (e for s, e in left if s > score - _RIVALS_SCORE and self._statements(e) == own)
+            plain = (e for _, e in left if e.traits[0] in _PLAIN_SLIPS)
+            around = set() if edit.traits[0] in _PLAIN_SLIPS else self._around(edit)
+            turns = [(e for e in plain if self._statements(e) <= around), near]
+        rivals = itertools.zip_longest(*(itertools.islice(turn, _RIVALS) for turn in turns))
+        return filter(None, itertools.chain(*rivals))
+
+    def _in_place_of(self, part: ast.stmt, edit: Edit, edits: Sequence[Ranked]) -> Iterator[Edit]:
+        statement_of = self._case.source.statement_of
+        rest = {node: new for node, new in edit.changes.items() if statement_of(node) is not part}
+        others = (e for _, e in edits if self._statements(e) == {part})
+        return (other.joined(Edit(rest)) for other in others) if rest else iter(())
+
+    def _around(self, edit: Edit) -> set[ast.stmt]:
+        """Its statements, those that use their results, and for a new step those before it."""
         own, source = self._statements(edit), self._case.source
-        left = [found for found in edits if id(found.edit) not in self.tried]
         bound = {name for statement in own for name, _ in bound_names(statement)}
-        around = own | {n for s in own for n in source.after(s) if bound & names_in(n)}
-        is_plain = edit.traits[0] in _PLAIN_SLIPS
-        plain = (e for _, e in left if e.traits[0] in _PLAIN_SLIPS and not is_plain)
-        score = next((score for score, known in edits if known is edit), edits[0].score)
-        near = (e for s, e in left if s > score - _RIVALS_SCORE and self._statements(e) == own)
-        rivals = itertools.zip_longest(
-            itertools.islice((e for e in plain if self._statements(e) <= around), _RIVALS),
-            itertools.islice(near, _RIVALS),
-        )
-        waiting = filter(None, itertools.chain(*rivals))
-        return list(self._holding(waiting, self.tries.elapsed + _RIVALS_SECONDS))
+        found = own | {n for s in own for n in source.after(s) if bound & names_in(n)}
+        if all(source.segment(node) in new for node, new in edit.changes.items()):
+            for values in self._rebuilder.values.values():
+                found.update(map(source.statement_of, upstream(edit.changes, values.flow.sources)))
+        return found
 
-    def _holding(self, edits: Iterable[Edit], until: float) -> Iterator[Candidate]:
+    def _holding(self, edits: Iterable[Edit], until: float, limit: int) -> Iterator[Candidate]:
+        """`limit` is that of an edited kernel's iterations."""
         waiting = iter(edits)
 
         def following() -> Edit | None:
@@ -112,12 +130,12 @@ class Search:
         for edit, built in self.tries.of(iter(following, None), until):
             self.tried.add(id(edit))
             try:
-                setup = Setup(built(), max_iterations=self._max_iterations)
+                setup = Setup(built(), max_iterations=limit)
                 if not setup.kernels or (key := _key(setup.kernels)) in self._seen:
                     continue
                 self._seen.add(key)
                 score = self._scored(setup)
-            except (CompareError, InternalError):  # The edit makes no sense.
+            except (CompareError, InternalError, LookupError):  # Such a graph makes no sense.
                 continue
             if score.holds:
                 yield Candidate(edit, setup, score.error)
@@ -128,7 +146,7 @@ class Search:
     def _scored(self, setup: Setup) -> Score:
         if self._focus:
             (kernel,) = setup.kernels.values()
-            if not (score := self._focus.score(kernel, self._max_iterations)).holds:
+            if not (score := self._focus.score(kernel, setup.max_iterations)).holds:
                 return score
             whole = score_of(self._bench, setup)
             return score._replace(holds=whole.holds, faults=whole.faults)
@@ -175,6 +193,11 @@ def score_of(bench: Bench, setup: Setup) -> Score:
     is_better = not failing or error <= sum(target.base_error for target, _ in failing)
     holds = is_better and not setup.faults and not missed
     return Score(holds, error, wrong, len(setup.faults))
+
+
+def _longer(count: int) -> int:
+    """How long an edit may make a kernel run."""
+    return 4 * count + 64
 
 
 def _key(kernels: Mapping[int, Kernel]) -> int:

@@ -104,6 +104,7 @@ def explain_failure(case: Case, means: Means) -> Answer:
     leads, known = leads_of(case, left_out)
     symptoms = [*["slight"] * is_slight, *["NaN"] * case.has_stray_nan]
     symptoms += [*["some tiles right"] * bool(case.right_tiles), *["left out"] * bool(left_out)]
+    symptoms += _extent(case)
     symptoms += ["misread"] * any(lead.traits[:1] in _MISREADS for lead in leads)
     goal = Goal(leads, (*symptoms, *["large"] * case.is_large), left_out, exact, math_error)
     if may_be_rounding:
@@ -117,6 +118,13 @@ def explain_failure(case: Case, means: Means) -> Answer:
         *known,
     ]
     return _mended(case, answer, means, goal)
+
+
+def _extent(case: Case) -> list[str]:
+    """How wrong the first failing output is, and how much of it."""
+    error, share = case.failing[0].base_error, case.failing[0].wrong.mean()
+    how = "a little" if error < 0.1 else "far" if error < 2 else "wildly"
+    return [f"{how} off", f"{'few' if share < 0.25 else 'many' if share < 0.9 else 'all'} wrong"]
 
 
 def _of_undefined(case: Case, means: Means, fault: Fact, own: Sequence[Lead]) -> Answer:

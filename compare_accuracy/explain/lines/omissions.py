@@ -10,7 +10,7 @@ from ...reference.values import ReferenceValue
 from ..case import Case
 from ..replayed_bench import goldens_with
 
-_MAX_ELEMENTS, _ELEMENTS_FOR_A_STEP = 1 << 29, 20_000
+_MAX_ELEMENTS, _ELEMENTS_FOR_A_STEP = 1 << 27, 20_000
 
 
 def tie_breaking_step(case: Case) -> Step | None:

@@ -30,7 +30,8 @@ SAME = 1e-6
 not less, as each side may hold its constants in fp32."""
 _LARGER, _FAR_LARGER = 3, 32
 _NO_BETTER, _AS_WRONG = 0.1, 3
-_MAX_OTHER_ELEMENTS = 1 << 22
+_MAX_OTHER_ELEMENTS = 1 << 24
+"""Of the inputs and all that the reference computes from them."""
 
 
 class Exact:
@@ -106,9 +107,9 @@ class Exact:
         bench = self._bench
         steps = (s for s in bench.shared if s.op == INPUT or (s.op != KERNEL and s.state))
         results = [r for step in steps for r in step.results if "float" in r.ref.dtype]
-        size = sum(result.capacity for result in results)
+        size = sum(r.capacity for r in (*results, *(r for s in self.steps for r in s.results)))
         # What the reference made from them unseen would not grow with them.
-        if self.has_unknown_inputs or not 0 < size <= _MAX_OTHER_ELEMENTS:
+        if self.has_unknown_inputs or not results or size > _MAX_OTHER_ELEMENTS:
             return None
         refs = [Ref(r.ref.node, r.ref.dtype, (r.capacity,), (1,), 0) for r in results]
         try:

@@ -19,6 +19,7 @@ _ALIASES = ("_unsafe_view", "lift_fresh", "set_", "resize_", "resize_as_", "reco
 _MIN_BYTES_TO_DRAW_AGAIN = 1 << 16
 _NUMBERS = ("item", "__bool__", "__float__", "__int__", "is_nonzero", "__repr__", "__format__")
 _EXPORTS = ("numpy", "__array__", "tolist")
+_STATISTICS = ("running_mean", "running_var")
 _IMPORTS = ("tensor", "as_tensor")
 
 
@@ -35,10 +36,14 @@ class _Traits(NamedTuple):
 
 
 @cache
-def _traits(op: Any) -> _Traits:
+def _traits(op: Any, is_training: bool) -> _Traits:
     name, schema = op.overloadpacket.__name__, op._schema
-    parameters = enumerate(schema.arguments)
-    written = tuple((at, p.name) for at, p in parameters if p.alias_info and p.alias_info.is_write)
+    written = tuple(
+        (at, p.name)
+        for at, p in enumerate(schema.arguments)
+        # A batch norm updates these, though its schema does not say so.
+        if (p.alias_info and p.alias_info.is_write) or (is_training and p.name in _STATISTICS)
+    )
     gives_tensors = any("Tensor" in str(result.type) for result in schema.returns)
     is_view = op.is_view or name in _ALIASES or torch.Tag.inplace_view in op.tags
     return _Traits(
@@ -49,6 +54,11 @@ def _traits(op: Any) -> _Traits:
         name.endswith("_like") or name.startswith("new_"),
         written,
     )
+
+
+@cache
+def _place_of_training(op: Any) -> int | None:
+    return next((at for at, p in enumerate(op._schema.arguments) if p.name == "training"), None)
 
 
 class OpMode(TorchDispatchMode):
@@ -64,7 +74,8 @@ class OpMode(TorchDispatchMode):
         options = kwargs or {}
         if self._recorder.is_paused or func.namespace in ("prim", "profiler"):
             return func(*args, **options)
-        traits = _traits(func)
+        at = _place_of_training(func)
+        traits = _traits(func, at is not None and any(args[at : at + 1]))
         if traits.is_composite:  # Inference mode leaves these whole.
             with self:
                 if (result := func.decompose(*args, **options)) is not NotImplemented:

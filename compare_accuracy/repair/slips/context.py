@@ -59,6 +59,7 @@ class Context:
         self.reads_in, self.stores_in = cache(self._reads_in), cache(self._stores_in)
         self.names_in, self.spelled_length = cache(names_in), cache(self._spelled_length)
         self._by_likelihood = cache(self._names_by_likelihood)
+        self._nearest = cache(self._nearest_of)
         self.stores_to = cache(self._stores_to)
         self.reduction_after = cache(self._reduction_after)
         self.spelled_number, self.spelled_near = (
@@ -357,14 +358,34 @@ class Context:
         is_short = len(f"{number:e}".partition("e")[0].rstrip("0")) <= _MAX_TYPED_DIGITS
         is_short &= float(f"{number:e}") == number
         for form, function in list(_FORMS.items())[: 2 if is_short else None]:
-            for name, value in named if abs(number) not in (0, 1) else ():
-                is_same_kind = not is_short or isinstance(value, float) or isinstance(number, int)
-                if is_same_kind and math.isclose(function(value), number, rel_tol=1e-12):
-                    return filled(form, _x=name)
+            names = [
+                name
+                for name, value in (named if abs(number) not in (0, 1) else ())
+                if not is_short or isinstance(value, float) or isinstance(number, int)
+                if math.isclose(function(value), number, rel_tol=1e-12)
+            ]
+            if names:
+                return filled(form, _x=self._nearest(self.source.statement_of(node), tuple(names)))
         if isinstance(number, int):
             return str(number)
         text = setting(number) if is_short else ""
         return f"{text}.0" if text.lstrip("-").isdecimal() else text
+
+    def _nearest_of(self, statement: ast.stmt, names: tuple[str, ...]) -> str:
+        """Of names with one value, the nearest that goes into it, or into its operands' shapes."""
+        if sum(bool(self.used[name]) or name in self._declared for name in names) > 1:
+            for node in upstream(list[ast.AST]([statement]), self.values.flow.sources):
+                declared = getattr(node, "annotation", None)
+                for part in ast.walk(declared) if declared else [node]:
+                    if isinstance(part, ast.Name | ast.Attribute) and self.text(part) in names:
+                        return self.text(part)
+        return names[0]
+
+    @cached_property
+    def _declared(self) -> str:
+        """The signatures of the kernel and its helpers."""
+        functions = {self.source.function_of(own) for own in self.values.kernel_statements}
+        return " ".join(ast.unparse(function.args) for function in functions if function)
 
     def _spelled_near(self, statement: ast.stmt, number: float) -> list[str]:
         """What the author can write for a number that is only measured."""
@@ -376,6 +397,10 @@ class Context:
             values |= {f"{a} / {b}": first / second, f"{min(a, b)} * {max(a, b)}": first * second}
         near = (text for text, n in values.items() if math.isclose(n, number, rel_tol=_MEASURED))
         return sorted(filter(None, near), key=lambda text: text.count(" "))[:_MAX_NEAR]
+
+
+def words_in(name: str) -> set[str]:
+    return {word.removesuffix("s") for word in name.split("_")}
 
 
 def nth(place: int) -> str:

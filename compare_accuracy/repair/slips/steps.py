@@ -13,6 +13,7 @@ from .context import Context, Proposal, nth, slip
 _WITH_TENSOR = ("mul", "add", "div", "sub", "maximum", "minimum")
 _COMMON = ("neg", "abs", "exp", "sqrt", "rsqrt", "sigmoid")
 _PADDING = {"zeros": "0.0", "a mask": 'float("-inf")'}
+_ENDS = ("at a bare copy", "at a bare store", "at the end")
 _MAX_BORROWED, _MAX_PASSED = 6, 4
 _MAX_REPEATED = 30
 """Nobody types a longer expression twice."""
@@ -51,7 +52,8 @@ def _places(context: Context, *, at_any_use: bool = False) -> Iterator[tuple[ast
         if is_viewed or function in ("tensor", "Tensor") or (function == "full" and not is_whole):
             continue
         if is_whole and (isinstance(node, ast.Name) or function == "clone"):
-            yield node, "at a bare copy"
+            is_stored = context.stores_in(context.source.statement_of(node))
+            yield node, "at a bare store" if is_stored else "at a bare copy"
         elif not isinstance(node, ast.Name):
             yield node, "at the end" if is_whole else "inside"
         elif context.definition(node) is node or context.use_count(node) > 1:
@@ -90,7 +92,8 @@ def _operands_for(context: Context, node: ast.expr) -> Iterator[tuple[str, Tenso
     named = context.named(node, lambda value: isinstance(value, Tensor))
     loads = context.loads_beside(node)
     fitting = [(name, tensor) for name, tensor in named if _broadcasts(tensor, wanted)]
-    yield from ((name, tensor, nth(at // 2), name) for at, (name, tensor) in enumerate(fitting))
+    for at, (name, tensor) in enumerate(fitting):
+        yield name, tensor, "itself" if name == context.text(node) else nth(at // 2), name
     for name, tensor in named:
         if tensor.tile == wanted[-1:] != wanted:
             lengths = [*["1"] * (len(wanted) - 1), f"{name}.shape[0]"]
@@ -153,7 +156,7 @@ def missing_steps(context: Context) -> Iterator[Proposal]:
 @slip("step")
 def missing_function(context: Context) -> Iterator[Proposal]:
     for node, place in _float_places(context):
-        for name in _COMMON if place in ("at a bare copy", "at the end") else _COMMON[:2]:
+        for name in _COMMON if place in _ENDS else _COMMON[:2]:
             text = f"{context.library(node)}.{name}({context.text(node)})"
             yield {node: text}, f"{place}; {name}; {context.balance(name)}"
 
@@ -162,7 +165,7 @@ def missing_function(context: Context) -> Iterator[Proposal]:
 def missing_number(context: Context) -> Iterator[Proposal]:
     """One that is at hand, or the factor by which a line is off."""
     for node, place in _float_places(context):
-        found = [("add", "1.0", "one")] * (place in ("at a bare copy", "at the end"))
+        found = [("add", "1.0", "one")] * (place in _ENDS)
         for factor in context.hints.factors if place != "inside" else ():
             for step, number in (("div", factor), ("mul", 1 / factor)):
                 texts = context.spelled_near(context.source.statement_of(node), number)[:1]

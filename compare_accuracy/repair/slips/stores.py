@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ...source.nodes import bound_names, names_in
 from ..edits import followed_by, preceded_by
 from ..values import Tensor
-from .context import Context, Proposal, nth, slip
+from .context import Context, Proposal, nth, slip, words_in
 
 _STARTS = ("0.0", 'float("-inf")')
 
@@ -132,14 +132,10 @@ def missing_store(context: Context) -> Iterator[Proposal]:
                 role = context.store_role(tensor, after)
                 is_lacking = kind in ("as it is", "cast") and role != "stored here"
                 if is_unused or is_lacking or role == "never stored":
-                    is_akin = not _words(name).isdisjoint(_words(tensor))
+                    is_akin = not words_in(name).isdisjoint(words_in(tensor))
                     change = {after: followed_by(context.source, after, text)}
                     use = "unused" if is_unused else "used"
                     yield change, f"{kind}; {place}; {nth(at)}; {use}; {role}" + "; akin" * is_akin
-
-
-def _words(name: str) -> set[str]:
-    return {word.removesuffix("s") for word in name.split("_")}
 
 
 def _places(context: Context, statement: ast.stmt) -> Iterator[tuple[ast.stmt, str]]:
