@@ -42,7 +42,7 @@ def is_same_code(first, second):
 
 def changed_lines(faulty, correct):
     def indented(line):
-        return plain(line) and (len(line) - len(line.lstrip()), plain(line), line.count("("))
+        return plain(line) and line.partition("#")[0].rstrip()
 
     sides = (list(map(indented, text.split("\n"))) for text in (faulty, correct))
     blocks = difflib.SequenceMatcher(None, *sides, autojunk=False).get_opcodes()

@@ -1,6 +1,6 @@
 """The lines that the evidence points at, short of an edit that mends the kernel."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from ...base.facts import Fact, fact
 from ...reference.tape import COPIES
@@ -20,7 +20,7 @@ def leads_of(case: Case, left_out: Sequence[ReferenceValue]) -> tuple[list[Lead]
     """The likeliest first; and what is known to be right. `left_out` are the steps without which
     the reference agrees."""
     parting = Parting(case, left_out)
-    leads = [*findings(case), *_misreads(case), *_calling_code(case)]
+    leads = [*findings(case), *_misreads(case), *_calling_code(case, parting.doubted_arguments())]
     lenient = Parting(case, (), least_share=_MOSTLY).leads()
     for lead, other in zip(parting.leads(), lenient, strict=True):
         leads.append(lead._replace(traits=(*lead.traits, f"{other.traits[0]}, leniently")))
@@ -40,8 +40,13 @@ def _misreads(case: Case) -> Iterator[Lead]:
         yield from misreads(case, kernel)
 
 
-def _calling_code(case: Case) -> Iterator[Lead]:
+def _calling_code(case: Case, doubted: Collection[str]) -> Iterator[Lead]:
+    """`doubted` are the arguments that go into the first ops with no counterpart."""
+    refs = (given.ref for given in case.call.arguments if given.ref and given.name in doubted)
+    feeding = set(case.bench.tape.behind(refs))
     for distance, step in enumerate(case.bench.calling_steps):
         if step.site and step.name not in COPIES:
             rank = Rank(Strength.UPSTREAM, False, True, len(case.ops) + distance)
-            yield Lead(rank, step.site.place, step.name)
+            role = "prepares" if step in case.bench.prepared else "follows"
+            traits = (f"{role} the call", *["feeds the first to differ"] * (step in feeding))
+            yield Lead(rank, step.site.place, step.name, (), traits)

@@ -75,6 +75,10 @@ class Parting:
                 rank, op.line, op.opcode, evidence, (*traits, *["all agree"] * (not computing))
             )
 
+    def doubted_arguments(self) -> set[str]:
+        """Those that go as they are into the first ops that may be wrong."""
+        return {op.reads for op in self._last_right if op.reads and op not in self._cleared}
+
     def last_right(self) -> Sampled | None:
         """The op nearest to the wrong output whose whole line is known to be right."""
         doubted = {op.line for op in self._open if op.computes}

@@ -155,7 +155,11 @@ def other_index(context: Context) -> Iterator[Proposal]:
     """One name or number for another, in one place or all through a statement."""
     alike: dict[tuple[ast.stmt, str], list[ast.expr]] = {}
     for node in _indices(context):
-        if isinstance(node, ast.Name | ast.Constant | ast.Attribute):
+        if isinstance(node, ast.Subscript) and isinstance(context.parent[node], ast.BinOp):
+            yield from (
+                ({node: text}, f"{kind}; an entry") for text, kind in _others(context, node)
+            )
+        elif isinstance(node, ast.Name | ast.Constant | ast.Attribute):
             yield from (({node: text}, kind) for text, kind in _others(context, node))
             alike.setdefault((context.source.statement_of(node), context.text(node)), []).append(
                 node
@@ -256,6 +260,17 @@ def _is_length(context: Context, node: ast.expr, name: str) -> bool:
 
 
 @slip("index")
+def missing_table(context: Context) -> Iterator[Proposal]:
+    """An index is taken as it is, where a table that nothing reads should translate it."""
+    for node in _indices(context):
+        if isinstance(node, ast.Name) and _is_symbolic(context, node):
+            for name, table in context.named(node, lambda value: isinstance(value, Tensor)):
+                is_table = table.dtype.name == "int32" and len(table.tile) == 1
+                if is_table and context.values.is_unused(name, node):
+                    yield {node: f"{name}[{node.id}]"}, ""
+
+
+@slip("index")
 def shared_length(context: Context) -> Iterator[Proposal]:
     """A sequence's new tokens all get its length, though each may see only up to itself."""
     for node in _indices(context):
@@ -274,7 +289,9 @@ def copied_index(context: Context) -> Iterator[Proposal]:
         n for n in _wholes(context) if _is_symbolic(context, n) and not isinstance(n, ast.Name)
     ]
     for node in _wholes(context):
-        if isinstance(context.parent[node], ast.List | ast.Slice):
+        parent = context.parent[node]
+        is_passed = isinstance(parent, ast.Call) and context.values.flow.callees(parent)
+        if is_passed or isinstance(parent, ast.List | ast.Slice):
             known, value = context.values.names(node), context.value(node)
             others = (
                 n

@@ -85,6 +85,23 @@ def missing_operand(context: Context) -> Iterator[Proposal]:
                 yield {node: context.spelled_step(node, step, own, text)}, f"{place}; {kind}; {how}"
 
 
+@slip("step")
+def missing_decay(context: Context) -> Iterator[Proposal]:
+    """A factor that is at hand only as its logarithm."""
+    logarithms = {n for call in context.calls("exp") for n in context.names_in(call)}
+    for node, place in _float_places(context) if logarithms else ():
+        own, wanted = context.text(node), context.value(node)
+        for name, tensor in context.named(node, lambda value: isinstance(value, Tensor)):
+            is_fit = tensor.dtype == wanted.dtype and _broadcasts(tensor, wanted.tile)
+            if (
+                is_fit
+                and name != own
+                and (name in logarithms or context.values.is_unused(name, node))
+            ):
+                factor = f"{context.library(node)}.exp({name})"
+                yield {node: context.spelled_step(node, "mul", own, factor)}, place
+
+
 def _operands_for(context: Context, node: ast.expr) -> Iterator[tuple[str, Tensor, str, str]]:
     """Ways to write a tensor, or a part of one, so that it broadcasts to this expression. Each
     comes with what it gives, how it is made, and the name that it is made from."""
@@ -185,16 +202,17 @@ def missing_number(context: Context) -> Iterator[Proposal]:
 
 @slip("step")
 def missing_helper(context: Context) -> Iterator[Proposal]:
-    """A function of the author's own that takes one tensor."""
+    """A function of the author's own that takes one tensor, such as a norm or a row's mean."""
     unary = cache(lambda file, library: list(_unary_helpers(context, file, library)))
     for node, place in _places(context):
         for function in unary(context.source.files[node], context.library(node)):
             if function is not context.source.function_of(node):
-                text = f"{function.name}({context.text(node)})"
-                yield (
-                    {node: text},
-                    f"{place}; {'used' if context.used[function.name] else 'unused'}",
-                )
+                text = f"{function.name}({(own := context.text(node))})"
+                use = "used" if context.used[function.name] else "unused"
+                yield {node: text}, f"{place}; {use}"
+                for step in ("sub", "mul", "div") if isinstance(node, ast.Name) else ():
+                    change = {node: context.spelled_step(node, step, own, text)}
+                    yield change, f"{place}; {use}; as an operand"
 
 
 def _unary_helpers(context: Context, file: str, library: str) -> Iterator[ast.FunctionDef]:
