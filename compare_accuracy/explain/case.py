@@ -1,5 +1,6 @@
 """One call that is to be explained, with all that is worked out about it, each thing once."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
@@ -130,6 +131,18 @@ class Case:
         }
         stores = (store for store in self.stores or () if store.place in places)
         return {store.tile for store in stores if store.tile not in self.wrong_tiles}
+
+    @cached_property
+    def loops_right_at_first(self) -> set[Line]:
+        """Those that move the output's tile, which is right only in their first iteration."""
+        stores = [store for store in self.stores or () if store.place in self.failing_places]
+        seen, right = defaultdict[Line, set[int]](set), defaultdict[Line, set[int]](set)
+        for store in stores if self.right_tiles else ():
+            for loop, index in store.iteration:
+                if loop.line and loop in store.moving:
+                    seen[loop.line].add(index)
+                    right[loop.line].update([index] * (store.tile in self.right_tiles))
+        return {line for line, own in seen.items() if len(own) > 1 and right[line] == {min(own)}}
 
     @cached_property
     def argument_values(self) -> dict[str, list[int]]:

@@ -17,7 +17,8 @@ _VERDICTS = {
     "on_evaluator": "No device was used: the kernels ran on the CPU, on our evaluator.",
     "on_interpreter": "No device was used: the kernels ran on the CPU, on PyPTO's interpreter.",
     "no_kernel_call": "The test called no kernel, so there is nothing to judge. trace follows the "
-    "functions that are decorated with pypto.frontend.jit or pl.jit, and blocks of pypto.function.",
+    "functions that are decorated with pypto.frontend.jit or pl.jit, and blocks of pypto.function. "
+    "A file that only defines tests needs: trace -m pytest FILE",
     "none_ran": "The test builds {kernels:and} but runs no kernel, so there is nothing to judge.",
     "all_skipped": "Every test was skipped or expected to fail, so there is nothing to judge. "
     "Tests that are marked for another chip need --chip.",

@@ -14,6 +14,7 @@ from ..explain.ranking import Lead
 from ..reference.tape import COPIES, MOVES, Ref, Step
 from ..reference.values import ReferenceValue, scalars_of
 from ..source.lines import Line
+from ..source.statements import index_name
 from .edits import filled
 
 _MAX_STEPS, _MAX_TEXT, _MAX_FACTORS = 8, 150, 3
@@ -60,6 +61,8 @@ class Hints:
         self.key = cache(self._key)
         self.left_out = {self.key(value.id) for value in left_out}
         self.has_nan = case.has_stray_nan
+        self.right_at_first = {index_name(case.source, at) for at in case.loops_right_at_first}
+        """The indices of those loops."""
         facts = (found for lead in leads for found in lead.evidence)
         self.read_too_little = {f["name"] for f in facts if f["kind"] == "reads_too_little"}
         losing = (lead for lead in leads if fact("loses_valid_shape") in lead.evidence)

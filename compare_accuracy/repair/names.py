@@ -31,7 +31,7 @@ class Names:
         self._readers = cache(lambda name: [s for s in own if name in context.reads_in(s)])
         self._states = cache(lambda loop: set().union(*map(context.stores_in, statements_in(loop))))
         self._forms_beside = cache(self._forms_of_neighbours)
-        self._form_of = cache(_form)
+        self._form_of, self._made_from = cache(_form), cache(context.made_from)
         self._is_last_use = cache(self._uses_it_last)
 
     def traits(self, edit: Edit) -> Iterator[str]:
@@ -47,6 +47,11 @@ class Names:
             is_replaced = all(context.text(part) == name for part in edit.changes)
             if is_replaced and name not in new and self._hard_codes(name, text, statement):
                 yield HARD_CODES
+        for index in context.hints.right_at_first:
+            if index in gained or any(index in self._made_from(n, statement) for n in gained):
+                yield "brings in the index that is right only at first"
+            elif index in context.names_in(parent := context.parent[node]):
+                yield from ["is beside that index"] * isinstance(parent, ast.BinOp)
         if len(gained) == len(lost) == 1:
             yield from self._likeness(*gained, *lost, statement)
         if not text.isidentifier() and context.used[text]:
@@ -105,15 +110,14 @@ class Names:
 
     def _likeness_of(self, new: str, old: str, statement: ast.stmt) -> tuple[str, ...]:
         ratio = difflib.SequenceMatcher(None, new, old).ratio()
-        context = self._context
         named = set[str]().union(*(words_in(name) for name, _ in bound_names(statement)))
         is_new_named, is_old_named = (not named.isdisjoint(words_in(n)) for n in (new, old))
         relations = {
             "takes what its result is named after": is_new_named and not is_old_named,
             "drops what its result is named after": is_old_named and not is_new_named,
             next((f"{how} alike" for least, how in _LOOKALIKES if ratio >= least), "not alike"): 1,
-            "takes what is made from it": old in context.made_from(new, statement),
-            "takes what it is made from": new in context.made_from(old, statement),
+            "takes what is made from it": old in self._made_from(new, statement),
+            "takes what it is made from": new in self._made_from(old, statement),
             "was in the statement twice": self._old_names(statement)[old] > 1
             and not hasattr(statement, "body"),
         }

@@ -162,6 +162,16 @@ def test_our_error_is_shown_though_pypto_raises_another_for_it():
     assert ended_by(wrapper).ending[:2] == ("error", "GATHER cannot be computed.")
 
 
+def test_statistics_that_a_batch_norm_updates_are_updated_once():
+    done, report = trace("""
+mean, variance = torch.zeros(32), torch.ones(32)
+normed = torch.nn.functional.batch_norm(x, mean, variance, training=True, momentum=0.5)
+torch.testing.assert_close(out, (normed * (x.var(0, False) + 1e-5).sqrt() + x.mean(0)) ** 2)
+torch.testing.assert_close(mean, x.mean(0) / 2)
+""")
+    assert (done.returncode, report["verdict"]) == (0, "pass")
+
+
 def test_word_does_not_fail_a_run_whose_checks_passed():
     done, _ = trace("assert torch.allclose(out, x * x * 1.05, atol=1)\nprint('timing FAILED')")
     assert done.returncode == 0

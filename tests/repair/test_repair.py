@@ -254,7 +254,37 @@ CHOSEN_ON_HOST = edited(
     ("[TILE, WIDTH], [i * TILE, 0], valid", "[stride, WIDTH], [i * TILE, 0], valid"),
     ("len(x[:16])", "2 * 8"),
 )
+TRANSLATED = edited(
+    EQUAL_LENGTHS,
+    ("lengths: pypto.Tensor(),", "lengths: pypto.Tensor(), slots: pypto.Tensor(),"),
+    ("        rows =", "        slot = slots[b]\n        rows ="),
+    ("[b * LONGEST, 0]", "[slot * LONGEST, 0]"),
+    (
+        "pool(x.view(-1, 32), lengths,",
+        "slots = torch.tensor([2, 0, 3, 1]).int()\npool(x.view(-1, 32), lengths, slots,",
+    ),
+    ("x[b, : lengths", "x[slots[b], : lengths"),
+)
+DECAYED = kernel(
+    "rms_norm",
+    (
+        "block / root * weight",
+        "block / root\n        gate = pypto.view(weight, [1, WIDTH], [0, 0])\n"
+        "        scaled = scaled * pypto.exp(gate) + pypto.exp(gate)",
+    ),
+    ("+ 1e-6) * weight", "+ 1e-6) * weight.exp() + weight.exp()"),
+)
+CENTRED = kernel(
+    "rms_norm",
+    ("@pypto", "def row_mean(x):\n    return pypto.sum(x, -1, True) / WIDTH\n\n\n@pypto"),
+    ("scaled = block /", "centred = block - row_mean(block)\n        scaled = centred /"),
+    ("expected = x *", "expected = (x - x.mean(-1, True)) *"),
+)
+UPDATED = kernel("rms_norm", ("root * weight", "root\n        scaled = scaled * weight"))
 SLIPS = {
+    "table that is not read": (TRANSLATED, "slots[b]\n", "b\n"),
+    "decay": (DECAYED, "scaled * pypto.exp(gate)", "scaled"),
+    "helper's result as an operand": (CENTRED, "block - row_mean(block)", "block"),
     "valid shape that an op loses": (CONCATENATED, CUT, JOINED),
     "statement in a branch": (GUARDED, "        mean = mean / W", "            mean = mean / W"),
     "factor that is only measured": (IN_TWO_FACTORS, " / (HEADS * LAYERS)", ""),
@@ -264,7 +294,7 @@ SLIPS = {
         "            total[:] = pypto.full([ROWS, 1], 0.0, pypto.DT_FP32)\n",
         "",
     ),
-    "length of a view": (kernel("rms_norm"), "view(x, [TILE, WIDTH]", "view(x, [WIDTH, WIDTH]"),
+    "update under a new name": (UPDATED, "scaled = scaled *", "weighted = scaled *"),
     "branch on the host that is not taken": (CHOSEN_ON_HOST, "True) / WIDTH", "True) / TILE"),
     "number beside such a branch": (CHOSEN_ON_HOST, "2 * 8", "2 + 8"),
     "complex reference": (COMPLEX, "True) / WIDTH", "True) / TILE"),

@@ -104,7 +104,7 @@ def explain_failure(case: Case, means: Means) -> Answer:
     leads, known = leads_of(case, left_out)
     symptoms = [*["slight"] * is_slight, *["NaN"] * case.has_stray_nan]
     symptoms += [*["some tiles right"] * bool(case.right_tiles), *["left out"] * bool(left_out)]
-    symptoms += _extent(case)
+    symptoms += [*_extent(case), *["right only at first"] * bool(case.loops_right_at_first)]
     symptoms += ["misread"] * any(lead.traits[:1] in _MISREADS for lead in leads)
     goal = Goal(leads, (*symptoms, *["large"] * case.is_large), left_out, exact, math_error)
     if may_be_rounding:

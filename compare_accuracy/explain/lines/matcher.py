@@ -12,7 +12,7 @@ from ...ir.graph import CAST
 from ...reference.tape import MOVES
 from ...reference.values import Reference, ReferenceValue
 from .samples import OutputTile, Sampled
-from .search import Haystack, Location, Stacker, Tile
+from .search import Haystack, Location, Stacker, Tile, Tiles
 
 MatchStatus: TypeAlias = Literal["raw", "untestable", "agrees", "partly", "unmatched"]
 """An op is raw if nothing has been computed on the way to it."""
@@ -57,6 +57,8 @@ class Matches(dict[Sampled, Match]):
                 telling = [(t, place) for t, place in tiles if is_distinctive(t.values, t.noise)]
                 self[op].tiles = [tile for tile, _ in telling]
                 self[op].output_tiles = [place for _, place in telling]
+        self._places = [(match, at) for match in self.values() for at in range(len(match.tiles))]
+        self._tiles = Tiles([match.tiles[at] for match, at in self._places])
         self._kept: list[Haystack] = []
         self._kept_elements = 0
         stacker = Stacker(self._search, _noise_of_values(reference))
@@ -71,13 +73,11 @@ class Matches(dict[Sampled, Match]):
     def _search(self, haystack: Haystack) -> None:
         last = haystack.values[-1].id
         progress.announce("matching", last, max(last, next(reversed(self.reference.values))))
-        for match in self.values():
-            for place, tile in enumerate(match.tiles):
-                known = match.found.get(place)
-                is_sought = known is None or known.value.is_inner
-                location = haystack.find(tile) if is_sought else None
-                if location and (known is None or not location.value.is_inner):
-                    match.found[place] = location
+        for number, location in haystack.find(self._tiles):
+            match, place = self._places[number]
+            if place not in match.found or not location.value.is_inner:
+                match.found[place] = location
+            self._tiles.is_sought[number] = location.value.is_inner
         if self._kept_elements + haystack.size <= _MAX_KEPT_ELEMENTS:
             self._kept.append(haystack)
             self._kept_elements += haystack.size

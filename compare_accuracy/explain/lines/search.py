@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,7 @@ class Tile:
         self.values: Array = without_masks(values).astype(np.float32, copy=False).squeeze()
         self.noise = noise
         self._sizes = np.abs(self.values)
+        self._witnesses: dict[object, list[tuple[int, float]]] = {}
         self.typical = math.sqrt(float(np.square(self.values, dtype=np.float64).mean()))
 
     @cached_property
@@ -63,10 +64,24 @@ class Tile:
 
     def witnesses(self, pivot: tuple[int, ...], axis: int) -> list[tuple[int, float]]:
         """Other telling elements in line with the pivot, each with its distance from it."""
-        line = np.moveaxis(self.values, axis, -1)[pivot[:axis] + pivot[axis + 1 :]]
-        order = np.argsort(-np.abs(line))
-        places = [at for at in order[: _WITNESSES + 1].tolist() if at != pivot[axis]]
-        return [(at - pivot[axis], float(line[at])) for at in places[:_WITNESSES]]
+        if (key := (pivot, axis)) not in self._witnesses:
+            line = np.moveaxis(self.values, axis, -1)[pivot[:axis] + pivot[axis + 1 :]]
+            order = np.argsort(-np.abs(line))[: _WITNESSES + 1].tolist()
+            places = [at for at in order if at != pivot[axis]][:_WITNESSES]
+            self._witnesses[key] = [(at - pivot[axis], float(line[at])) for at in places]
+        return self._witnesses[key]
+
+
+class Tiles:
+    """Those that are still sought. A haystack rules out most of them in one step."""
+
+    def __init__(self, tiles: Sequence[Tile]) -> None:
+        self.all, self.is_sought = tiles, np.ones(len(tiles), bool)
+        rows = [
+            (t.values.size, t.noise, t.typical, t.values[t.free_pivot], t.values[t.aligned_pivot])
+            for t in tiles
+        ]
+        self.size, self.noise, self.typical, self.free, self.aligned = np.reshape(rows, (-1, 5)).T
 
 
 class Haystack:
@@ -95,33 +110,31 @@ class Haystack:
         order = np.argsort(keys)
         return keys[order], self._anchors[order]
 
-    def find(self, tile: Tile) -> Location | None:
-        if tile.values.size > self._each:
-            return None
-        pivot = tile.aligned_pivot if self._is_aligned else tile.free_pivot
-        wanted, (keys, positions) = float(tile.values[pivot]), self._sorted
-        margin = self._margin(tile, wanted)
-        low, high = keys.searchsorted(np.array([wanted - margin, wanted + margin], keys.dtype))
-        if low == high:
-            return None
-        if high - low > _MAX_CANDIDATES:
-            low = max(low, keys.searchsorted(np.float32(wanted)) - _MAX_CANDIDATES // 2)
-        candidates = positions[low : min(high, low + _MAX_CANDIDATES)]
-        return self._best(tile, pivot, candidates, is_scaled=False)
+    def find(self, tiles: Tiles) -> Iterator[tuple[int, Location]]:
+        """Each that it has, by its place among them."""
+        places = np.flatnonzero(tiles.is_sought & (tiles.size <= self._each))
+        if not places.size:
+            return
+        wanted = (tiles.aligned if self._is_aligned else tiles.free)[places]
+        noise = np.maximum(tiles.noise[places], self.noise)
+        margin, (keys, positions) = _margin(noise, tiles.typical[places], wanted), self._sorted
+        bounds = np.array([wanted - margin, wanted, wanted + margin], keys.dtype)
+        rows = np.vstack([places, keys.searchsorted(bounds)]).T
+        for place, low, middle, high in rows[rows[:, 1] < rows[:, 3]].tolist():
+            if high - low > _MAX_CANDIDATES:
+                low = max(low, middle - _MAX_CANDIDATES // 2)
+            candidates = positions[low : min(high, low + _MAX_CANDIDATES)]
+            if location := self._best(tiles.all[place], candidates, is_scaled=False):
+                yield place, location
 
     def find_scaled(self, tile: Tile) -> Location | None:
         """Any anchor can be the pivot, so this is for a few tiles only."""
         if tile.values.size > self._each:
             return None
+        return self._best(tile, self._anchors, is_scaled=True)
+
+    def _best(self, tile: Tile, positions: Array, *, is_scaled: bool) -> Location | None:
         pivot = tile.aligned_pivot if self._is_aligned else tile.free_pivot
-        return self._best(tile, pivot, self._anchors, is_scaled=True)
-
-    def _margin(self, tile: Tile, wanted: float) -> float:
-        return _SLACK * max(tile.noise, self.noise) * (abs(wanted) + tile.typical)
-
-    def _best(
-        self, tile: Tile, pivot: tuple[int, ...], positions: Array, *, is_scaled: bool
-    ) -> Location | None:
         ways: list[tuple[Array, Shape]] = [(positions, ())]
         for axis in reversed(range(tile.values.ndim)):
             # Each row may have a factor of its own, so only the last axis can witness one.
@@ -163,7 +176,8 @@ class Haystack:
             there = self._flat.take(positions + distance * stride, mode="clip")
             if is_scaled:
                 there = there * (tile.values[pivot] / self._flat.take(positions, mode="clip"))
-            positions = positions[np.abs(there - wanted) <= self._margin(tile, wanted)]
+            margin = _margin(max(tile.noise, self.noise), tile.typical, wanted)
+            positions = positions[np.abs(there - wanted) <= margin]
             if not positions.size:
                 break
         return positions
@@ -185,6 +199,11 @@ class Haystack:
                 start = self._start + offset % self._each
                 return Location(self.values[which], error, constant, start, strides)
         return None
+
+
+def _margin(noise: Any, typical: Any, wanted: Any) -> Any:
+    """How far an element may be from the one that is wanted. Of numbers or of arrays."""
+    return _SLACK * noise * (abs(wanted) + typical)
 
 
 @lru_cache(4)

@@ -223,12 +223,16 @@ class Context:
         return isinstance(node, ast.Name) and bool(self.stores_to(node.id))
 
     def is_written_to(self, name: str, node: ast.AST) -> bool:
-        """Whether it is, or may be meant to be: it is scratch, or an argument that is not read."""
+        """Whether it is, or may be meant to be: it is scratch, an argument that is not read, or a
+        state that is loaded before a loop."""
         for binding in self.values.flow.bindings(name, node):
             if isinstance(binding, ast.arg):
                 return self.stores_to(name) != [] or not self.values.use_counts[binding]
-            made_by = called_name(next(self.values.flow.sources(binding), None))
-            return self.stores_to(name) != [] or made_by in ("tensor", "Tensor", "full", "zeros")
+            maker = next(self.values.flow.sources(binding), None)
+            loop = next((n for n in self.source.around(node) if isinstance(n, ast.For)), None)
+            is_state = maker in self.loads and loop and loop not in self.source.around(binding)
+            is_scratch = called_name(maker) in ("tensor", "Tensor", "full", "zeros")
+            return bool(self.stores_to(name) or is_scratch or is_state)
         return False
 
     def store_role(self, name: str, statement: ast.stmt) -> str:

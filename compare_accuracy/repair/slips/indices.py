@@ -151,6 +151,23 @@ def other_arithmetic(context: Context) -> Iterator[Proposal]:
 
 
 @slip("index")
+def other_grouping(context: Context) -> Iterator[Proposal]:
+    """A stride multiplies a whole sum where it is meant for one term, or the other way round."""
+    for node in _indices(context):
+        match node:
+            case ast.BinOp(ast.BinOp(a, ast.Add(), b), ast.Mult(), stride):
+                forms = ["_a * _s + _b", "_a + _b * _s"]
+            case ast.BinOp(ast.BinOp(a, ast.Mult(), stride), ast.Add(), b):
+                forms = ["(_a + _b) * _s"]
+            case ast.BinOp(a, ast.Add(), ast.BinOp(b, ast.Mult(), stride)):
+                forms = ["(_a + _b) * _s"]
+            case _:
+                continue
+        parts = {"_a": context.text(a), "_b": context.text(b), "_s": context.text(stride)}
+        yield from (({node: filled(form, **parts)}, form) for form in forms)
+
+
+@slip("index")
 def other_index(context: Context) -> Iterator[Proposal]:
     """One name or number for another, in one place or all through a statement."""
     alike: dict[tuple[ast.stmt, str], list[ast.expr]] = {}
@@ -170,20 +187,6 @@ def other_index(context: Context) -> Iterator[Proposal]:
     for nodes in alike.values():
         for text, kind in _others(context, nodes[0]) if len(nodes) > 1 else ():
             yield dict.fromkeys(nodes, text), f"throughout, {kind}"
-
-
-@slip("index")
-def other_length(context: Context) -> Iterator[Proposal]:
-    """In the shape of a view, one name for another that the shapes have."""
-    lengths = [n for n in context.expressions if type(context.value(n)) is int]
-    names = {context.text(n): context.value(n) for n in lengths if context.is_shape(n)}
-    for call in context.calls("view"):
-        tensor, shape = [*context.values.arguments(call).values(), call][:2]
-        tile = getattr(context.value(tensor), "tile", ())
-        for node, whole in zip(getattr(shape, "elts", ()), tile, strict=False):
-            for name in (name for name in names if name in context.values.names(node)):
-                if names[name] != context.value(node):
-                    yield {node: name}, "its tensor's" if names[name] == whole else "another"
 
 
 def _others(context: Context, node: ast.expr) -> Iterator[tuple[str, str]]:

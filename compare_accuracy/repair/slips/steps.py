@@ -11,7 +11,7 @@ from ..values import Symbol, Tensor, is_number
 from .context import Context, Proposal, nth, slip
 
 _WITH_TENSOR = ("mul", "add", "div", "sub", "maximum", "minimum")
-_COMMON = ("neg", "abs", "exp", "sqrt", "rsqrt", "sigmoid")
+_COMMON = ("neg", "abs", "exp", "sqrt", "rsqrt", "sigmoid", "log")
 _PADDING = {"zeros": "0.0", "a mask": 'float("-inf")'}
 _ENDS = ("at a bare copy", "at a bare store", "at the end")
 _MAX_BORROWED, _MAX_PASSED = 6, 4
@@ -173,7 +173,7 @@ def missing_steps(context: Context) -> Iterator[Proposal]:
 @slip("step")
 def missing_function(context: Context) -> Iterator[Proposal]:
     for node, place in _float_places(context):
-        for name in _COMMON if place in _ENDS else _COMMON[:2]:
+        for name in _COMMON:
             text = f"{context.library(node)}.{name}({context.text(node)})"
             yield {node: text}, f"{place}; {name}; {context.balance(name)}"
 
