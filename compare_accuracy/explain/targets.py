@@ -97,7 +97,7 @@ class Target:
     def wrong_share(self, values: Array, box: Any = ...) -> float:
         rtol, atol = self.check.tolerance or self.dtype.tolerance
         sides = self.compared(values, box), self.compared(self.golden, box)
-        return np.count_nonzero(are_apart(*sides, rtol, atol)) / max(1, sides[0].size)
+        return int(np.count_nonzero(are_apart(*sides, rtol, atol))) / max(1, sides[0].size)
 
     def never_stored(self, stores: Iterable[Store]) -> Array:
         """Which of its wrong elements no store reaches."""

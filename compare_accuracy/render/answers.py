@@ -145,7 +145,7 @@ _PATCHES = {
     "still_miscompiled": "the compiled result of {kernel} is not right",
     "skipped": "the test is skipped{test:in?}",
     "stopped": "{reason:clause}",
-    "kernel_unchanged": "The kernel is unchanged, as no edit of it holds.",
+    "kernel_unchanged": "The kernel is unchanged: the patch is in the code around it.",
     "patch_passes": "With this patch, the test passes:",
     "patch_mends": "With this patch, that is mended:",
     "other_fault": "The test still fails, for another fault: {reasons:and}.",

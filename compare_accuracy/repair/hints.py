@@ -1,5 +1,6 @@
 """What the reference suggests: its numbers, its steps, and the runs of them that may be missing."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
@@ -117,8 +118,10 @@ class Hints:
         return Counter(step.name.rstrip("_") for step in self.steps)
 
     @cached_property
-    def words(self) -> str:
-        return " ".join(step.site.text for step in self.steps if step.site)
+    def names(self) -> set[str]:
+        """Those in the reference's expressions, and their fields."""
+        texts = (step.site.text for step in self.steps if step.site)
+        return set(re.findall(r"\w+", " ".join(texts)))
 
     def lacks(self, name: str, *operands: set[Hashable]) -> bool:
         """Whether the reference has such a step on such operands, and the kernel has not."""

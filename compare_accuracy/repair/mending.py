@@ -36,7 +36,6 @@ from .generality import (
     overflows,
 )
 from .hints import Hints
-from .names import HARD_CODES
 from .ranking import Ranked, Ranking, likeliest
 from .rebuilding import Rebuilder
 from .search import Candidate, Gain, Search, score_of
@@ -58,6 +57,8 @@ class Mending(NamedTuple):
     result: TrialResult
     counterpart: Site | None
     """The reference's expression whose values the edited line gives."""
+    is_around: bool
+    """Whether it edits only the code around the kernel."""
 
 
 class Goal(NamedTuple):
@@ -157,12 +158,22 @@ class Mender:
                 site = beside.submit(self._counterpart, found)
                 result = self._tried(found.edit)
             edit = in_shorter_lines(self.case.source, found.edit)
-            mending = Mending(found._replace(edit=edit), result, site.result())
+            mending = Mending(
+                found._replace(edit=edit), result, site.result(), self._is_around(found)
+            )
             is_screened = bool(found.setup.kernels or found.setup.simulators or found.setup.steps)
             if result.gives_patch or (is_screened and result.outcome is TrialOutcome.UNDECIDED):
                 return mending
             failed = failed or (mending if is_screened else None)
         return failed
+
+    def _is_around(self, found: Candidate) -> bool:
+        if not found.setup.kernels:
+            return bool(found.setup.steps) or found.edit.traits[:1] == ("cleared_memory",)
+        return all(
+            values.kernel_statements.isdisjoint(map(values.statement_that_ran, found.edit.changes))
+            for values in self._rebuilder.values.values()
+        )
 
     def _tried(self, edit: Edit) -> TrialResult:
         if self._trial is None:
@@ -193,7 +204,7 @@ class Mender:
         """Each time, rivals that give the golden for a good reason, the best first."""
         self._search = Search(self.case, self._rebuilder, self._seconds)
         for batch in self._search.holding(edits):
-            self.hard_coding += (c.edit for c in batch if HARD_CODES in c.edit.traits)
+            self.hard_coding += (c.edit for c in batch if self._ranking.hard_codes(c.edit))
             with ThreadPoolExecutor(1) as beside:
                 sound = beside.submit(self._sound, batch)
                 if self.case.is_large and len(batch) == 1 and not self._results:
@@ -220,7 +231,7 @@ class Mender:
         A bound that is too wide gives it too, but moves more elements than it needs. So does a
         constant that equals what should be read from an argument.
         """
-        if HARD_CODES in found.edit.traits:
+        if found.edit in self.hard_coding:
             return None
         traffic, overflowing, kernels = 0, False, found.setup.kernels
         try:

@@ -24,7 +24,6 @@ class Names:
     def __init__(self, context: Context) -> None:
         self._context, self._values = context, context.values
         self._roles, self._likeness = cache(self._roles_of), cache(self._likeness_of)
-        self._references_names = set(_NAMES.findall(context.hints.words))
         self._statements = Counter(_plain(context.text(s)) for s in self._values.kernel_statements)
         self._old_names = cache(lambda node: Counter(_NAMES.findall(context.text(node))))
         own = self._values.kernel_statements
@@ -101,7 +100,7 @@ class Names:
             and all(name in context.stores_in(reader) for reader in readers),
             "uses what is used once": len(readers) == 1,
             "uses what only the reference does": not context.used[name]
-            and name in self._references_names,
+            and name in context.hints.names,
             "uses an index": name in context.indices(statement),
             "uses an argument": isinstance(value, Tensor) and is_argument,
             "uses what is read too little": name in context.hints.read_too_little,
@@ -135,7 +134,7 @@ class Names:
         others = (n for n in _NAMES.findall(text) if not isinstance(known.get(n), Library))
         return (
             is_number(known.get(name))
-            and values.is_passed(name, statement)
+            and (statement not in values.kernel_statements or values.is_passed(name, statement))
             and all(values.is_global(other, statement) for other in others)
         )
 

@@ -17,7 +17,7 @@ from ..explain.ranking import Lead
 from ..source.nodes import bound_names
 from .edits import Edit
 from .evidence import Evidence, Traits, evidence_of
-from .names import Names
+from .names import HARD_CODES, Names
 from .slips import proposals
 from .slips.context import Context
 from .values import Tensor
@@ -45,7 +45,16 @@ def _score(traits: Traits) -> float:
 
 class Ranking:
     def __init__(self, contexts: Sequence[Context]) -> None:
-        self._proposed = {context: list(_proposed(context)) for context in contexts}
+        self._names = {context: Names(context) for context in contexts}
+        self._proposed = {c: list(_proposed(c, names)) for c, names in self._names.items()}
+
+    def hard_codes(self, edit: Edit) -> bool:
+        """Whether it puts a constant for an argument. Two may do so only together."""
+        node = next(iter(edit.changes))
+        own = (
+            n for c, n in self._names.items() if c.source.statement_of(node) in c.values.statements
+        )
+        return HARD_CODES in edit.traits or any(HARD_CODES in names.traits(edit) for names in own)
 
     def edits(self, leads: Sequence[Lead], symptoms: Traits) -> list[Ranked]:
         """The likeliest first, each once."""
@@ -95,8 +104,7 @@ def _shares(scores: Iterable[float]) -> list[float]:
     return [part / total for part in odds]
 
 
-def _proposed(context: Context) -> Iterator[tuple[Edit, str]]:
-    names = Names(context)
+def _proposed(context: Context, names: Names) -> Iterator[tuple[Edit, str]]:
     for edit, family in proposals(context):
         own = tuple(dict.fromkeys(names.traits(edit)))
         yield edit._replace(traits=(*edit.traits, *own, *_within(family, own))), family

@@ -218,7 +218,7 @@ MASKED = kernel(
     ("    out = torch", "    scores[::2, :BLOCK] = -torch.inf\n    out = torch"),
 )
 JOINED = "pypto.concat([block[:, :HALF], block[:, HALF:]], -1) * 1.0"
-CUT = f"pypto.view({JOINED}, [TILE, WIDTH], [0, 0], valid_shape=[rows, WIDTH])"
+CUT = f"{JOINED}\n        both = pypto.view(both, [TILE, WIDTH], [0, 0], valid_shape=[rows, WIDTH])"
 CONCATENATED = kernel(
     "rms_norm",
     ("TILE = 40, 32, 16", "TILE, HALF = 40, 32, 16, 16"),
@@ -239,7 +239,7 @@ IN_TWO_FACTORS = kernel(
     "rms_norm",
     ("ROWS, WIDTH, TILE = 40, 32, 16", "ROWS, WIDTH, TILE, HEADS, LAYERS = 40, 32, 16, 3, 7"),
     ("root * weight\n", "root * weight / (HEADS * LAYERS)\n"),
-    ("+ 1e-6) * weight", "+ 1e-6) * weight / HEADS / LAYERS"),
+    ("+ 1e-6) * weight", "+ 1e-6) * weight / (HEADS * LAYERS)"),
 )
 PASSED = kernel(
     "rms_norm",
@@ -254,6 +254,7 @@ CHOSEN_ON_HOST = edited(
     ("[TILE, WIDTH], [i * TILE, 0], valid", "[stride, WIDTH], [i * TILE, 0], valid"),
     ("len(x[:16])", "2 * 8"),
 )
+COMPUTED_ON_HOST = edited(PASSED, ("len(x[:16])", "2 * 8"))
 TRANSLATED = edited(
     EQUAL_LENGTHS,
     ("lengths: pypto.Tensor(),", "lengths: pypto.Tensor(), slots: pypto.Tensor(),"),
@@ -278,9 +279,13 @@ CENTRED = kernel(
     "rms_norm",
     ("@pypto", "def row_mean(x):\n    return pypto.sum(x, -1, True) / WIDTH\n\n\n@pypto"),
     ("scaled = block /", "centred = block - row_mean(block)\n        scaled = centred /"),
-    ("expected = x *", "expected = (x - x.mean(-1, True)) *"),
+    ("expected = x *", "expected = (x - x @ torch.ones(WIDTH, 1) / WIDTH) *"),
 )
-UPDATED = kernel("rms_norm", ("root * weight", "root\n        scaled = scaled * weight"))
+UPDATED = kernel(
+    "rms_norm",
+    ("root * weight", "root\n        for _ in range(2):\n            scaled = scaled * weight"),
+    ("+ 1e-6) * weight", "+ 1e-6) * weight * weight"),
+)
 SLIPS = {
     "table that is not read": (TRANSLATED, "slots[b]\n", "b\n"),
     "decay": (DECAYED, "scaled * pypto.exp(gate)", "scaled"),
@@ -296,7 +301,7 @@ SLIPS = {
     ),
     "update under a new name": (UPDATED, "scaled = scaled *", "weighted = scaled *"),
     "branch on the host that is not taken": (CHOSEN_ON_HOST, "True) / WIDTH", "True) / TILE"),
-    "number beside such a branch": (CHOSEN_ON_HOST, "2 * 8", "2 + 8"),
+    "number on the host": (COMPUTED_ON_HOST, "2 * 8", "2 + 8"),
     "complex reference": (COMPLEX, "True) / WIDTH", "True) / TILE"),
     "foreign step in the reference": (FOREIGN, "True) / WIDTH", "True) / TILE"),
     "helper that passes its arguments on": (WRAPPED, "True) / WIDTH", "True) / TILE"),
@@ -343,7 +348,7 @@ OTHERS = {
         CONCATENATED, (CUT, JOINED), ("True) / WIDTH", "True) / TILE")
     ),
     "condition too many": kernel(
-        "rms_norm", ("block / root * weight", "block / root * weight if ROWS > 99 else block")
+        "rms_norm", ("block / root * weight", "block / root * weight if __doc__ is None else block")
     ),
     "wrong argument": edited(PASSED, ("len(x[:16])", "len(x[:8])")),
     "first block only": kernel("masked_pool", ("first = b * LENGTH", "first = b * 0")),
@@ -493,6 +498,7 @@ def test_what_the_test_does_to_catch_a_fault_is_never_edited(explain, name):
 
 def test_patch_of_the_calling_code_says_that_the_kernel_is_unchanged(explain):
     assert "kernel is unchanged" in explain("calling code", lambda *_: True).conclusion
+    assert "kernel is unchanged" in explain("number on the host", lambda *_: True).conclusion
     assert "unchanged" not in explain("constant", lambda *_: True).conclusion
 
 

@@ -287,7 +287,7 @@ def _of_precision(
 
 
 def _with_mending(case: Case, answer: Answer, mending: Mending, leads: Sequence[Lead]) -> Answer:
-    ((edit, setup, _), result, site), source = mending, case.source
+    ((edit, *_), result, site, is_around), source = mending, case.source
     nodes, changes = sorted(edit.changes, key=source.span), _changes(case, edit)
     certainty, kind = _BY_OUTCOME[result.outcome]
     evidence = fact(kind, changes=changes, reasons=result.reasons)
@@ -297,7 +297,6 @@ def _with_mending(case: Case, answer: Answer, mending: Mending, leads: Sequence[
     answer.blame = None if result.outcome is TrialOutcome.FAILED else "kernel"
     answer.certainty, answer.proposed_by, answer.steps = certainty, edit.traits[0], []
     if result.gives_patch:
-        is_around = bool(setup.steps) or edit.traits[0] == "cleared_memory"
         is_whole = result.outcome is TrialOutcome.PASSED
         answer.conclusion += [fact("kernel_unchanged")] * is_around
         answer.conclusion.append(fact("patch_passes" if is_whole else "patch_mends"))

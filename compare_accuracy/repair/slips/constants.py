@@ -47,7 +47,7 @@ def other_constant(context: Context) -> Iterator[Proposal]:
 def _other_names(context: Context, node: ast.expr) -> Iterator[Proposal]:
     value = context.value(node)
     named = [pair for pair in context.named(node, is_number) if pair[1] != value]
-    named.sort(key=lambda pair: pair[0].rpartition(".")[2] not in context.hints.words)
+    named.sort(key=lambda pair: pair[0].rpartition(".")[2] not in context.hints.names)
     firsts = {number: name for name, number in named[::-1]}
     for at, (name, number) in enumerate(pair for pair in named if firsts[pair[1]] == pair[0]):
         is_shown = any(

@@ -358,18 +358,22 @@ class Context:
         if math.isinf(number):
             return 'float("-inf")' if number < 0 else 'float("inf")'
         named = [pair for pair in self.named(node, is_number) if pair[1]]
-        named.sort(key=lambda pair: pair[0].rpartition(".")[2] not in self.hints.words)
+        theirs = [pair for pair in named if pair[0].rpartition(".")[2] in self.hints.names]
+        named.sort(key=lambda pair: pair not in theirs)
         is_short = len(f"{number:e}".partition("e")[0].rstrip("0")) <= _MAX_TYPED_DIGITS
         is_short &= float(f"{number:e}") == number
         for form, function in list(_FORMS.items())[: 2 if is_short else None]:
             names = [
                 name
                 for name, value in (named if abs(number) not in (0, 1) else ())
-                if not is_short or isinstance(value, float) or isinstance(number, int)
+                if not is_short or type(value) in (float, type(number)) or (name, value) in theirs
                 if math.isclose(function(value), number, rel_tol=1e-12)
             ]
             if names:
                 return filled(form, _x=self._nearest(self.source.statement_of(node), tuple(names)))
+        for (a, first), (b, second) in itertools.combinations(sorted(theirs), 2):
+            if first * second == number and 1 not in (first, second):
+                return f"{a} * {b}"
         if isinstance(number, int):
             return str(number)
         text = setting(number) if is_short else ""

@@ -266,7 +266,9 @@ def _is_length(context: Context, node: ast.expr, name: str) -> bool:
 def missing_table(context: Context) -> Iterator[Proposal]:
     """An index is taken as it is, where a table that nothing reads should translate it."""
     for node in _indices(context):
-        if isinstance(node, ast.Name) and _is_symbolic(context, node):
+        made = context.definition(node)  # A second name for an index gets it where it is bound.
+        is_alias = made is not node and isinstance(made, ast.Name)
+        if isinstance(node, ast.Name) and _is_symbolic(context, node) and not is_alias:
             for name, table in context.named(node, lambda value: isinstance(value, Tensor)):
                 is_table = table.dtype.name == "int32" and len(table.tile) == 1
                 if is_table and context.values.is_unused(name, node):

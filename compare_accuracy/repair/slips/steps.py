@@ -62,12 +62,21 @@ def _places(context: Context, *, at_any_use: bool = False) -> Iterator[tuple[ast
             yield node, "at its one use"
 
 
+def _fits_earlier(context: Context, node: ast.expr, place: str, operand: str) -> bool:
+    """Whether a step with it is proposed where the name is bound, too."""
+    if place != "at its one use":
+        return False
+    return not operand or operand in context.values.names(context.definition(node))
+
+
 @slip("step")
 def missing_operand(context: Context) -> Iterator[Proposal]:
     """A factor, a term, a running maximum or a mask."""
-    for node, place in _places(context):
+    for node, place in _places(context, at_any_use=True):
         library, own, dtype = context.library(node), context.text(node), context.value(node).dtype
         for text, tensor, how, name in _operands_for(context, node):
+            if _fits_earlier(context, node, place, name):
+                continue
             if tensor.dtype.kind == "bool":
                 for filler in ("0.0", "-1e30"):
                     yield {node: f"{library}.where({text}, {own}, {filler})"}, f"{place}; mask"
@@ -89,10 +98,11 @@ def missing_operand(context: Context) -> Iterator[Proposal]:
 def missing_decay(context: Context) -> Iterator[Proposal]:
     """A factor that is at hand only as its logarithm."""
     logarithms = {n for call in context.calls("exp") for n in context.names_in(call)}
-    for node, place in _float_places(context) if logarithms else ():
+    for node, place in _float_places(context, at_any_use=True) if logarithms else ():
         own, wanted = context.text(node), context.value(node)
         for name, tensor in context.named(node, lambda value: isinstance(value, Tensor)):
             is_fit = tensor.dtype == wanted.dtype and _broadcasts(tensor, wanted.tile)
+            is_fit &= not _fits_earlier(context, node, place, name)
             if (
                 is_fit
                 and name != own
@@ -155,7 +165,8 @@ def missing_steps(context: Context) -> Iterator[Proposal]:
         for chain in hints.chains:
             follows, is_lacking = chain.start in keys, chain.end not in hints.matched
             is_left_out = chain.end in hints.left_out
-            is_typed = chain.template.count("_x") == 1 or len(own) <= _MAX_REPEATED
+            is_once = chain.template.count("_x") == 1
+            is_typed = place != "at its one use" if is_once else len(own) <= _MAX_REPEATED
             if not (is_typed and (follows or (is_lacking and chain.length == 1) or is_left_out)):
                 continue
             spelled = (context.spelled_number(node, number) for number in chain.numbers)
