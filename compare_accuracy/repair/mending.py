@@ -219,11 +219,13 @@ class Mender:
         sound = [found for found in batch if merits[id(found)] is not None]
         errors, edited = [found.error for found in sound], batch[0].setup.kernels
         least = _steps_in(r.kernel for r in self.case.bench.runners if r.number in edited)
-        # A step less may be an epsilon, so it counts only if both compute the same.
-        return sorted(
-            sound,
-            key=lambda c: (merits[id(c)], max(least, _steps(c)), errors.index(c.error), _steps(c)),
-        )
+
+        def key(found: Candidate) -> tuple[object, ...]:
+            # A step less may be an epsilon, so it counts only if both compute the same.
+            steps, size = _steps(found), len(found.edit.changes)
+            return merits[id(found)], max(least, steps), errors.index(found.error), steps, size
+
+        return sorted(sound, key=key)
 
     def _merit(self, found: Candidate, has_rivals: bool) -> tuple[float, ...] | None:
         """The least is best. None if it only happens to give the golden.

@@ -41,10 +41,12 @@ class Names:
         gained, lost = new - old, old - new
         for name in gained:
             yield from self._roles(name, statement)
-        for name in (n for n, count in lost.items() if self._is_last_use(n, count, statement)):
-            yield "leaves a name unused"
-            is_replaced = all(context.text(part) == name for part in edit.changes)
-            if is_replaced and name not in new and self._hard_codes(name, text, statement):
+        for name, count in lost.items():
+            yield from ["leaves a name unused"] * (
+                is_last := self._is_last_use(name, count, statement)
+            )
+            is_replaced = name not in new and all(context.text(n) == name for n in edit.changes)
+            if is_replaced and self._hard_codes(name, text, statement, is_last_use=is_last):
                 yield HARD_CODES
         for index in context.hints.right_at_first:
             if index in gained or any(index in self._made_from(n, statement) for n in gained):
@@ -127,16 +129,17 @@ class Names:
         is_local = bindings and self._context.source.function_of(bindings[0])
         return bool(is_local and self._values.use_counts[bindings[0]] == count)
 
-    def _hard_codes(self, name: str, text: str, statement: ast.stmt) -> bool:
-        """Whether a number that the launch passes gives way to one that it cannot change."""
+    def _hard_codes(self, name: str, text: str, statement: ast.stmt, *, is_last_use: bool) -> bool:
+        """Whether a number that the caller computes or passes gives way to one that is fixed."""
         values = self._values
         known = values.names(statement)
         others = (n for n in _NAMES.findall(text) if not isinstance(known.get(n), Library))
-        return (
-            is_number(known.get(name))
-            and (statement not in values.kernel_statements or values.is_passed(name, statement))
-            and all(values.is_global(other, statement) for other in others)
-        )
+        if statement in values.kernel_statements:
+            is_callers = is_last_use and values.is_passed(name, statement)
+        else:
+            is_callers = not values.is_global(name, statement)
+        is_fixed = all(values.is_global(other, statement) for other in others)
+        return is_number(known.get(name)) and is_callers and is_fixed
 
 
 def _form(text: str) -> str:

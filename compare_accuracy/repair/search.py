@@ -83,31 +83,32 @@ class Search:
     def _with_rivals(
         self, waiting: Iterable[Edit], until: float, edits: Sequence[Ranked]
     ) -> Iterator[list[Candidate]]:
-        for found in self._holding(waiting, until, self._max_iterations):
-            rivals, limit = self._rivals(found.edit, edits), _longer(found.setup.iteration_count)
-            batch = [found, *self._holding(rivals, self.tries.elapsed + _RIVALS_SECONDS, limit)]
+        for found in self._holding(waiting, until):
+            rivals = self._rivals(found.edit, edits)
+            batch = [found, *self._holding(rivals, self.tries.elapsed + _RIVALS_SECONDS, found)]
             with self.tries.paused():
                 yield batch
 
     def _rivals(self, edit: Edit, edits: Sequence[Ranked]) -> Iterator[Edit]:
         """Others of its statements; and plainer ones around them, as it may only cancel a slip."""
         own = self._statements(edit)
+        left = [found for found in edits if id(found.edit) not in self.tried]
         score = next((score for score, known in edits if known is edit), None)
-        if score is None:  # Each of its two parts has rivals.
+        if score is None:  # Each of its parts has rivals, and one edit may do for them all.
             turns = [self._in_place_of(statement, edit, edits) for statement in own]
+            turns.append(e for _, e in left if self._statements(e) < own)
         else:
-            left = [found for found in edits if id(found.edit) not in self.tried]
             near = (e for s, e in left if s > score - _RIVALS_SCORE and self._statements(e) == own)
             plain = (e for _, e in left if e.traits[0] in _PLAIN_SLIPS)
             around = set() if edit.traits[0] in _PLAIN_SLIPS else self._around(edit)
-            turns = [(e for e in plain if self._statements(e) <= around), near]
+            turns = [(e for e in plain if self._statements(e) <= around), _akin_first(near, edit)]
         rivals = itertools.zip_longest(*(itertools.islice(turn, _RIVALS) for turn in turns))
         return filter(None, itertools.chain(*rivals))
 
     def _in_place_of(self, part: ast.stmt, edit: Edit, edits: Sequence[Ranked]) -> Iterator[Edit]:
         statement_of = self._case.source.statement_of
         rest = {node: new for node, new in edit.changes.items() if statement_of(node) is not part}
-        others = (e for _, e in edits if self._statements(e) == {part})
+        others = _akin_first((e for _, e in edits if self._statements(e) == {part}), edit)
         return (other.joined(Edit(rest)) for other in others) if rest else iter(())
 
     def _around(self, edit: Edit) -> set[ast.stmt]:
@@ -120,9 +121,11 @@ class Search:
                 found.update(map(source.statement_of, upstream(edit.changes, values.flow.sources)))
         return found
 
-    def _holding(self, edits: Iterable[Edit], until: float, limit: int) -> Iterator[Candidate]:
-        """`limit` is that of an edited kernel's iterations."""
+    def _holding(
+        self, edits: Iterable[Edit], until: float, rival: Candidate | None = None
+    ) -> Iterator[Candidate]:
         waiting = iter(edits)
+        limit = _longer(rival.setup.iteration_count) if rival else self._max_iterations
 
         def following() -> Edit | None:
             return self._urgent.popleft() if self._urgent else next(waiting, None)
@@ -131,7 +134,10 @@ class Search:
             self.tried.add(id(edit))
             try:
                 setup = Setup(built(), max_iterations=limit)
-                if not setup.kernels or (key := _key(setup.kernels)) in self._seen:
+                key = _key(setup.kernels)
+                is_smaller = rival and len(edit.changes) < len(rival.edit.changes)
+                is_shorter_way = rival and is_smaller and key == _key(rival.setup.kernels)
+                if not setup.kernels or (key in self._seen and not is_shorter_way):
                     continue
                 self._seen.add(key)
                 score = self._scored(setup)
@@ -193,6 +199,15 @@ def score_of(bench: Bench, setup: Setup) -> Score:
     is_better = not failing or error <= sum(target.base_error for target, _ in failing)
     holds = is_better and not setup.faults and not missed
     return Score(holds, error, wrong, len(setup.faults))
+
+
+def _akin_first(others: Iterable[Edit], edit: Edit) -> Iterator[Edit]:
+    """Those that undo the same slip in the same place, perhaps with a step less."""
+
+    def is_akin(other: Edit) -> bool:
+        return other.traits[0] in edit.traits and other.changes.keys() <= edit.changes.keys()
+
+    return iter(sorted(others, key=is_akin, reverse=True))
 
 
 def _longer(count: int) -> int:

@@ -238,7 +238,7 @@ GUARDED = kernel(
 IN_TWO_FACTORS = kernel(
     "rms_norm",
     ("ROWS, WIDTH, TILE = 40, 32, 16", "ROWS, WIDTH, TILE, HEADS, LAYERS = 40, 32, 16, 3, 7"),
-    ("root * weight\n", "root * weight / (HEADS * LAYERS)\n"),
+    ("assemble(scaled,", "assemble(scaled / (HEADS * LAYERS),"),
     ("+ 1e-6) * weight", "+ 1e-6) * weight / (HEADS * LAYERS)"),
 )
 PASSED = kernel(
@@ -292,7 +292,7 @@ SLIPS = {
     "helper's result as an operand": (CENTRED, "block - row_mean(block)", "block"),
     "valid shape that an op loses": (CONCATENATED, CUT, JOINED),
     "statement in a branch": (GUARDED, "        mean = mean / W", "            mean = mean / W"),
-    "factor that is only measured": (IN_TWO_FACTORS, " / (HEADS * LAYERS)", ""),
+    "factor that two names make": (IN_TWO_FACTORS, " / (HEADS * LAYERS)", ""),
     "state that is never updated": (kernel("online_softmax"), "        peak[:] = higher\n", ""),
     "state that is never reset": (
         kernel("online_softmax"),
@@ -350,7 +350,7 @@ OTHERS = {
     "condition too many": kernel(
         "rms_norm", ("block / root * weight", "block / root * weight if __doc__ is None else block")
     ),
-    "wrong argument": edited(PASSED, ("len(x[:16])", "len(x[:8])")),
+    "wrong argument": edited(PASSED, ("len(x[:16])", "len(x[:0])")),
     "first block only": kernel("masked_pool", ("first = b * LENGTH", "first = b * 0")),
     "one token more": kernel("masked_pool", ("lengths[b]\n", "(lengths[b] + 1).min(LENGTH)\n")),
     "ties": TIES,
@@ -457,7 +457,7 @@ def test_condition_too_many_is_taken_out(explain):
 
 def test_no_constant_takes_the_place_of_an_argument_and_its_origin_is_named(explain):
     report = explain("wrong argument", lambda *_: pytest.fail("nothing should be tried"))
-    assert report.suspect_ops[0].source == "stride = len(x[:8])"
+    assert report.suspect_ops[0].source == "stride = len(x[:0])"
     assert "not for other inputs" in report.suspect_ops[0].evidence
 
 

@@ -165,8 +165,7 @@ def missing_steps(context: Context) -> Iterator[Proposal]:
         for chain in hints.chains:
             follows, is_lacking = chain.start in keys, chain.end not in hints.matched
             is_left_out = chain.end in hints.left_out
-            is_once = chain.template.count("_x") == 1
-            is_typed = place != "at its one use" if is_once else len(own) <= _MAX_REPEATED
+            is_typed = chain.template.count("_x") == 1 or len(own) <= _MAX_REPEATED
             if not (is_typed and (follows or (is_lacking and chain.length == 1) or is_left_out)):
                 continue
             spelled = (context.spelled_number(node, number) for number in chain.numbers)
