@@ -11,6 +11,7 @@ from ...report import Report
 from .report import SEARCH_SECONDS, check_recording
 from .trials import Trials
 
+_HAS_IDLE_CORE = (os.cpu_count() or 1) > 1
 _TRIAL_FACTOR, _TRIAL_SECONDS = 4, 60
 """A trial may take so many times as long as the test did, and so much more: with the patch, a test
 goes on past the check at which it had stopped."""
@@ -18,7 +19,7 @@ goes on past the check at which it had stopped."""
 
 def _load_explanation() -> None:
     """A failure needs torch here too, and an idle core can load it beside the test."""
-    if (os.cpu_count() or 1) > 1:
+    if _HAS_IDLE_CORE:
         with suppress(Exception):  # The test's own process tells of a broken torch.
             import_module("...explain.replayed_bench", __package__)
 
@@ -34,7 +35,11 @@ def trace_test(
     with recorded(test._replace(meanwhile=_load_explanation)) as recording:
         seconds = _TRIAL_FACTOR * (time.time() - began) + _TRIAL_SECONDS
         again = test._replace(has_run_at=test.has_run_at or began)
-        trials = Trials(again, recording, settings, seconds) if tries_patches else None
-        return check_recording(
-            recording, settings, trials, saves=True, search_seconds=search_seconds
-        )
+        with Trials(again, recording, settings, seconds) as trials:
+            has_failed = any(ending.outcome == "assertion" for ending in recording.endings)
+            if tries_patches and search_seconds and has_failed and _HAS_IDLE_CORE:
+                trials.prepare()
+            rerun = trials if tries_patches else None
+            return check_recording(
+                recording, settings, rerun, saves=True, search_seconds=search_seconds
+            )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,7 +11,7 @@ from ...base.facts import Fact, fact
 from ...compare.settings import Settings
 from ...errors import CompareError
 from ...explain.targets import target_of
-from ...harness.process.launcher import Test, recorded_with
+from ...harness.process.launcher import Rerun, Test, further_run
 from ...reference.recording import Output, Recording
 from ...repair.patches import patched_contents
 from ...repair.trial import TrialOutcome, TrialResult
@@ -62,33 +63,49 @@ class _Run:
         return ended - self.failed_tests.keys()
 
 
-class Trials:
+class Trials(ExitStack):
     def __init__(
         self, test: Test, recording: Recording, settings: Settings, seconds: float
     ) -> None:
+        super().__init__()
         self._test, self._recording = test, recording
+        self._waiting: Rerun | None = None
         self._settings, self._seconds = settings, seconds
 
     @cached_property
     def _before(self) -> _Run:
         return _Run(self._recording, self._settings)
 
+    def prepare(self) -> None:
+        """Starts the next one's process, which can load torch while we look for an edit."""
+        with suppress(CompareError):  # The trial will say so, if there is one.
+            self._waiting = self._started()
+
+    def _started(self) -> Rerun:
+        test = self._test._replace(checks_passes=self._is_compilers)
+        return self.enter_context(further_run(test, self._seconds))
+
+    @cached_property
+    def _is_compilers(self) -> bool:
+        """A patch of the kernel's own slip is proven without the compiler."""
+        is_checked = self._test.checks_passes
+        return is_checked and passes.blamed_call(self._recording, self._before.judged) is not None
+
     def __call__(self, call: int | None, texts: Mapping[str, str]) -> TrialResult:
         """Of an edit that is to mend this call, or else to have a kernel compiled."""
         progress.announce("trying", 0, 1)
-        # A patch of the kernel's own slip is proven without the compiler.
-        is_compilers = passes.blamed_call(self._recording, self._before.judged) is not None
-        test = self._test._replace(checks_passes=is_compilers)
+        waiting, self._waiting = self._waiting, None
         try:
             contents = patched_contents(self._recording.sources, texts)
-            with recorded_with(contents, test, self._seconds) as (patched, is_confined):
+            with self:
+                patched, is_confined = (waiting or self._started())(contents)
                 after = _Run(patched, self._settings)
                 if call is None or any(compiling.refused(patched)):
                     failed = list(after.failed_tests.values())
                     return TrialResult(
                         TrialOutcome.FAILED if failed else TrialOutcome.PASSED, failed
                     )
-                if is_compilers and not passes.is_cleared(self._recording, patched, call):
+                if self._is_compilers and not passes.is_cleared(self._recording, patched, call):
                     return TrialResult(
                         TrialOutcome.FAILED,
                         [fact("still_miscompiled", kernel=self._recording.calls[call].kernel)],

@@ -43,9 +43,11 @@ def counterparts(
 @np.errstate(all="ignore")
 def counterpart_of_line(case: Case, setup: Setup, line: Line) -> Site | None:
     """The reference's expression whose values a mended line gives, or else the next line does."""
+    focus = case.focus if case.is_large and case.bench.is_plain else None
+    iterations = focus.iterations if focus else {}
     for runner in case.bench.runners:
         if kernel := setup.kernels.get(runner.number):
-            ops = evaluated(kernel, runner.arguments(kernel))[0].values()
+            ops = evaluated(kernel, runner.arguments(kernel), None, iterations)[0].values()
             later = [op for op in ops if op.computes and op.line and op.line >= line]
             first = min((op.line for op in later if op.line), default=None)
             own = [op for op in later if op.line == first and first and first.file == line.file]

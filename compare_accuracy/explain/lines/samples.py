@@ -108,7 +108,10 @@ def unsampled(kernel: Kernel) -> dict[Op, Sampled]:
 
 
 def evaluated(
-    kernel: Kernel, arguments: Sequence[Array], rounding: Collection[Op] | None = None
+    kernel: Kernel,
+    arguments: Sequence[Array],
+    rounding: Collection[Op] | None = None,
+    iterations: Mapping[str, Collection[int]] = {},
 ) -> tuple[dict[Op, Sampled], Stores]:
     ops, stores = unsampled(kernel), Stores(kernel)
     tile_of = _tiling(kernel, stores)
@@ -122,7 +125,7 @@ def evaluated(
             ops[op].tiles.add(tile)
 
     watched = {op for op in ops if op.line or op in stores.offsets}
-    Evaluator(kernel, rounding).run(arguments, Options(watcher=watch, watched=watched))
+    Evaluator(kernel, rounding).run(arguments, Options(iterations, watch, watched))
     return ops, stores
 
 

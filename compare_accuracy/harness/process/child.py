@@ -36,10 +36,10 @@ def main(orders: Orders) -> None:
             file.write(message.encode(errors="replace")[:ERROR_ROOM])
         posix._exit(2)
 
-    if orders.patched_copies:
-        read_in_place_of(orders.patched_copies)
     from .session import Session
 
+    if orders.is_patched:
+        read_in_place_of(json.load(sys.stdin))
     try:
         session = Session(orders, give_up)
     except CompareError as error:

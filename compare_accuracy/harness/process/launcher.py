@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ...base.cache import cache_folder
 from ...base.sandbox import MIRROR, Request
@@ -47,6 +47,11 @@ class Test(NamedTuple):
     """What we do while it runs."""
 
 
+Rerun: TypeAlias = Callable[[Mapping[str, bytes]], tuple[Recording, bool]]
+"""Runs the test as if these files had these contents. Also says whether it could write only to a
+stand-in for its project."""
+
+
 class Orders(NamedTuple):
     """For the process that runs the script."""
 
@@ -54,7 +59,8 @@ class Orders(NamedTuple):
     command: Sequence[str]
     engine: str
     lifeline: int
-    patched_copies: Mapping[str, str] = {}
+    is_patched: bool = False
+    """If so, it waits for its standard input to name the patched copies of files, in JSON."""
     checks_passes: bool = False
     compiles: bool = True
     chip: str | None = None
@@ -66,29 +72,34 @@ def recorded(test: Test) -> Iterator[Recording]:
     _check(test.command)
     check_installed()
     with new_scratch() as (scratch, lifeline):
-        ending = _run(test, scratch, lifeline)
+        with _started(test, scratch, lifeline) as wait:
+            ending = wait(None)
         with _naming_full_disk(root := output_root()):
             folder = journal.finish(scratch, ending, root.absolute())
         yield Recording(folder, verify=False, private=scratch / journal.PRIVATE)
 
 
 @contextmanager
-def recorded_with(
-    contents: Mapping[str, bytes], test: Test, seconds: float
-) -> Iterator[tuple[Recording, bool]]:
-    """Runs the test again, as if these files had these contents. Nothing of it stays.
+def further_run(test: Test, seconds: float) -> Iterator[Rerun]:
+    """Its process loads torch at once, and then waits to be called for. Nothing of it stays."""
+    with ExitStack() as stack:
+        scratch, lifeline = stack.enter_context(new_scratch())
+        reader, writer = map(stack.enter_context, map(open, os.pipe(), ("rb", "wb")))
+        wait = stack.enter_context(_started(test, scratch, lifeline, reader.fileno()))
 
-    Also says whether it could write only to a stand-in for its project.
-    """
-    with new_scratch() as (scratch, lifeline):
-        copies = {}
-        with _naming_full_disk(scratch):
-            for number, (file, content) in enumerate(contents.items()):
-                (copy := scratch / f"patched-{number}.py").write_bytes(content)
-                real = os.path.realpath(file)
-                copies[real] = copies[f"{scratch / MIRROR}{real}"] = str(copy)
-            folder = journal.finish(scratch, _run(test, scratch, lifeline, copies, seconds), None)
-        yield Recording(folder, verify=False), (scratch / MIRROR).exists()
+        def run(contents: Mapping[str, bytes]) -> tuple[Recording, bool]:
+            copies = {}
+            with _naming_full_disk(scratch):
+                for number, (file, content) in enumerate(contents.items()):
+                    (copy := scratch / f"patched-{number}.py").write_bytes(content)
+                    real = os.path.realpath(file)
+                    copies[real] = copies[f"{scratch / MIRROR}{real}"] = str(copy)
+                with writer:
+                    writer.write(json.dumps(copies).encode())
+                folder = journal.finish(scratch, wait(seconds), None)
+            return Recording(folder, verify=False), (scratch / MIRROR).exists()
+
+        yield run
 
 
 @contextmanager
@@ -115,38 +126,51 @@ def _naming_full_disk(folder: object) -> Iterator[None]:
         ) from error
 
 
-def _run(
-    test: Test,
-    scratch: Path,
-    lifeline: int,
-    copies: Mapping[str, str] = {},
-    seconds: float | None = None,
-) -> str | None:
-    """Says how the process ended, if that was not by the script's own will."""
-    checks = test.checks_passes, test.compiles, test.chip
-    orders = Orders(str(scratch), test.command, test.engine, lifeline, copies, *checks)
+@contextmanager
+def _started(
+    test: Test, scratch: Path, lifeline: int, patches: int | None = None
+) -> Iterator[Callable[[float | None], str | None]]:
+    """Gives a function that waits for at most so many seconds, and says how the process ended, if
+    that was not by the script's own will. `patches` is the pipe that names the patched copies."""
+    checks, is_patched = (test.checks_passes, test.compiles, test.chip), patches is not None
+    orders = Orders(str(scratch), test.command, test.engine, lifeline, is_patched, *checks)
     words = [sys.executable, "-m", f"{__package__}.child", json.dumps(orders._asdict())]
     request, streams = None, {"stdout": test.output, "stderr": test.output}
     environment = dict(os.environ)
     if test.has_run_at is not None:
         shared = [str(cache)] if (cache := cache_folder()).is_dir() else []
-        request = Request(words, str(scratch), shared, [lifeline], test.has_run_at)
+        request = Request(words, str(scratch), shared, [lifeline, 0], test.has_run_at)
         words = request.launch_words()
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        streams |= {"stdin": patches} if is_patched else {}
         environment |= {name: str(scratch / name) for name in _PYPTOS_FOLDERS}
     process = subprocess.Popen(  # type: ignore[call-overload]
         words, env=environment, pass_fds=[lifeline], start_new_session=bool(request), **streams
     )
-    try:
-        with _ending_on_signals():
-            test.meanwhile()
-            code = process.wait(seconds)
-    except subprocess.TimeoutExpired:
-        return f"The test took over {seconds:.0f} s."
-    finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL) if request else process.kill()
-        process.wait()
+
+    def wait(seconds: float | None) -> str | None:
+        try:
+            with _ending_on_signals():
+                test.meanwhile()
+                code = process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return f"The test took over {seconds:.0f} s."
+        finally:
+            stack.close()
+        return _outcome(code, scratch, request)
+
+    with ExitStack() as stack:
+        stack.callback(_kill, process, has_group=bool(request))
+        yield wait
+
+
+def _kill(process: "subprocess.Popen[bytes]", *, has_group: bool) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL) if has_group else process.kill()
+    process.wait()
+
+
+def _outcome(code: int, scratch: Path, request: Request | None) -> str | None:
     if code == -signal.SIGINT:
         raise KeyboardInterrupt
     if request and (reason := request.refusal()):
