@@ -37,10 +37,23 @@ def _cast(target: str) -> Decoder:
     return lambda stored: stored.astype(target, order="C", copy=False)
 
 
+_AT_ONCE = 1 << 18
+"""numpy first widens all the codes that it looks up to 64 bits."""
+
+
 def _lookup(values: Callable[[], Sequence[float] | Array]) -> Decoder:
     table = cache(lambda: np.asarray(values(), np.float32))
-    # Every code is in range, and "wrap" is numpy's cheapest way not to check.
-    return lambda stored: table().take(stored, mode="wrap")
+
+    def decode(stored: Array) -> Array:
+        # Every code is in range, and "wrap" is numpy's cheapest way not to check.
+        if stored.size <= _AT_ONCE:
+            return table().take(stored, mode="wrap")
+        codes, values = stored.reshape(-1), np.empty(stored.size, np.float32)
+        for part in (slice(at, at + _AT_ONCE) for at in range(0, codes.size, _AT_ONCE)):
+            table().take(codes[part], out=values[part], mode="wrap")
+        return values.reshape(stored.shape)
+
+    return decode
 
 
 _decode_fp16_bits = _lookup(lambda: np.arange(1 << 16, dtype=np.uint16).view(np.float16))
