@@ -100,9 +100,10 @@ class Case:
     def matches(self) -> Matches:
         ops, runner = self.ops, self.bench.runners[-1]
         is_thinned = any(len(op.samples) < op.count for op in ops if op.computes)
-        if is_thinned and runner.kernel and self.focus and self.focus.iterations:
-            arguments = runner.arguments(runner.kernel)
-            add_focused(self._sampled, runner.kernel, arguments, self.focus.iterations)
+        focus = self.focus if is_thinned else None
+        if runner.kernel and focus and (wrong := focus.iterations or focus.dependent):
+            arguments, needs_others = runner.arguments(runner.kernel), not focus.iterations
+            add_focused(self._sampled, runner.kernel, arguments, wrong, needs_others=needs_others)
         return Matches(ops, self.reference, self.argument_values)
 
     @cached_property

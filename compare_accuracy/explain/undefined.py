@@ -23,11 +23,21 @@ def undefined_behaviour(case: Case) -> tuple[Fact, list[Lead]] | None:
     if fault := next(iter(case.call.faults), None):
         return fact(f"{fault['kind']}_found", **_about(fault)), list(_leads(case, runner, fault))
     wanted = {t.check.output.place: t.undefined for t in case.failing if t.undefined is not None}
+    if not case.failing:  # A check for NaN has ended the test before it showed its golden.
+        wanted = {
+            at: x for at, x in _left_undefined(case, runner).items() if at in case.failing_places
+        }
     if not wanted or not (found := _origin(case, runner, wanted)):
         return None
     runner, hazard = found
     source = fact(f"{hazard['kind']}_source", **_about(hazard))
     return fact("depends_on", name=name, source=source), list(_leads(case, runner, hazard))
+
+
+def _left_undefined(case: Case, runner: Runner) -> dict[int, Array]:
+    """By argument, a mask of the elements that a call leaves so."""
+    masks = enumerate(argument.undefined for argument in runner.call.arguments)
+    return {at: np.atleast_1d(case.recording.stored(mask)) != 0 for at, mask in masks if mask}
 
 
 def _about(hazard: Fact) -> dict[str, object]:
@@ -43,8 +53,7 @@ def _origin(case: Case, runner: Runner, wanted: Mapping[int, Array]) -> tuple[Ru
         steps = case.bench.tape.behind(filter(None, [given.ref]), lambda s: s.op == KERNEL)
         for step in (s for s in steps if s.op == KERNEL and given.name == found["name"]):
             earlier = Runner(case.recording, step.state or 0)
-            masks = enumerate(argument.undefined for argument in earlier.call.arguments)
-            left = {at: np.atleast_1d(case.recording.stored(m)) != 0 for at, m in masks if m}
+            left = _left_undefined(case, earlier)
             if deeper := left and _origin(case, earlier, left):
                 return deeper
     return runner, found

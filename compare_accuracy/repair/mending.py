@@ -133,11 +133,8 @@ class Mender:
         return min(gains, key=lambda gain: gain.wrong, default=None)
 
     def lines(self) -> list[Line]:
-        """The likeliest first, now that the edits that were tried have failed."""
-        source, ids = self.case.source, self._search.tried if self._search else ()
-        edits = [(score, source.statement_of(next(iter(e.changes)))) for score, e in self.edits]
-        tried = {at for at, found in enumerate(self.edits) if id(found.edit) in ids}
-        return list(map(source.line_of, likeliest(self.statements, edits, tried)))
+        """The likeliest first."""
+        return list(map(self.case.source.line_of, likeliest(self.statements)))
 
     def origin(self, edit: Edit) -> ast.AST:
         """Of the number that it puts a constant for."""

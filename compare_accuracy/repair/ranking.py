@@ -7,8 +7,7 @@ around it. profile.json has each trait's measured weight; benchmarks/slip_profil
 import ast
 import json
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from importlib import resources
 from typing import NamedTuple
@@ -23,8 +22,6 @@ from .slips.context import Context
 from .values import Tensor
 
 _NO_EVIDENCE = Evidence(math.inf, ("no evidence",))
-_UNPROPOSED = 0.25
-"""The share of real faults that no proposed edit mends."""
 
 
 class Ranked(NamedTuple):
@@ -85,23 +82,8 @@ class Ranking:
         return found
 
 
-def likeliest(
-    statements: Mapping[ast.stmt, Traits],
-    edits: Sequence[tuple[float, ast.stmt]],
-    tried: Collection[int],
-) -> list[ast.stmt]:
-    """Once the edits at these places in the list have failed. Each is its score and statement."""
-    chances = defaultdict[ast.stmt, float](float)
-    for statement, share in zip(statements, _shares(map(_score, statements.values())), strict=True):
-        chances[statement] += _UNPROPOSED * share
-    for at, share in enumerate(_shares(score for score, _ in edits)):
-        chances[edits[at][1]] += 0 if at in tried else (1 - _UNPROPOSED) * share
-    return sorted(chances, key=lambda statement: -chances[statement])
-
-
-def _shares(scores: Iterable[float]) -> list[float]:
-    total = sum(odds := list(map(math.exp, scores)))
-    return [part / total for part in odds]
+def likeliest(statements: Mapping[ast.stmt, Traits]) -> list[ast.stmt]:
+    return sorted(statements, key=lambda statement: -_score(statements[statement]))
 
 
 def _proposed(context: Context, names: Names) -> Iterator[tuple[Edit, str]]:

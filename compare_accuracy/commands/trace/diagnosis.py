@@ -183,7 +183,8 @@ def _mended(case: Case, answer: Answer, means: Means, goal: Goal) -> Answer:
 
 
 def _in_order(case: Case, leads: Sequence[Lead], mender: Mender) -> list[Lead]:
-    """Facts come first; then an edit that mends much; then the lines with the likeliest edits."""
+    """Facts come first; then an edit that mends much; then the lines that the profile finds
+    likeliest, and among them the one where the two sides first part."""
     ordered = [lead for lead in leads if lead.rank.strength == Strength.SHOWN]
     if (gain := mender.gain()) and gain.wrong <= MUCH_MENDED:
         node = next(iter(gain.edit.changes))
@@ -205,7 +206,9 @@ def _in_order(case: Case, leads: Sequence[Lead], mender: Mender) -> list[Lead]:
     by_statement: dict[ast.stmt | None, list[Lead]] = {}
     for lead in leads:
         by_statement.setdefault(case.source.statement_at(lead.line), []).append(lead)
-    for line in mender.lines()[:_LIKELY_LINES]:
+    lines = mender.lines()[:_LIKELY_LINES]
+    lines[1:1] = [lead.line for lead in leads if lead.evidence and lead not in ordered][:1]
+    for line in lines:
         if statement := case.source.statement_at(line):
             own = Lead(Rank(Strength.UPSTREAM), line, _opcode(case, statement))
             ordered += by_statement.get(statement, [own])

@@ -130,17 +130,24 @@ def evaluated(
 
 
 def add_focused(
-    ops: Mapping[Op, Sampled], kernel: Kernel, arguments: Sequence[Array], iterations: Iterations
+    ops: Mapping[Op, Sampled],
+    kernel: Kernel,
+    arguments: Sequence[Array],
+    iterations: Iterations,
+    *,
+    needs_others: bool,
 ) -> None:
-    """Of each op: its first two executions in these iterations, and its last."""
+    """Of each op: its first two executions in these iterations, and its last. If they need a state
+    from the others, those run too."""
     tile_of = _tiling(kernel, Stores(kernel))
 
     def watch(op: Op, state: State) -> None:
-        if (values := state[op.output.id]).size:
-            ops[op].focused[2:] = [Sample(values, tile_of(op, state))]
+        values, tile = state[op.output.id], tile_of(op, state)
+        if values.size and all(at in iterations.get(index, [at]) for index, at in tile):
+            ops[op].focused[2:] = [Sample(values, tile)]
 
     watched = {op for op, sampled in ops.items() if op.line and sampled.computes}
-    Evaluator(kernel).run(arguments, Options(iterations, watch, watched))
+    Evaluator(kernel).run(arguments, Options({} if needs_others else iterations, watch, watched))
 
 
 def _tiling(kernel: Kernel, stores: Stores) -> Callable[[Op, State], OutputTile]:
