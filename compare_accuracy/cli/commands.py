@@ -134,7 +134,7 @@ def diff(**options: Any) -> int:
 @click.option(
     "--trial/--no-trial",
     default=True,
-    help="Run the test again with each patch, three times at most. Default: yes.",
+    help="Run the test again with each patch, four times at most. Default: yes.",
 )
 @click.option(
     "--search",

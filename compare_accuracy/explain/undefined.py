@@ -10,7 +10,7 @@ from ..ir.graph import LOAD, STORE, VIEW, Kernel, Op, Variable
 from ..ir.undefined import described
 from ..reference.tape import COPIES, KERNEL, UNSET
 from ..source.lines import Line
-from ..source.statements import index_name
+from ..source.statements import declaration_of, index_name
 from ..tensors.dtypes import Array
 from .case import Case
 from .ranking import Lead, Rank, Strength
@@ -69,6 +69,9 @@ def _leads(case: Case, runner: Runner, hazard: Fact) -> Iterator[Lead]:
         place = Line(*hazard["place"])
         found.append((place, hazard["opcode"], evidence))
         ops = [op for op in runner.kernel.ops if op.line == place] if runner.kernel else []
+        declared = declaration_of(case.source, place, hazard["name"])
+        if declared and hazard["kind"] == "store_outside":
+            found.append((declared, "SCALAR", [fact("gives_shape", name=hazard["name"])]))
         if runner.kernel and hazard["span"] and hazard["kind"] in ("store_outside", "padding"):
             op, kind = _giving_valid_shape(runner.kernel, ops)
             found += [(op.line, op.opcode, [fact(kind)])] if op and op.line else []

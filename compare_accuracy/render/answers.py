@@ -109,7 +109,7 @@ _LINES = {
     "counterpart": "The reference, at {place:at}: {text}",
     "no_edits": "No edit of {kernel} could be built: {reason:clause}.",
     "no_standby": "Edits are built in a fork of the test, so a search needs `trace` itself.",
-    "tried_in_vain": "We tried {count:edit}, and none gives the golden.",
+    "tried_in_vain": "We tried {count:edit}, and none mends it.",
     "right_inside": "{place:at} is still right: it gives a step inside the reference's `{text}`, "
     "at {theirs:at}.",
     "right_up_to": "{place:at} is still right: it gives the reference's `{text}`, at {theirs:at}.",
@@ -255,6 +255,7 @@ _UNDEFINED = {
     "repeated_index": "{iteration:it} updates one place of {name:tensor} twice, and PyPTO leaves "
     "open which value stays.",
     "parallel_stores": "{iteration:it} stores where an earlier iteration did, with parallel=True.",
+    "gives_shape": "It gives {name} its shape.",
     "gives_valid_shape": "It gives the tile its valid shape.",
     "loses_valid_shape": "An operand is a tail, but PyPTO counts all of the result as valid.",
     "stale": "This call runs the binary of an earlier call of {kernel}, as it would on a device.",

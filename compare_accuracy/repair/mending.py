@@ -48,6 +48,7 @@ if TYPE_CHECKING:
 
 _FP32_CONSTANTS = 1e-7
 """The error that they leave. A little more shows an epsilon too many, or too few."""
+_TRIES_FOR_A_BETTER = 60
 _NEARER = 8
 """An edit that leaves the mathematics different must bring it so many times nearer."""
 
@@ -87,6 +88,8 @@ class Mender:
         self.hard_coding: list[Edit] = []
         """Those that give the golden with a constant in place of an argument."""
         self._results: dict[object, TrialResult] = {}
+        self._overflowing: set[object] = set()
+        """The keys of the edits that leave the kernel overflowing on far larger inputs."""
         self._sites: dict[object, Site | None] = {}
 
     @cached_property
@@ -200,6 +203,7 @@ class Mender:
     def holding(self, edits: Sequence[Ranked]) -> Iterator[list[Candidate]]:
         """Each time, rivals that give the golden for a good reason, the best first."""
         self._search = Search(self.case, self._rebuilder, self._seconds)
+        postponed = []
         for batch in self._search.holding(edits):
             self.hard_coding += (c.edit for c in batch if self._ranking.hard_codes(c.edit))
             with ThreadPoolExecutor(1) as beside:
@@ -208,7 +212,14 @@ class Mender:
                     # To weigh it takes as long as its trial, so that does not wait.
                     beside.submit(self._counterpart, batch[0])
                     self._tried(batch[0].edit)
-            yield from filter(None, [sound.result()])
+            found = sound.result()
+            if found and found[0].edit.key in self._overflowing:
+                # It may only have frozen a running maximum, so the search goes on for a while.
+                self._search.tries.end_within(_TRIES_FOR_A_BETTER)
+                postponed.append(found)
+            elif found:
+                yield found
+        yield from postponed
 
     @np.errstate(all="ignore")
     def _sound(self, batch: Sequence[Candidate]) -> list[Candidate]:
@@ -252,6 +263,7 @@ class Mender:
                 return None
         except CompareError:
             return None
+        self._overflowing.update([found.edit.key] * overflowing)
         left_wrong = self._calls_left_wrong(found) if has_rivals else 0
         reading = sum(outputs_read(kernel) - inputs_read(kernel) for kernel in kernels.values())
         return left_wrong, left, overflowing, reading, traffic

@@ -4,7 +4,7 @@ import ast
 import difflib
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, reduce
 
 from ..source.nodes import bound_names, statements_in
@@ -45,8 +45,10 @@ class Names:
             yield from ["leaves a name unused"] * (
                 is_last := self._is_last_use(name, count, statement)
             )
-            is_replaced = name not in new and all(context.text(n) == name for n in edit.changes)
-            if is_replaced and self._hard_codes(name, text, statement, is_last_use=is_last):
+            is_replaced = name not in new and (
+                len(lost) == len(gained) == 1 or all(context.text(n) == name for n in edit.changes)
+            )
+            if is_replaced and self._hard_codes(name, gained, statement, is_last_use=is_last):
                 yield HARD_CODES
         for index in context.hints.right_at_first:
             if index in gained or any(index in self._made_from(n, statement) for n in gained):
@@ -129,11 +131,13 @@ class Names:
         is_local = bindings and self._context.source.function_of(bindings[0])
         return bool(is_local and self._values.use_counts[bindings[0]] == count)
 
-    def _hard_codes(self, name: str, text: str, statement: ast.stmt, *, is_last_use: bool) -> bool:
+    def _hard_codes(
+        self, name: str, gained: Iterable[str], statement: ast.stmt, *, is_last_use: bool
+    ) -> bool:
         """Whether a number that the caller computes or passes gives way to one that is fixed."""
         values = self._values
         known = values.names(statement)
-        others = (n for n in _NAMES.findall(text) if not isinstance(known.get(n), Library))
+        others = (n for n in gained if not isinstance(known.get(n), Library))
         if statement in values.kernel_statements:
             is_callers = is_last_use and values.is_passed(name, statement)
         else:

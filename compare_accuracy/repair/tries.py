@@ -1,5 +1,6 @@
 """Has edits built side by side, for as long as a search may take."""
 
+import math
 import os
 import time
 from collections import deque
@@ -21,7 +22,10 @@ class Tries(Generic[Job]):
     def __init__(self, start: Callable[[Edit], Job], seconds: float) -> None:
         """`start` begins to build an edit, and returns at once."""
         self._start, self.seconds, self._began = start, seconds, time.monotonic()
-        self.count = 0
+        self.count, self._most = 0, math.inf
+
+    def end_within(self, count: int) -> None:
+        self._most = min(self._most, self.count + count)
 
     @property
     def elapsed(self) -> float:
@@ -30,7 +34,7 @@ class Tries(Generic[Job]):
     def of(self, edits: Iterable[Edit], until: float) -> Iterator[tuple[Edit, Job]]:
         """While the caller runs one, the next are being built."""
         waiting, building = iter(edits), deque[tuple[Edit, Job]]()
-        while self.elapsed < until:
+        while self.elapsed < until and self.count < self._most:
             progress.announce("repairing", int(self.elapsed), int(self.seconds))
             further = islice(waiting, (os.cpu_count() or 1) - len(building))
             building.extend((edit, self._start(edit)) for edit in further)

@@ -57,6 +57,16 @@ def scalar_lines(source: SourceIndex, line: Line, has_op: Callable[[Line], bool]
     return list(dict.fromkeys(map(source.line_of, found)))
 
 
+def declaration_of(source: SourceIndex, line: Line, name: str) -> Line | None:
+    """Where the kernel makes room for a tensor that this line uses."""
+    user = source.statement_at(line)
+    for binding in _bindings_seen_by(source, user) if user else ():
+        is_declared = called_name(getattr(binding, "value", None)) in ("tensor", "Tensor")
+        if is_declared and assigned_name(source, source.line_of(binding)) == name:
+            return source.line_of(binding)
+    return None
+
+
 def _bindings_seen_by(source: SourceIndex, user: ast.stmt) -> Iterator[ast.stmt]:
     """For each name that it reads, the assignment that is sure to be the one it sees."""
     function = source.function_of(source.parents[user])

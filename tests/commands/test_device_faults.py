@@ -40,7 +40,24 @@ for FACTOR in (2.0, 3.0):
     scale(x, out)
     torch.testing.assert_close(out, x * FACTOR)
 """
+HALF_WRITTEN = """
+import pypto
+import torch
+
+
+@pypto.frontend.jit
+def widen(x: pypto.Tensor(), out: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(16, 32)
+    both = pypto.tensor([16, 64], pypto.DT_FP32)
+    pypto.assemble(x, [0, 0], both)
+    out[:] = both * 2.0
+
+
+widen(torch.randn(16, 32), out := torch.zeros(16, 64))
+assert not out.isnan().any()
+"""
 UNDEFINED = {
+    "check for NaN alone": (HALF_WRITTEN, "out depends on", "op.py:11"),
     "whole last tile": (
         edited(RIGHT, ("(x.shape[0] - i * TILE).min(TILE)", "TILE")),
         "The test passes here, but the kernel stores outside out.",

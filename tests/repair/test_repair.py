@@ -286,7 +286,18 @@ UPDATED = kernel(
     ("root * weight", "root\n        for _ in range(2):\n            scaled = scaled * weight"),
     ("+ 1e-6) * weight", "+ 1e-6) * weight * weight"),
 )
+COPIED = kernel(
+    "rms_norm",
+    ("TILE = 40, 32, 16", "TILE, HEAD, REST = 48, 32, 16, 24, 8"),
+    (
+        "        square = block * block",
+        "        room = pypto.tensor([TILE, HEAD + REST], pypto.DT_FP32)\n"
+        "        pypto.assemble(block * block, [0, 0], room)\n"
+        "        square = pypto.view(room, [TILE, WIDTH], [0, 0])",
+    ),
+)
 SLIPS = {
+    "shape of scratch": (COPIED, "HEAD + REST]", "HEAD - REST]"),
     "table that is not read": (TRANSLATED, "slots[b]\n", "b\n"),
     "decay": (DECAYED, "scaled * pypto.exp(gate)", "scaled"),
     "helper's result as an operand": (CENTRED, "block - row_mean(block)", "block"),
@@ -350,7 +361,13 @@ OTHERS = {
     "condition too many": kernel(
         "rms_norm", ("block / root * weight", "block / root * weight if __doc__ is None else block")
     ),
-    "wrong argument": edited(PASSED, ("len(x[:16])", "len(x[:0])")),
+    "wrong argument": kernel(
+        "rms_norm",
+        ("DT_FP32),\n):", "DT_FP32),\n    count: int,\n):"),
+        ("True) / WIDTH", "True) / count"),
+        ("    rms_norm(x.npu()", "    count = len(x[:23])\n    rms_norm(x.npu()"),
+        (".npu(), out)", ".npu(), out, count)"),
+    ),
     "first block only": kernel("masked_pool", ("first = b * LENGTH", "first = b * 0")),
     "one token more": kernel("masked_pool", ("lengths[b]\n", "(lengths[b] + 1).min(LENGTH)\n")),
     "ties": TIES,
@@ -457,7 +474,7 @@ def test_condition_too_many_is_taken_out(explain):
 
 def test_no_constant_takes_the_place_of_an_argument_and_its_origin_is_named(explain):
     report = explain("wrong argument", lambda *_: pytest.fail("nothing should be tried"))
-    assert report.suspect_ops[0].source == "stride = len(x[:0])"
+    assert report.suspect_ops[0].source == "count = len(x[:23])"
     assert "not for other inputs" in report.suspect_ops[0].evidence
 
 

@@ -401,7 +401,11 @@ class Context:
         values = {self.spelled_number(statement, n): n for n in self.hints.numbers}
         for form, function in _FORMS.items():
             values |= {filled(form, _x=name): function(value) for name, value in named}
-        for (a, first), (b, second) in itertools.permutations(named[:_MAX_JOINED], 2):
+        # A ratio with an argument that is in use would only cancel that.
+        free = [
+            p for p in named if not (self.used[p[0]] and self.values.is_passed(p[0], statement))
+        ]
+        for (a, first), (b, second) in itertools.permutations(free[:_MAX_JOINED], 2):
             values |= {f"{a} / {b}": first / second, f"{min(a, b)} * {max(a, b)}": first * second}
         near = (text for text, n in values.items() if math.isclose(n, number, rel_tol=_MEASURED))
         return sorted(filter(None, near), key=lambda text: text.count(" "))[:_MAX_NEAR]

@@ -135,7 +135,8 @@ def extra_term(context: Context) -> Iterator[Proposal]:
 
 @slip("index")
 def other_arithmetic(context: Context) -> Iterator[Proposal]:
-    for node in _indices(context):
+    lengths = (n for n in context.expressions if type(context.value(n)) is int)
+    for node in (*_indices(context), *filter(context.is_shape, lengths)):
         if isinstance(node, ast.BinOp):
             sides = {"_a": context.text(node.left), "_b": context.text(node.right)}
             for sign in _SIGNS.get(type(node.op), "").split():
