@@ -57,7 +57,7 @@ widen(torch.randn(16, 32), out := torch.zeros(16, 64))
 assert not out.isnan().any()
 """
 UNDEFINED = {
-    "check for NaN alone": (HALF_WRITTEN, "out depends on", "op.py:11"),
+    "check for NaN alone": (HALF_WRITTEN, "out depends on both", "nothing has written it"),
     "whole last tile": (
         edited(RIGHT, ("(x.shape[0] - i * TILE).min(TILE)", "TILE")),
         "The test passes here, but the kernel stores outside out.",
