@@ -56,7 +56,7 @@ def error_between(ours: Array, theirs: Array) -> float:
     return math.sqrt(error / max(energy, 1e-12 * error))
 
 
-def are_apart(ours: Array, theirs: Array, rtol: float, atol: float) -> Array:
+def outside_tolerance(ours: Array, theirs: Array, rtol: float, atol: float) -> Array:
     """Which elements of these, of one shape, are outside the tolerance."""
     close, a, b = np.empty(ours.size, bool), ours.reshape(-1), theirs.reshape(-1)
     for part in (slice(start, start + _CHUNK) for start in range(0, a.size, _CHUNK)):

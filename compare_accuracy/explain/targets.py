@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compare.closeness import are_alike, are_apart, error_between, noise_of, without_masks
+from ..compare.closeness import are_alike, error_between, noise_of, outside_tolerance, without_masks
 from ..ir.numbers import decoded
 from ..ir.stores import Store
 from ..reference.recording import Check, Recording, Value
@@ -97,7 +97,7 @@ class Target:
     def wrong_share(self, values: Array, box: Any = ...) -> float:
         rtol, atol = self.check.tolerance or self.dtype.tolerance
         sides = self.compared(values, box), self.compared(self.golden, box)
-        return int(np.count_nonzero(are_apart(*sides, rtol, atol))) / max(1, sides[0].size)
+        return int(np.count_nonzero(outside_tolerance(*sides, rtol, atol))) / max(1, sides[0].size)
 
     def never_stored(self, stores: Iterable[Store]) -> Array:
         """Which of its wrong elements no store reaches."""
@@ -110,7 +110,7 @@ class Target:
     def wrong(self) -> Array:
         """A mask of the elements outside the tolerance."""
         rtol, atol = self.check.tolerance or self.dtype.tolerance
-        wrong = are_apart(self.actual, self.golden, rtol, atol)
+        wrong = outside_tolerance(self.actual, self.golden, rtol, atol)
         return wrong if wrong.any() or not self.is_failing else self.actual != self.golden
 
 

@@ -263,7 +263,8 @@ class Mender:
                 return None
         except CompareError:
             return None
-        self._overflowing.update([found.edit.key] * overflowing)
+        if overflowing:
+            self._overflowing.add(found.edit.key)
         left_wrong = self._calls_left_wrong(found) if has_rivals else 0
         reading = sum(outputs_read(kernel) - inputs_read(kernel) for kernel in kernels.values())
         return left_wrong, left, overflowing, reading, traffic

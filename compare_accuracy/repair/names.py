@@ -42,9 +42,8 @@ class Names:
         for name in gained:
             yield from self._roles(name, statement)
         for name, count in lost.items():
-            yield from ["leaves a name unused"] * (
-                is_last := self._is_last_use(name, count, statement)
-            )
+            if is_last := self._is_last_use(name, count, statement):
+                yield "leaves a name unused"
             is_replaced = name not in new and (
                 len(lost) == len(gained) == 1 or all(context.text(n) == name for n in edit.changes)
             )

@@ -126,6 +126,9 @@ class Search:
     ) -> Iterator[Candidate]:
         waiting = iter(edits)
         limit = _longer(rival.setup.iteration_count) if rival else self._max_iterations
+        rivals_key, rivals_size = (
+            (_key(rival.setup.kernels), len(rival.edit.changes)) if rival else (None, 0)
+        )
 
         def following() -> Edit | None:
             return self._urgent.popleft() if self._urgent else next(waiting, None)
@@ -135,8 +138,7 @@ class Search:
             try:
                 setup = Setup(built(), max_iterations=limit)
                 key = _key(setup.kernels)
-                is_smaller = rival and len(edit.changes) < len(rival.edit.changes)
-                is_shorter_way = rival and is_smaller and key == _key(rival.setup.kernels)
+                is_shorter_way = key == rivals_key and len(edit.changes) < rivals_size
                 if not setup.kernels or (key in self._seen and not is_shorter_way):
                     continue
                 self._seen.add(key)

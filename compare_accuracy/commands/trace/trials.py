@@ -11,7 +11,7 @@ from ...base.facts import Fact, fact
 from ...compare.settings import Settings
 from ...errors import CompareError
 from ...explain.targets import target_of
-from ...harness.process.launcher import Rerun, Test, further_run
+from ...harness.process.launcher import Test, WaitingRun, further_run
 from ...reference.recording import Output, Recording
 from ...repair.patches import patched_contents
 from ...repair.trial import TrialOutcome, TrialResult
@@ -69,7 +69,7 @@ class Trials(ExitStack):
     ) -> None:
         super().__init__()
         self._test, self._recording = test, recording
-        self._waiting: Rerun | None = None
+        self._waiting: WaitingRun | None = None
         self._settings, self._seconds = settings, seconds
 
     @cached_property
@@ -81,7 +81,7 @@ class Trials(ExitStack):
         with suppress(CompareError):  # The trial will say so, if there is one.
             self._waiting = self._started()
 
-    def _started(self) -> Rerun:
+    def _started(self) -> WaitingRun:
         test = self._test._replace(checks_passes=self._is_compilers)
         return self.enter_context(further_run(test, self._seconds))
 

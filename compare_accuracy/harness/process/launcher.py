@@ -47,7 +47,7 @@ class Test(NamedTuple):
     """What we do while it runs."""
 
 
-Rerun: TypeAlias = Callable[[Mapping[str, bytes]], tuple[Recording, bool]]
+WaitingRun: TypeAlias = Callable[[Mapping[str, bytes]], tuple[Recording, bool]]
 """Runs the test as if these files had these contents. Also says whether it could write only to a
 stand-in for its project."""
 
@@ -80,7 +80,7 @@ def recorded(test: Test) -> Iterator[Recording]:
 
 
 @contextmanager
-def further_run(test: Test, seconds: float) -> Iterator[Rerun]:
+def further_run(test: Test, seconds: float) -> Iterator[WaitingRun]:
     """Its process loads torch at once, and then waits to be called for. Nothing of it stays."""
     with ExitStack() as stack:
         scratch, lifeline = stack.enter_context(new_scratch())

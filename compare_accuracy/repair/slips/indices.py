@@ -158,9 +158,9 @@ def other_grouping(context: Context) -> Iterator[Proposal]:
         match node:
             case ast.BinOp(ast.BinOp(a, ast.Add(), b), ast.Mult(), stride):
                 forms = ["_a * _s + _b", "_a + _b * _s"]
-            case ast.BinOp(ast.BinOp(a, ast.Mult(), stride), ast.Add(), b):
-                forms = ["(_a + _b) * _s"]
-            case ast.BinOp(a, ast.Add(), ast.BinOp(b, ast.Mult(), stride)):
+            case ast.BinOp(ast.BinOp(a, ast.Mult(), stride), ast.Add(), b) | ast.BinOp(
+                a, ast.Add(), ast.BinOp(b, ast.Mult(), stride)
+            ):
                 forms = ["(_a + _b) * _s"]
             case _:
                 continue
