@@ -37,8 +37,6 @@ class Setup:
     """Other inputs, by their nodes on the tape."""
     faults: list[Hazard] = field(default_factory=list)
     """The stores outside a tensor that its runs have met."""
-    iteration_count: int = 0
-    """Of the longest of its runs."""
 
     @property
     def rounding_ops(self) -> set[Op] | None:
@@ -97,5 +95,4 @@ class Bench:
         options = Options(setup.iterations, max_iterations=setup.max_iterations)
         results = runner.run(self.kernel_of(runner, setup), setup.rounding_ops, options, arguments)
         setup.faults += options.undefined.stores.values()
-        setup.iteration_count = max(setup.iteration_count, options.iteration_count)
         return results

@@ -19,7 +19,7 @@ from ..source.index import SourceIndex
 from ..source.lines import Line
 from ..source.statements import scalar_lines
 from .bench import Bench
-from .focus import Focus
+from .focus import Focus, Iterations
 from .lines.matcher import Matches
 from .lines.samples import OutputTile, Sampled, Sampler, add_focused, dumped, evaluated
 from .runner import Runner
@@ -113,6 +113,11 @@ class Case:
         if self.ops and runner.kernel and self.stores and any(t.is_failing for t in direct):
             return Focus(runner, runner.kernel, direct, self.stores)
         return None
+
+    @property
+    def quick_iterations(self) -> Iterations:
+        """Those of one wrong tile, where a run in full takes long. Empty for all."""
+        return self.focus.iterations if self.is_large and self.bench.is_plain and self.focus else {}
 
     @property
     def is_large(self) -> bool:

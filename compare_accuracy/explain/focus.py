@@ -45,16 +45,31 @@ class Focus:
                 self._arguments[place] = values.view()
                 self._arguments[place].flags.writeable = False
         self.iterations: Iterations = {}
-        """Empty if no tile comes out by itself as it does in a full run."""
+        """Empty if no tile comes out of a part of the run as it does in all of it."""
         self.box: tuple[slice, ...] = ()
         """Of the first failing output, a wrong tile that they store."""
         self.dependent: Iterations = {}
-        """Those of a wrong tile that does not."""
+        """Those of a wrong tile that comes out otherwise by itself."""
         for iterations in filter(None, self._choices(own)):
             if self._is_faithful(kernel, iterations):
                 self.iterations, self.dependent = iterations, {}
                 break
             self.dependent = self.dependent or iterations
+        else:
+            self.iterations = self._from_the_start(kernel, own)
+
+    def _from_the_start(self, kernel: Kernel, own: Sequence[Store]) -> Iterations:
+        """A loop that carries a state runs from its beginning up to its first wrong tile."""
+        first = next(filter(self._wrong_share, own), None)
+        if not first or self._unwritten or not (iterations := _iterations_at(first, (0,))):
+            return {}
+        *outer, inner = iterations
+        tiles = (dict(store.tile) for store in own[: own.index(first)])
+        earlier = (
+            t for t in tiles if inner in t and all({t.get(n)} == iterations[n] for n in outer)
+        )
+        iterations = {**iterations, inner: iterations[inner] | {tile[inner] for tile in earlier}}
+        return iterations if self._is_faithful(kernel, iterations) else {}
 
     def _choices(self, own: Sequence[Store]) -> Iterator[Iterations]:
         if own and self._unwritten:  # The tile before the gap, and the one that should come next.

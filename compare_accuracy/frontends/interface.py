@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from torch import Tensor
 
@@ -14,6 +14,9 @@ from ..base.facts import Fact
 from ..reference.pass_check import PassCheck
 from ..source.lines import Line
 from ..tensors.dtypes import Array
+
+Unrolling: TypeAlias = Literal["all", "tiles", "none"]
+"""Which loops are unrolled as the source says. `tiles` are those whose body sees the factor."""
 
 
 class RefusedError(Exception):
@@ -36,7 +39,7 @@ class Build(ABC):
     """Whether `compile` tells more than that the kernel has a program."""
 
     @abstractmethod
-    def program(self, folder: Path) -> dict[str, Any]:
+    def program(self, folder: Path, unrolling: Unrolling = "all") -> dict[str, Any]:
         """What `frontends.load` takes. It writes only to `folder`, and raises RefusedError."""
 
     @abstractmethod

@@ -1,7 +1,8 @@
 """The evaluator. It runs a kernel as written, or in float64."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -19,6 +20,7 @@ from .scalars import Action, State, compiled, compiled_all
 from .undefined import Undefined
 
 Watcher: TypeAlias = Callable[[Op, State], None]
+Block: TypeAlias = Callable[[], Sequence[Action]]
 
 _FAULTS = (ArithmeticError, IndexError, ValueError)
 """What a wrong divisor, index or valid shape raises. Anything else is a fault of ours."""
@@ -70,12 +72,11 @@ class Evaluator:
     def run(self, arguments: Sequence[Array], options: Options | None = None) -> None:
         """Writes to the arguments, which are as `numbers.decoded` gives them."""
         self._options = options or Options()
-        self._shows_progress = self._options.max_iterations is None
         self._options.iteration_count = 0
         addressed = list(map(as_addressed, self.kernel.arguments, arguments))
         state = self._arguments(addressed)
         self._options.undefined.begin(self.kernel, state)
-        actions = self._block(self.kernel.body)
+        actions = self._block(self.kernel.body, self._options.max_iterations is None)()
         with np.errstate(all="ignore"):
             for action in actions:
                 action(state)
@@ -83,29 +84,29 @@ class Evaluator:
             if not np.may_share_memory(ours, theirs):
                 theirs[...] = ours[tuple(map(slice, theirs.shape))]
 
-    def _block(self, body: Iterable[Statement]) -> list[Action]:
-        actions, options = [], self._options
-        for statement in body:
-            if isinstance(statement, Loop):
-                actions.append(self._loop(statement))
-            elif isinstance(statement, Branch):
-                actions.append(self._branch(statement))
-            else:
-                actions.append(self._guarded(statement))
-                if options.watcher is not None and (
-                    options.watched is None or statement in options.watched
-                ):
-                    actions.append(_bound(options.watcher, statement))
-        return actions
+    def _block(self, body: Iterable[Statement], shows_progress: bool) -> Block:
+        """It is prepared when it first runs, as most copies of an unrolled body never do."""
 
-    def _loop(self, loop: Loop) -> Action:
+        def actions() -> Iterator[Action]:
+            watcher, watched = self._options.watcher, self._options.watched
+            for statement in body:
+                if isinstance(statement, Loop):
+                    yield self._loop(statement, shows_progress)
+                elif isinstance(statement, Branch):
+                    yield self._branch(statement, shows_progress)
+                else:
+                    yield self._guarded(statement)
+                    if watcher is not None and (watched is None or statement in watched):
+                        yield partial(watcher, statement)
+
+        return cache(lambda: list(actions()))
+
+    def _loop(self, loop: Loop, may_show_progress: bool) -> Action:
         bounds, index = compiled_all((loop.start, loop.stop, loop.step)), loop.index
         chosen, limit = self._options.iterations.get(index), self._options.max_iterations
-        shows_progress = self._shows_progress and not (loop.start == 0 and loop.stop == 1)
-        outer, undefined = self._shows_progress, self._options.undefined
-        self._shows_progress = outer and not shows_progress
-        body = self._block(loop.body)
-        self._shows_progress = outer
+        shows_progress = may_show_progress and not (loop.start == 0 and loop.stop == 1)
+        body = self._block(loop.body, may_show_progress and not shows_progress)
+        undefined = self._options.undefined
 
         def run(state: State) -> None:
             undefined.at = loop
@@ -121,13 +122,13 @@ class Evaluator:
             for done, state[index] in enumerate(values):
                 if shows_progress:
                     progress.announce("iterations", done, len(values))
-                for action in body:
+                for action in body():
                     action(state)
 
         return run
 
-    def _branch(self, branch: Branch) -> Action:
-        arms = [(compiled(arm.condition), self._block(arm.body)) for arm in branch.arms]
+    def _branch(self, branch: Branch, shows_progress: bool) -> Action:
+        arms = [(compiled(holds), self._block(body, shows_progress)) for holds, body in branch.arms]
 
         def run(state: State) -> None:
             self._options.undefined.at = branch
@@ -137,7 +138,7 @@ class Evaluator:
                 except _SCALAR_FAULTS as error:
                     raise KernelError(branch, error) from error
                 if is_taken:
-                    for action in body:
+                    for action in body():
                         action(state)
                     return
 
@@ -178,10 +179,6 @@ class Evaluator:
                 state[key] = values.view()
                 state[key].flags.writeable = False
         return state
-
-
-def _bound(watcher: Watcher, op: Op) -> Action:
-    return lambda state: watcher(op, state)
 
 
 def _indices(start: int, stop: int, step: int) -> range:

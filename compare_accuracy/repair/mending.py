@@ -38,7 +38,8 @@ from .generality import (
 from .hints import Hints
 from .ranking import Ranked, Ranking, likeliest
 from .rebuilding import Rebuilder
-from .search import Candidate, Gain, Search, score_of
+from .screen import score_of
+from .search import Candidate, Gain, Search
 from .slips.context import SLIPS, Context
 from .trial import MAX_TRIALS, Trial, TrialOutcome, TrialResult
 from .tries import SHARE_FOR_SINGLES
@@ -271,8 +272,7 @@ class Mender:
 
     def _overflows(self, runner: Runner, setup: Setup) -> bool | None:
         """Whether it does on far larger inputs. None if it does where the kernel did not."""
-        focus = self.case.focus if self.case.is_large else None
-        iterations = focus.iterations if focus else {}
+        iterations = self.case.quick_iterations
         options = Options(iterations, max_iterations=setup.max_iterations)
         after = overflows(runner, setup.kernels[runner.number], options)
         if not any(mask.any() for mask in after.values()) or not runner.kernel:

@@ -1,6 +1,6 @@
 """Has the language's own front end build a call's kernels from edited source."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,8 @@ from .. import frontends
 from ..base.facts import Fact, fact
 from ..errors import CompareError
 from ..explain.case import Case
-from ..harness.process.workshop import EDIT_SECONDS, Workshop
+from ..explain.runner import Runner
+from ..harness.process.workshop import EDIT_SECONDS, Pending, Workshop
 from ..ir.graph import Kernel
 from ..ir.outline import outline
 from .edits import Edit, edited_texts
@@ -21,6 +22,7 @@ class Rebuilder:
         self.values: dict[int, Values] = {}
         """By the number of the standby."""
         self.troubles: list[Fact] = []
+        self._drafts: dict[int | None, Pending] = {}
         self._runners = [r for r in case.bench.runners if r.call.standby is not None]
         if case.recording.scratch is None:
             self.troubles.append(fact("no_standby"))
@@ -34,16 +36,22 @@ class Rebuilder:
 
     def _probed(self, number: int, standby: int) -> Values:
         workshop, source = Workshop(self._scratch, standby), self._case.source
-        built = _checked(workshop.ask("program").reply())
-        source.add(built["files"])
-        files = list(built["files"])
-        probe, on_host = workshop.ask("probe", files=files), workshop.ask("probe_host", files=files)
+        listing, built = workshop.ask("files"), workshop.ask("program")
+        source.add(texts := _checked(listing.reply())["files"])
+        probe, on_host = (workshop.ask(job, files=list(texts)) for job in ("probe", "probe_host"))
+        self._drafts[standby] = workshop.ask("program", unrolling="none", is_on_host=False)
         own = next(runner.kernel for runner in self._runners if runner.number == number)
-        if own and outline(self._loaded(number, built)) != outline(own):
+        if own and outline(self._loaded(number, _checked(built.reply()))) != outline(own):
             raise CompareError("it is built differently each time")
         return Values(source, {"seen_on_host": (), **on_host.reply(), **_checked(probe.reply())})
 
-    def start(self, edit: Edit, *others: Case) -> Callable[[], dict[int, Kernel]]:
+    def drafts(self) -> dict[int, Kernel]:
+        """The kernels with no edit and no loop unrolled. Raises CompareError as `start` does."""
+        return self._awaited(self._runners, self._drafts)
+
+    def start(
+        self, edit: Edit, *others: Case, is_draft: bool = False
+    ) -> Callable[[], dict[int, Kernel]]:
         """Returns at once. The function waits, and gives the kernels that the edit can change, by
         their calls' numbers. It raises CompareError if one of them is refused."""
         texts = edited_texts(self._case.source, edit)
@@ -56,19 +64,22 @@ class Rebuilder:
         standbys = {runner.call.standby for runner in runners} - {None}
         pending = {
             standby: Workshop(self._scratch, standby or 0).ask(
-                "program", texts, EDIT_SECONDS, is_on_host=self._is_on_host(edit, standby)
+                "program",
+                texts,
+                EDIT_SECONDS,
+                is_on_host=self._is_on_host(edit, standby),
+                unrolling="none" if is_draft else "all",
             )
             for standby in standbys
         }
+        return lambda: self._awaited(runners, pending)
 
-        def kernels() -> dict[int, Kernel]:
-            replies = {standby: job.reply() for standby, job in pending.items()}
-            own = (runner for runner in runners if runner.call.standby in replies)
-            return {
-                r.number: self._loaded(r.number, _checked(replies[r.call.standby])) for r in own
-            }
-
-        return kernels
+    def _awaited(
+        self, runners: Iterable[Runner], pending: Mapping[int | None, Pending]
+    ) -> dict[int, Kernel]:
+        replies = {standby: job.reply() for standby, job in pending.items()}
+        own = (runner for runner in runners if runner.call.standby in replies)
+        return {r.number: self._loaded(r.number, _checked(replies[r.call.standby])) for r in own}
 
     def _is_on_host(self, edit: Edit, standby: int | None) -> bool:
         values = self.values.get(standby or 0)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..base.walk import upstream
 from ..errors import CompareError, InternalError
-from ..explain.bench import Bench, Setup
+from ..explain.bench import Setup
 from ..explain.case import Case
 from ..explain.focus import FAILURE, Score
 from ..ir.graph import Kernel
@@ -17,6 +17,7 @@ from ..source.nodes import bound_names, names_in
 from .edits import Edit, are_apart
 from .ranking import Ranked
 from .rebuilding import Rebuilder
+from .screen import Screen
 from .tries import SHARE_FOR_SINGLES, Tries
 
 _MOST_EDITS, _FIRST_HALVES, _SECOND_HALVES = 2000, 3, 40
@@ -25,8 +26,6 @@ _RIVALS, _RIVALS_SECONDS, _RIVALS_SCORE = 12, 2, 4
 _PLAIN_SLIPS = ("extra_step", "other_operator")
 _PARTIAL_GAIN, MUCH_MENDED = 0.9, 0.5
 """The share of what was wrong that such an edit leaves, at most."""
-_SHORT_RUN = 2000
-"""Of so many ops, a run in full takes no longer than building the edit."""
 
 
 class Candidate(NamedTuple):
@@ -34,6 +33,8 @@ class Candidate(NamedTuple):
     setup: Setup
     error: float = 0
     """That it leaves. Two edits that compute the same have the same."""
+    graph: int = 0
+    """The same for two edits that build the same."""
 
 
 class Gain(NamedTuple):
@@ -49,19 +50,15 @@ class Gain(NamedTuple):
 
 class Search:
     def __init__(self, case: Case, rebuilder: Rebuilder, seconds: float) -> None:
-        self._case, self._bench, self._rebuilder = case, case.bench, rebuilder
-        self.tries = Tries(rebuilder.start, seconds)
+        self._case, self._rebuilder, self._screen = case, rebuilder, Screen(case, rebuilder)
         self.gains: list[Gain] = []
         self.tried: set[int] = set()
         """The ids of the edits."""
-        self._urgent = deque[Edit]()
-        kernels = {r.number: r.kernel for r in case.bench.runners if r.kernel}
+        self._urgent, kernels = deque[Edit](), self._screen.kernels
         self._max_iterations = _longer(case.steps)
         self._seen = {_key({number: kernel}) for number, kernel in kernels.items()}
-        is_long = case.steps > _SHORT_RUN or case.is_large
-        focus = case.focus if is_long and case.bench.is_plain else None
-        self._focus = focus if focus and focus.iterations else None
-        self._base = self._scored(Setup(kernels, max_iterations=self._max_iterations))
+        self._base = self._screen.score(Setup(kernels, max_iterations=self._max_iterations))
+        self.tries = Tries(self._screen.start, seconds)
 
     def holding(self, edits: Sequence[Ranked]) -> Iterator[list[Candidate]]:
         """Each time, one edit that gives the golden, or two together; with its rivals that do."""
@@ -125,10 +122,6 @@ class Search:
         self, edits: Iterable[Edit], until: float, rival: Candidate | None = None
     ) -> Iterator[Candidate]:
         waiting = iter(edits)
-        limit = _longer(rival.setup.iteration_count) if rival else self._max_iterations
-        rivals_key, rivals_size = (
-            (_key(rival.setup.kernels), len(rival.edit.changes)) if rival else (None, 0)
-        )
 
         def following() -> Edit | None:
             return self._urgent.popleft() if self._urgent else next(waiting, None)
@@ -136,35 +129,29 @@ class Search:
         for edit, built in self.tries.of(iter(following, None), until):
             self.tried.add(id(edit))
             try:
-                setup = Setup(built(), max_iterations=limit)
+                setup = Setup(built(), max_iterations=self._max_iterations)
                 key = _key(setup.kernels)
-                is_shorter_way = key == rivals_key and len(edit.changes) < rivals_size
+                is_shorter_way = (
+                    rival and key == rival.graph and len(edit.changes) < len(rival.edit.changes)
+                )
                 if not setup.kernels or (key in self._seen and not is_shorter_way):
                     continue
                 self._seen.add(key)
-                score = self._scored(setup)
+                if (score := self._screen.score(setup)).holds:
+                    setup, score = self._screen.confirmed(edit, setup, score)
             except (CompareError, InternalError, LookupError):  # Such a graph makes no sense.
                 continue
             if score.holds:
-                yield Candidate(edit, setup, score.error)
+                yield Candidate(edit, setup, score.error, key)
             elif gain := self._gain(edit, score):
                 self._urgent.extendleft([*self._with_other_gains(gain), *self._elsewhere_too(edit)])
                 self.gains.append(gain)
-
-    def _scored(self, setup: Setup) -> Score:
-        if self._focus:
-            (kernel,) = setup.kernels.values()
-            if not (score := self._focus.score(kernel, setup.max_iterations)).holds:
-                return score
-            whole = score_of(self._bench, setup)
-            return score._replace(holds=whole.holds, faults=whole.faults)
-        return score_of(self._bench, setup)
 
     def _gain(self, edit: Edit, score: Score) -> Gain | None:
         base = self._base
         wrong = score.wrong / base.wrong if base.wrong else 1 + score.wrong
         error = score.error / base.error if 0 < base.error < FAILURE.error else wrong
-        if score.faults < base.faults and not self._focus and wrong <= 1:
+        if score.faults < base.faults and self._screen.sees_faults and wrong <= 1:
             wrong *= score.faults / base.faults
         mends_values = base.wrong > score.wrong == 0 and 0 < score.faults == base.faults
         return Gain(wrong, error, edit, mends_values) if min(wrong, error) < _PARTIAL_GAIN else None
@@ -190,17 +177,6 @@ class Search:
 
     def _statements(self, edit: Edit) -> set[ast.stmt]:
         return set(map(self._case.source.statement_of, edit.changes))
-
-
-def score_of(bench: Bench, setup: Setup) -> Score:
-    pairs = list(zip(bench.targets, bench.results(setup), strict=True))
-    failing = [(target, values) for target, values in pairs if target.is_failing]
-    error = sum(target.error(values) for target, values in failing)
-    missed = [(target, values) for target, values in pairs if not target.holds(values)]
-    wrong = sum(target.wrong_share(values) for target, values in missed)
-    is_better = not failing or error <= sum(target.base_error for target, _ in failing)
-    holds = is_better and not setup.faults and not missed
-    return Score(holds, error, wrong, len(setup.faults))
 
 
 def _akin_first(others: Iterable[Edit], edit: Edit) -> Iterator[Edit]:

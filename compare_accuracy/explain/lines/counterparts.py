@@ -43,8 +43,7 @@ def counterparts(
 @np.errstate(all="ignore")
 def counterpart_of_line(case: Case, setup: Setup, line: Line) -> Site | None:
     """The reference's expression whose values a mended line gives, or else the next line does."""
-    focus = case.focus if case.is_large and case.bench.is_plain else None
-    iterations = focus.iterations if focus else {}
+    iterations = case.quick_iterations
     for runner in case.bench.runners:
         if kernel := setup.kernels.get(runner.number):
             ops = evaluated(kernel, runner.arguments(kernel), None, iterations)[0].values()

@@ -63,7 +63,8 @@ class Exact:
     def math_error(self, setup: Setup) -> float:
         """How far the kernel is from the exact result when it, too, has no roundings."""
         case, wide = self._case, replace(setup, rounding=())
-        if case.is_large and self._bench.is_plain and case.focus and case.focus.box:
+        # One tile says nothing of another output's.
+        if len(case.failing) == 1 and case.quick_iterations and case.focus and case.focus.box:
             results = self._bench.results(replace(wide, iterations=case.focus.iterations))
             return self._wide_error(case.targets[0], results[0], case.focus.box)
         pairs = zip(case.targets, self._bench.results(wide), strict=True)

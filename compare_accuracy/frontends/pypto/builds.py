@@ -18,7 +18,7 @@ import torch
 
 from ...errors import CompareError
 from ...source.lines import Line
-from ..interface import Build, RefusedError, library_of
+from ..interface import Build, RefusedError, Unrolling, library_of
 from . import private
 from .program.extras import control_flow, lost_attributes, parameter_slots, slots_by_name
 from .program.loader import EXTRAS
@@ -44,8 +44,8 @@ class PyptoBuild(Build):
     @abstractmethod
     def _run_passes(self) -> None: ...
 
-    def program(self, folder: Path) -> dict[str, Any]:
-        self._hooks.lines.notes_tilings = False
+    def program(self, folder: Path, unrolling: Unrolling = "all") -> dict[str, Any]:
+        self._hooks.lines.notes_tilings, self._hooks.lines.unrolling = False, unrolling
         with self._in_a_fork(folder):
             return self.graph()
 
@@ -290,7 +290,8 @@ class BlockBuild(PyptoBuild):
     def graph(self) -> dict[str, Any]:
         return self._program | {EXTRAS: self._program[EXTRAS] | {"arguments": self._arguments}}
 
-    def program(self, folder: Path) -> dict[str, Any]:
+    def program(self, folder: Path, unrolling: Unrolling = "all") -> dict[str, Any]:
+        self._hooks.lines.unrolling = unrolling
         with self._in_a_fork(folder):
             self._run_again()
         return self._program | {EXTRAS: self._program[EXTRAS] | {"arguments": self._declared}}

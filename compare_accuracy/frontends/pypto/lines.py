@@ -1,13 +1,15 @@
 """Makes PyPTO give each op the user's line, where it would give one of its own or none."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any, TypeAlias
 
 from ...base.facts import Fact, fact
+from ...errors import CompareError
 from ...source.frames import is_users_file, users_frame
 from ...source.lines import Line
+from ..interface import Unrolling
 from .private import get, hook
 from .releases import LOCATION_SETTERS
 
@@ -29,6 +31,7 @@ class LineHooks:
         self._origins: dict[tuple[str, int], list[Line | None]] = {}
         self.notes_tilings = True
         """That takes a fifth of the time of a build."""
+        self.unrolling: Unrolling = "all"
         self.is_compiling = self._is_hooked = self._is_new = False
         self._caller: FrameType | None = None
         self._loop_place: tuple[str, int] | None = None
@@ -36,6 +39,8 @@ class LineHooks:
     def hook(self) -> None:
         hook(LOCATION_SETTERS, self._set_location)
         hook("pypto:pypto_impl.SetScope", self._set_scope)
+        with suppress(CompareError):  # Only the new front end has it.
+            hook("pypto.pil.ops:_pypto_loop", self._new_loop)
 
     def tilings_at(self, line: Line | None) -> list[Fact]:
         """Those in force there, with the lines that set them; or else all that are set."""
@@ -106,7 +111,15 @@ class LineHooks:
         frame = users_frame()
         return Line(frame.f_code.co_filename, frame.f_lineno) if frame else None
 
+    def _unrolled(self, options: dict[str, Any], *, grows_tiles: bool) -> dict[str, Any]:
+        is_kept = self.unrolling == "all" or (self.unrolling == "tiles" and grows_tiles)
+        return {name: value for name, value in options.items() if is_kept or name != "unroll_list"}
+
+    def _new_loop(self, original: Any, grows_tiles: bool, *bounds: Any, **options: Any) -> Any:
+        return original(grows_tiles, *bounds, **self._unrolled(options, grows_tiles=grows_tiles))
+
     def _loop(self, original: Any, *arguments: Any, **options: Any) -> Iterator[Any]:
+        options = self._unrolled(options, grows_tiles=original.__name__ == "loop_unroll")
         frame = users_frame()
         is_users = frame is not self._caller
         place = (frame.f_code.co_filename, frame.f_lineno) if frame and is_users else ("", 0)

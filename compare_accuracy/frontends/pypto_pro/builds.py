@@ -7,7 +7,7 @@ from typing import Any
 
 from ...errors import CompareError
 from ...source.lines import Line
-from ..interface import Build, RefusedError, library_of
+from ..interface import Build, RefusedError, Unrolling, library_of
 from . import private
 
 
@@ -19,7 +19,7 @@ class ProBuild(Build):
         self.name, self.place = code.co_name, Line(code.co_filename, code.co_firstlineno)
         self.parameters, self.key = code.co_varnames[: code.co_argcount], found.key
 
-    def program(self, folder: Path) -> dict[str, Any]:
+    def program(self, folder: Path, unrolling: Unrolling = "all") -> dict[str, Any]:
         try:
             return private.parsed(self.found, folder)[0]
         except CompareError:

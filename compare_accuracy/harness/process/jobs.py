@@ -35,6 +35,8 @@ class Jobs:
             self._host.source.tree(file)
 
     def done(self, request: Mapping[str, Any], folder: Path) -> Reply:
+        if request["job"] == "files":
+            return self._files(folder)
         if request["job"] == "probe":
             return self._probed(request["files"], folder)
         if request["job"] == "probe_host":
@@ -46,15 +48,16 @@ class Jobs:
         if request["job"] == "compile":
             self._build.compile(folder)
             return {}
-        if texts:
-            return {"program": self._build.program(folder)}
+        return {"program": self._build.program(folder, request.get("unrolling", "all"))}
+
+    def _files(self, folder: Path) -> Reply:
         files = {self._build.place.file}
         sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
-        program = self._build.program(folder)
+        self._build.program(folder, "tiles")
         sys.setprofile(None)
         files |= {caller.frame.f_code.co_filename for caller in self._host.callers()}
         own = filter(is_users_file, {*files, *self._build.files()})
-        return {"program": program, "files": {f: "".join(linecache.getlines(f)) for f in own}}
+        return {"files": {f: "".join(linecache.getlines(f)) for f in own}}
 
     def _revise_host_values(self, texts: Mapping[str, str]) -> None:
         source = self._host.source
@@ -89,7 +92,7 @@ class Jobs:
         probe, source = self._probe_in(files), self._host.source
         callers = list(self._host.callers())
         self._code.edit({file: ast.unparse(probe.round(source.tree(file), file)) for file in files})
-        self._build.program(folder)
+        self._build.program(folder, "tiles")
         scopes = {file: next(module_names(file), {}) for file in files}
         return {
             "seen": probe.seen(),

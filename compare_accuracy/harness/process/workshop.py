@@ -16,9 +16,9 @@ BUILDS, PIPE, REQUEST, REPLY, FAILURE = "builds", "pipe", "request.json", "reply
 COMPILE_SECONDS, EDIT_SECONDS = 120, 30
 _POLL_SECONDS = 0.002
 
-Job: TypeAlias = Literal["program", "compile", "probe", "probe_host"]
-"""The front end's graph; whether the passes take it; the values of its source's expressions, and of
-those that the calling code computes for it."""
+Job: TypeAlias = Literal["program", "compile", "files", "probe", "probe_host"]
+"""The front end's graph; whether the passes take it; the files that it is built from; the values of
+their expressions, and of those that the calling code computes for it."""
 Reply: TypeAlias = dict[str, Any]
 """It has what was asked for, or a `refusal` by the language, or the `trouble` that the job met."""
 
