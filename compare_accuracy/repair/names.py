@@ -39,15 +39,22 @@ class Names:
         old = reduce(Counter.__add__, map(self._old_names, edit.changes))
         new = Counter(name for own in edit.changes.values() for name in _NAMES.findall(own))
         gained, lost = new - old, old - new
+        results = dict(bound_names(statement)) if node is statement else {}
         for name in gained:
-            yield from self._roles(name, statement)
+            if name not in results:
+                yield from self._roles(name, statement)
+            elif not self._values.use_counts[results[name]]:
+                yield from ("uses what was unused", "uses a result that was unused")
         for name, count in lost.items():
             if is_last := self._is_last_use(name, count, statement):
                 yield "leaves a name unused"
             is_replaced = name not in new and (
                 len(lost) == len(gained) == 1 or all(context.text(n) == name for n in edit.changes)
             )
-            if is_replaced and self._hard_codes(name, gained, statement, is_last_use=is_last):
+            is_fixed = is_replaced and self._hard_codes(
+                name, gained, statement, is_last_use=is_last
+            )
+            if is_fixed or (is_last and self._cuts_off_an_argument(name, gained, statement)):
                 yield HARD_CODES
         for index in context.hints.right_at_first:
             if index in gained or any(index in self._made_from(n, statement) for n in gained):
@@ -129,6 +136,21 @@ class Names:
         bindings = self._values.flow.bindings(name, statement)[:1]
         is_local = bindings and self._context.source.function_of(bindings[0])
         return bool(is_local and self._values.use_counts[bindings[0]] == count)
+
+    def _cuts_off_an_argument(self, name: str, gained: Iterable[str], statement: ast.stmt) -> bool:
+        """Whether a number that the caller passes came in only through this index."""
+        context, values = self._context, self._values
+        if any(is_number(values.names(statement).get(other)) for other in gained):
+            return False
+        makers = list(map(context.source.statement_of, values.flow.bindings(name, statement)))
+        return is_index(values.names(statement).get(name)) and any(
+            is_number(values.names(maker).get(read))
+            and values.is_passed(read, maker)
+            and self._is_last_use(read, count, maker)
+            for maker in makers
+            if isinstance(maker, ast.Assign)
+            for read, count in self._old_names(maker.value).items()
+        )
 
     def _hard_codes(
         self, name: str, gained: Iterable[str], statement: ast.stmt, *, is_last_use: bool

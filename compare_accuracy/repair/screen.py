@@ -28,7 +28,7 @@ class Screen:
         self.kernels = {r.number: r.kernel for r in case.bench.runners if r.kernel}
         """As `start` gives them with no edit."""
         is_long = case.steps > _SHORT_RUN or case.is_large
-        self._focus = _if_faithful(case.focus) if is_long and case.bench.is_plain else None
+        self.focus = _if_faithful(case.focus) if is_long and case.bench.is_plain else None
         with suppress(CompareError):
             self._take_if_alike(rebuilder.drafts())
 
@@ -43,30 +43,25 @@ class Screen:
             runner.run(draft, None, Options({}, stores := Stores(draft), stores.offsets))
             focus = _if_faithful(Focus(runner, draft, case.targets, stores))
         if focus or self._fails_alike(score_of(case.bench, Setup(drafts))):
-            self._is_drafted, self._focus, self.kernels = True, focus, {**self.kernels, **drafts}
+            self._is_drafted, self.focus, self.kernels = True, focus, {**self.kernels, **drafts}
 
     def _fails_alike(self, score: Score) -> bool:
         error = sum(target.base_error for target in self._case.failing)
         has_faults = bool(score.faults) == bool(self._case.call.faults)
         return has_faults and math.isclose(score.error, error, rel_tol=_SAME_ERROR)
 
-    @property
-    def sees_faults(self) -> bool:
-        """Whether a score that does not hold counts the stores outside a tensor."""
-        return not self._focus
-
     def start(self, edit: Edit) -> Callable[[], dict[int, Kernel]]:
         return self._rebuilder.start(edit, is_draft=self._is_drafted)
 
     def score(self, setup: Setup) -> Score:
-        if not self._focus:
+        if not self.focus:
             return score_of(self._case.bench, setup)
         (kernel,) = setup.kernels.values()
-        return self._focus.score(kernel, setup.max_iterations)
+        return self.focus.score(kernel, setup.max_iterations)
 
     def confirmed(self, edit: Edit, setup: Setup, score: Score) -> tuple[Setup, Score]:
         """For an edit that holds here: the kernels as they are written, and all of their run."""
-        if not (self._is_drafted or self._focus):
+        if not (self._is_drafted or self.focus):
             return setup, score
         kernels = self._rebuilder.start(edit)() if self._is_drafted else setup.kernels
         real = Setup(kernels, max_iterations=setup.max_iterations)

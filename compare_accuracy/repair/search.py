@@ -3,7 +3,7 @@
 import ast
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..base.walk import upstream
@@ -20,7 +20,7 @@ from .rebuilding import Rebuilder
 from .screen import Screen
 from .tries import SHARE_FOR_SINGLES, Tries
 
-_MOST_EDITS, _FIRST_HALVES, _SECOND_HALVES = 2000, 3, 40
+_FIRST_EDITS, _MOST_EDITS, _FIRST_HALVES, _SECOND_HALVES = 40, 2000, 3, 40
 _RIVALS, _RIVALS_SECONDS, _RIVALS_SCORE = 12, 2, 4
 """The first edit that holds may do so by chance, so a few others are tried."""
 _PLAIN_SLIPS = ("extra_step", "other_operator")
@@ -49,21 +49,28 @@ class Gain(NamedTuple):
 
 
 class Search:
-    def __init__(self, case: Case, rebuilder: Rebuilder, seconds: float) -> None:
-        self._case, self._rebuilder, self._screen = case, rebuilder, Screen(case, rebuilder)
+    def __init__(self, case: Case, rebuilder: Rebuilder, screen: Screen, seconds: float) -> None:
+        self._case, self._rebuilder, self._screen = case, rebuilder, screen
         self.gains: list[Gain] = []
-        self.tried: set[int] = set()
-        """The ids of the edits."""
+        self._tried: set[Hashable] = set()
         self._urgent, kernels = deque[Edit](), self._screen.kernels
         self._max_iterations = _longer(case.steps)
         self._seen = {_key({number: kernel}) for number, kernel in kernels.items()}
         self._base = self._screen.score(Setup(kernels, max_iterations=self._max_iterations))
         self.tries = Tries(self._screen.start, seconds)
 
-    def holding(self, edits: Sequence[Ranked]) -> Iterator[list[Candidate]]:
-        """Each time, one edit that gives the golden, or two together; with its rivals that do."""
-        singles = (ranked.edit for ranked in edits[:_MOST_EDITS])
-        yield from self._with_rivals(singles, SHARE_FOR_SINGLES * self.tries.seconds, edits)
+    def holding(
+        self, edits: Sequence[Ranked], ranked_again: Callable[[], Sequence[Ranked]]
+    ) -> Iterator[list[Candidate]]:
+        """Each time, one edit that gives the golden, or two together; with its rivals that do.
+
+        `ranked_again` takes longer, and is called only if the first few edits do not suffice.
+        """
+        until = SHARE_FOR_SINGLES * self.tries.seconds
+        yield from self._with_rivals((edit for _, edit in edits[:_FIRST_EDITS]), until, edits)
+        edits = ranked_again() if edits[_FIRST_EDITS:] else edits
+        singles = (edit for _, edit in edits[:_MOST_EDITS] if edit.key not in self._tried)
+        yield from self._with_rivals(singles, until, edits)
         halves = {
             frozenset(gain.edit.changes): gain.edit for gain in sorted(self.gains, key=_size)[::-1]
         }
@@ -89,7 +96,7 @@ class Search:
     def _rivals(self, edit: Edit, edits: Sequence[Ranked]) -> Iterator[Edit]:
         """Others of its statements; and plainer ones around them, as it may only cancel a slip."""
         own = self._statements(edit)
-        left = [found for found in edits if id(found.edit) not in self.tried]
+        left = [found for found in edits if found.edit.key not in self._tried]
         score = next((score for score, known in edits if known is edit), None)
         if score is None:  # Each of its parts has rivals, and one edit may do for them all.
             turns = [self._in_place_of(statement, edit, edits) for statement in own]
@@ -127,7 +134,7 @@ class Search:
             return self._urgent.popleft() if self._urgent else next(waiting, None)
 
         for edit, built in self.tries.of(iter(following, None), until):
-            self.tried.add(id(edit))
+            self._tried.add(edit.key)
             try:
                 setup = Setup(built(), max_iterations=self._max_iterations)
                 key = _key(setup.kernels)
@@ -144,14 +151,16 @@ class Search:
             if score.holds:
                 yield Candidate(edit, setup, score.error, key)
             elif gain := self._gain(edit, score):
-                self._urgent.extendleft([*self._with_other_gains(gain), *self._elsewhere_too(edit)])
+                self._urgent.extendleft(self._with_other_gains(gain))
+                if min(gain.wrong, score.error) < _PARTIAL_GAIN:  # Zeros, too, tame a wild output.
+                    self._urgent.extendleft(self._elsewhere_too(edit))
                 self.gains.append(gain)
 
     def _gain(self, edit: Edit, score: Score) -> Gain | None:
         base = self._base
         wrong = score.wrong / base.wrong if base.wrong else 1 + score.wrong
         error = score.error / base.error if 0 < base.error < FAILURE.error else wrong
-        if score.faults < base.faults and self._screen.sees_faults and wrong <= 1:
+        if score.faults < base.faults and not self._screen.focus and wrong <= 1:
             wrong *= score.faults / base.faults
         mends_values = base.wrong > score.wrong == 0 and 0 < score.faults == base.faults
         return Gain(wrong, error, edit, mends_values) if min(wrong, error) < _PARTIAL_GAIN else None

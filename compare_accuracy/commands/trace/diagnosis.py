@@ -105,6 +105,7 @@ def explain_failure(case: Case, means: Means) -> Answer:
     symptoms = [*["slight"] * is_slight, *["NaN"] * case.has_stray_nan]
     symptoms += [*["some tiles right"] * bool(case.right_tiles), *["left out"] * bool(left_out)]
     symptoms += [*_extent(case), *["right only at first"] * bool(case.loops_right_at_first)]
+    symptoms += ["not stored"] * any("never stored" in lead.traits for lead in leads)
     symptoms += ["misread"] * any(lead.traits[:1] in _MISREADS for lead in leads)
     goal = Goal(leads, (*symptoms, *["large"] * case.is_large), left_out, exact, math_error)
     if may_be_rounding:
@@ -252,6 +253,15 @@ def _of_precision(
     from ...repair.reference_edits import widenings
 
     blame, conclusion, losses = who_lost_precision(case, exact)
+    goal = Goal((), ("precision",), (), exact, math_error, is_precision=True)
+    with own_faults(answer.notes):
+        if blame in (None, "tolerance") and means.trial and means.seconds:
+            # The kernel may be meant to round just as the reference does, and round once more.
+            mender = Mender(case, means.trial, goal, means.seconds)
+            if (
+                mending := mender.first_passing(mender.much_nearer())
+            ) and mending.result.gives_patch:
+                return _with_mending(case, answer, mending, ())
     if blame != "kernel" and not exact.is_same(math_error):
         answer.steps.append(fact("not_all", error=math_error))
         return answer
@@ -270,8 +280,8 @@ def _of_precision(
     ]
     mending = None
     with own_faults(answer.notes):
-        goal = Goal(leads, ("precision",), (), exact, math_error, is_precision=True)
-        mender, found = Mender(case, means.trial, goal, means.seconds), list[Candidate]()
+        mender = Mender(case, means.trial, goal._replace(leads=leads), means.seconds)
+        found: list[Candidate] = []
         if blame == "reference":
             steps = [
                 step for step in exact.steps if step.site and step.site.place == losses[0].line

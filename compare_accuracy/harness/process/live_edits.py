@@ -49,23 +49,21 @@ class LiveCode:
 
     def _with_the_same_cells(self, text: str, file: str) -> list[CodeType]:
         """A function's closure is fixed. A variable that it lacks has to become a global."""
-        tree = ast.parse(text)
-        codes = list(_inner(_compiled(tree, file)))
+        codes = list(_inner(_compiled(text, file)))
+        names = self._free_names[file]
+        changed = [(f, at) for f, at in self._functions[file] if codes[at].co_freevars != names[at]]
+        if not changed:
+            return codes
+        tree, outer = ast.parse(text), self._build.outer_names()
         functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
         definitions = {min([f.lineno, *(d.lineno for d in f.decorator_list)]): f for f in functions}
-        is_changed, outer = False, self._build.outer_names()
-        for function, place in self._functions[file]:
-            old, new = set(self._free_names[file][place]), set(codes[place].co_freevars)
-            if old != new and (node := definitions.pop(codes[place].co_firstlineno, None)):
+        for function, place in changed:
+            old, new = set(names[place]), set(codes[place].co_freevars)
+            if node := definitions.pop(codes[place].co_firstlineno, None):
                 function.__globals__.update({n: outer[n] for n in new - old if n in outer})
-                lost, gained = sorted(old - new), sorted(new - old)
-                node.body[:0] = [ast.Nonlocal(lost)] * bool(lost) + [ast.Global(gained)] * bool(
-                    gained
-                )
-                is_changed = True
-        return (
-            list(_inner(_compiled(ast.fix_missing_locations(tree), file))) if is_changed else codes
-        )
+                node.body[:0] = [ast.Nonlocal(sorted(old - new))] if old - new else []
+                node.body[:0] = [ast.Global(sorted(new - old))] if new - old else []
+        return list(_inner(_compiled(ast.fix_missing_locations(tree), file)))
 
 
 def _compiled(source: str | ast.Module, file: str) -> CodeType:

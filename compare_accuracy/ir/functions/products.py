@@ -1,7 +1,6 @@
 """Products and convolutions, with what the cube unit does on the way in and on the way out."""
 
 import math
-from functools import reduce
 
 import numpy as np
 
@@ -78,7 +77,7 @@ def _of_integers(a: Array, b: Array) -> Array:
     step = min(_EXACT_INT8_DEPTH, max(a.shape[-2], _CACHED * depth // max(1, b.size), 1))
     parts = (slice(start, start + step) for start in range(0, depth, step))
     products = (a[..., part].astype(numbers) @ b[..., part, :].astype(numbers) for part in parts)
-    return reduce(np.add, (product.astype("i8") for product in products))
+    return np.asarray(sum(product.astype("i8") for product in products))
 
 
 def _per_column(context: OpContext, row: Array, product: Array) -> Array:

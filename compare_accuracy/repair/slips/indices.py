@@ -232,6 +232,11 @@ def missing_term(context: Context) -> Iterator[Proposal]:
             for index in context.indices(node)
             for at, name in enumerate(_constants(context, node, index)[:4])
         }
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):  # A place within a group.
+            parts = {"_i": context.text(node.left), "_n": context.text(node.right)}
+            for at, name in enumerate(_constants(context, node)[:4]):
+                whole = filled("_i // _n * _s + _i % _n", _s=name, **parts)
+                yield {node: whole}, f"+ product, {nth(at)}"
         lengths = [name for name in _symbols(context, node) if _is_length(context, node, name)]
         pairs = itertools.product(context.indices(node), lengths[:3])
         products |= {f"{index} * {name}": "dynamic product" for index, name in pairs}

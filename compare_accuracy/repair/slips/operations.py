@@ -73,6 +73,8 @@ def other_tensor(context: Context) -> Iterator[Proposal]:
                         role = _hinted(_is_in_reference(context, node, other))
                     elif name in context.stores_in(statement):
                         role = f", not read; {context.store_role(other, statement)}"
+                    elif fit == "alike" and min(old.tile, default=0) >= 0:
+                        continue
                     else:
                         role = ", for its shape"
                     yield {node: other}, f"{fit}, {nth(at)}{role}"
