@@ -32,6 +32,8 @@ def main() -> None:
         with suppress(OSError):
             os.write(2, f"Error: compare-accuracy could not go on: {error!r}.\n".encode())
         sys.exit(2)
+    finally:
+        gc.freeze()  # Python's last collection would go through all of torch.
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ def explain_fault(kernel: str, fault: Fault, source: SourceIndex, trial: Trial |
     edits = proposals(source, fault.ops[0], fault.neighbours) if trial and fault.ops else ()
     tried = [edited_texts(source, edit) for edit in itertools.islice(edits, MAX_TRIALS)]
     for texts in tried:
-        if trial and trial(texts).outcome is TrialOutcome.PASSED:
+        if trial and trial.run(texts).outcome is TrialOutcome.PASSED:
             answer.certainty, answer.patch = "proven", patch_of(source.known, texts)
             answer.conclusion.append(fact("tiling_passes"))
             answer.steps.append(fact("way_round"))
@@ -53,7 +53,7 @@ def other_tile_shapes(
                 return Answer()
             texts = edited_texts(source, both := edit.joined(other))
             if not (reply := workshop.ask("compile", texts, seconds).reply()):
-                if trial(texts).outcome is not TrialOutcome.PASSED:
+                if trial.run(texts).outcome is not TrialOutcome.PASSED:
                     return Answer()
                 patch = patch_of(source.known, texts)
                 return Answer([fact("tiling_compiles")], certainty="proven", patch=patch)

@@ -4,12 +4,9 @@ import ast
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
-
-import numpy as np
 
 from ..base.facts import Fact, fact
 from ..errors import CompareError
@@ -75,8 +72,15 @@ class Goal(NamedTuple):
     is_precision: bool = False
 
 
-def _steps(found: Candidate) -> int:
-    return _steps_in(found.setup.kernels.values())
+class Merit(NamedTuple):
+    """Of an edit that gives the golden. The least is best."""
+
+    calls_left_wrong: int
+    math_error: float
+    overflows: bool
+    """On far larger inputs."""
+    outputs_less_inputs_read: int
+    traffic: int
 
 
 def _steps_in(kernels: Iterable[Kernel | None]) -> int:
@@ -89,10 +93,6 @@ class Mender:
         self._search: Search | None = None
         self.hard_coding: list[Edit] = []
         """Those that give the golden with a constant in place of an argument."""
-        self._results: dict[object, TrialResult] = {}
-        self._overflowing: set[object] = set()
-        """The keys of the edits that leave the kernel overflowing on far larger inputs."""
-        self._sites: dict[object, Site | None] = {}
 
     @cached_property
     def _rebuilder(self) -> Rebuilder:
@@ -168,13 +168,15 @@ class Mender:
         candidates = self._candidates() if candidates is None else candidates
         allowed = (found for found in candidates if not self._touches_a_check(found.edit))
         for found in itertools.islice(allowed, MAX_TRIALS):
-            with ThreadPoolExecutor(1) as beside:  # The trial only waits for another process.
-                site = beside.submit(self._counterpart, found)
-                result = self._tried(found.edit)
             edit = in_shorter_lines(self.case.source, found.edit)
-            mending = Mending(
-                found._replace(edit=edit), result, site.result(), self._is_around(found)
-            )
+            texts = edited_texts(self.case.source, edit)
+            result = TrialResult(TrialOutcome.UNDECIDED, [fact("not_tried")])
+            if self._trial:
+                self._trial.begin(texts)
+            site = self._counterpart(found)  # While the trial runs.
+            if self._trial:
+                result = self._trial.run(texts)
+            mending = Mending(found._replace(edit=edit), result, site, self._is_around(found))
             is_screened = bool(found.setup.kernels or found.setup.simulators or found.setup.steps)
             if result.gives_patch or (is_screened and result.outcome is TrialOutcome.UNDECIDED):
                 return mending
@@ -196,20 +198,18 @@ class Mender:
             for values in self._rebuilder.values.values()
         )
 
-    def _tried(self, edit: Edit) -> TrialResult:
-        if self._trial is None:
-            return TrialResult(TrialOutcome.UNDECIDED, [fact("not_tried")])
-        if (key := edit.key) not in self._results:
-            source = self.case.source
-            self._results[key] = self._trial(edited_texts(source, in_shorter_lines(source, edit)))
-        return self._results[key]
+    def _try_early(self, edit: Edit) -> None:
+        """To weigh an edit of a large kernel takes as long as its trial, so that does not wait."""
+        source = self.case.source
+        if self._trial and self.case.is_large:
+            self._trial.begin(edited_texts(source, in_shorter_lines(source, edit)))
 
     def _counterpart(self, found: Candidate) -> Site | None:
-        source, key = self.case.source, found.edit.key
-        if key not in self._sites and not self._goal.is_precision:
-            line = source.line_of(min(found.edit.changes, key=source.span))
-            self._sites[key] = counterpart_of_line(self.case, found.setup, line)
-        return self._sites.get(key)
+        source = self.case.source
+        line = source.line_of(min(found.edit.changes, key=source.span))
+        return (
+            None if self._goal.is_precision else counterpart_of_line(self.case, found.setup, line)
+        )
 
     def _candidates(self) -> Iterator[Candidate]:
         """The calling code is edited only where the kernel's edits were tried, and none holds."""
@@ -226,18 +226,16 @@ class Mender:
         self, edits: Sequence[Ranked], ranked_again: Callable[[], Sequence[Ranked]]
     ) -> Iterator[list[Candidate]]:
         """Each time, rivals that give the golden for a good reason, the best first."""
-        self._search = Search(self.case, self._rebuilder, self._screen, self._seconds)
+        self._search = Search(
+            self.case, self._rebuilder, self._screen, self._seconds, self._try_early
+        )
         postponed = []
         for batch in self._search.holding(edits, ranked_again):
             self.hard_coding += (c.edit for c in batch if self._ranking.hard_codes(c.edit))
-            with ThreadPoolExecutor(1) as beside:
-                sound = beside.submit(self._sound, batch)
-                if self.case.is_large and len(batch) == 1 and not self._results:
-                    # To weigh it takes as long as its trial, so that does not wait.
-                    beside.submit(self._counterpart, batch[0])
-                    self._tried(batch[0].edit)
-            found = sound.result()
-            if found and found[0].edit.key in self._overflowing:
+            merits = [(self._merit(found, len(batch) > 1), found) for found in batch]
+            sound = self._best_first([(merit, found) for merit, found in merits if merit])
+            found = [found for _, found in sound]
+            if sound and sound[0][0].overflows:
                 # It may only have frozen a running maximum, so the search goes on for a while.
                 self._search.tries.end_within(_TRIES_FOR_A_BETTER)
                 postponed.append(found)
@@ -245,22 +243,21 @@ class Mender:
                 yield found
         yield from postponed
 
-    @np.errstate(all="ignore")
-    def _sound(self, batch: Sequence[Candidate]) -> list[Candidate]:
-        merits = {id(found): self._merit(found, len(batch) > 1) for found in batch}
-        sound = [found for found in batch if merits[id(found)] is not None]
-        errors, edited = [found.error for found in sound], batch[0].setup.kernels
-        least = _steps_in(r.kernel for r in self.case.bench.runners if r.number in edited)
+    def _best_first(self, sound: list[tuple[Merit, Candidate]]) -> list[tuple[Merit, Candidate]]:
+        errors = [found.error for _, found in sound]
 
-        def key(found: Candidate) -> tuple[object, ...]:
+        def key(pair: tuple[Merit, Candidate]) -> tuple[object, ...]:
+            merit, (edit, setup, error, _) = pair
+            runners = self.case.bench.runners
+            least = _steps_in(r.kernel for r in runners if r.number in setup.kernels)
             # A step less may be an epsilon, so it counts only if both compute the same.
-            steps, size = _steps(found), len(found.edit.changes)
-            return merits[id(found)], max(least, steps), errors.index(found.error), steps, size
+            steps = _steps_in(setup.kernels.values())
+            return merit, max(least, steps), errors.index(error), steps, len(edit.changes)
 
         return sorted(sound, key=key)
 
-    def _merit(self, found: Candidate, has_rivals: bool) -> tuple[float, ...] | None:
-        """The least is best. None if it only happens to give the golden.
+    def _merit(self, found: Candidate, has_rivals: bool) -> Merit | None:
+        """None if it only happens to give the golden.
 
         A bound that is too wide gives it too, but moves more elements than it needs. So does a
         constant that equals what should be read from an argument.
@@ -287,11 +284,9 @@ class Mender:
                 return None
         except CompareError:
             return None
-        if overflowing:
-            self._overflowing.add(found.edit.key)
         left_wrong = self._calls_left_wrong(found) if has_rivals else 0
         reading = sum(outputs_read(kernel) - inputs_read(kernel) for kernel in kernels.values())
-        return left_wrong, left, overflowing, reading, traffic
+        return Merit(left_wrong, left, overflowing, reading, traffic)
 
     def _overflows(self, runner: Runner, setup: Setup) -> bool | None:
         """Whether it does on far larger inputs. None if it does where the kernel did not."""

@@ -49,7 +49,16 @@ class Gain(NamedTuple):
 
 
 class Search:
-    def __init__(self, case: Case, rebuilder: Rebuilder, screen: Screen, seconds: float) -> None:
+    def __init__(
+        self,
+        case: Case,
+        rebuilder: Rebuilder,
+        screen: Screen,
+        seconds: float,
+        on_promise: Callable[[Edit], None],
+    ) -> None:
+        """`on_promise` hears at once of an edit that holds on the screen, unless it is a rival."""
+        self._on_promise = on_promise
         self._case, self._rebuilder, self._screen = case, rebuilder, screen
         self.gains: list[Gain] = []
         self._tried: set[Hashable] = set()
@@ -145,6 +154,8 @@ class Search:
                     continue
                 self._seen.add(key)
                 if (score := self._screen.score(setup)).holds:
+                    if not rival:
+                        self._on_promise(edit)
                     setup, score = self._screen.confirmed(edit, setup, score)
             except (CompareError, InternalError, LookupError):  # Such a graph makes no sense.
                 continue

@@ -29,7 +29,12 @@ class TrialResult(NamedTuple):
         return self.outcome in (TrialOutcome.PASSED, TrialOutcome.PASSED_IN_PART)
 
 
-Trial: TypeAlias = Callable[[Mapping[str, str]], TrialResult]
-"""Runs the user's test with these texts for its files."""
-Rerun: TypeAlias = Callable[[int | None, Mapping[str, str]], TrialResult]
-"""The same, after the number of the call that they are to mend."""
+class Trial(NamedTuple):
+    run: Callable[[Mapping[str, str]], TrialResult]
+    """Runs the user's test with these texts for its files."""
+    begin: Callable[[Mapping[str, str]], None]
+    """Returns at once, and `run` then only waits. It ends a trial of other texts."""
+
+
+Rerun: TypeAlias = Callable[[int | None], Trial]
+"""Takes the number of the call that an edit is to mend. None if it is to have a kernel compiled."""

@@ -71,7 +71,7 @@ class _Trace:
         if refused := next(compiling.refused(recording), None):
             return self._refused(report, refused)
         if miscompiled is not None:
-            trial = self._rerun and partial(self._rerun, miscompiled)
+            trial = self._rerun and self._rerun(miscompiled)
             explain = partial(passes.explain, recording, miscompiled, trial)
             answer = self._kept([Output(miscompiled, -1)], explain)  # It may be no argument.
             return with_answer(replace(report, verdict="fail"), answer, recording)
@@ -126,7 +126,7 @@ class _Trace:
             if (standby := refused.standby) is None and (standby := standbys[-1]) is None:
                 return Answer()
             workshop = Workshop(scratch, standby)
-            return other_tile_shapes(refused.refusal, source, workshop, partial(rerun, None))
+            return other_tile_shapes(refused.refusal, source, workshop, rerun(None))
 
         answer = self._kept([Output(-1, -1)], mended)
         answer.steps = [*answer.steps, *self._lint_findings()]
@@ -290,7 +290,7 @@ class _Trace:
             return explain_pass(Case(recording, call, passed, [])) if passed else Answer()
 
         def explain(failed: Sequence[Check]) -> Answer:
-            trial = self._rerun and partial(self._rerun, call)
+            trial = self._rerun and self._rerun(call)
             case = Case(recording, call, [*failed, *passed], failed)
             seconds = 0 if call in self._constant_calls else self._search_seconds
             return explain_failure(case, Means(trial, seconds))

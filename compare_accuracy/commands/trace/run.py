@@ -39,7 +39,7 @@ def trace_test(
             has_failed = any(ending.outcome == "assertion" for ending in recording.endings)
             if tries_patches and search_seconds and has_failed and _HAS_IDLE_CORE:
                 trials.prepare()
-            rerun = trials if tries_patches else None
+            rerun = trials.of if tries_patches else None
             return check_recording(
                 recording, settings, rerun, saves=True, search_seconds=search_seconds
             )

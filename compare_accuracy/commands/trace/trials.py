@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from ...base import progress
 from ...base.facts import Fact, fact
 from ...compare.settings import Settings
 from ...errors import CompareError
 from ...explain.targets import target_of
-from ...harness.process.launcher import Test, WaitingRun, further_run
+from ...harness.process.launcher import BegunRun, Test, WaitingRun, further_run
 from ...reference.recording import Output, Recording
 from ...repair.patches import patched_contents
-from ...repair.trial import TrialOutcome, TrialResult
+from ...repair.trial import Trial, TrialOutcome, TrialResult
 from . import compiling, passes
 from .outputs import Judged, judged_outputs
 
@@ -70,6 +70,7 @@ class Trials(ExitStack):
         super().__init__()
         self._test, self._recording = test, recording
         self._waiting: WaitingRun | None = None
+        self._begun: tuple[Mapping[str, str], BegunRun] | None = None
         self._settings, self._seconds = settings, seconds
 
     @cached_property
@@ -91,14 +92,27 @@ class Trials(ExitStack):
         is_checked = self._test.checks_passes
         return is_checked and passes.blamed_call(self._recording, self._before.judged) is not None
 
-    def __call__(self, call: int | None, texts: Mapping[str, str]) -> TrialResult:
-        """Of an edit that is to mend this call, or else to have a kernel compiled."""
+    def of(self, call: int | None) -> Trial:
+        return Trial(partial(self._run, call), self._begin)
+
+    def _begin(self, texts: Mapping[str, str]) -> None:
+        with suppress(CompareError):  # The run will say so.
+            self._begun = texts, self._running(texts)
+
+    def _running(self, texts: Mapping[str, str]) -> BegunRun:
+        waiting, begun, self._waiting, self._begun = self._waiting, self._begun, None, None
+        if begun and begun[0] == texts:
+            return begun[1]
+        if begun:
+            self.close()
+        contents = patched_contents(self._recording.sources, texts)
+        return (waiting or self._started())(contents)
+
+    def _run(self, call: int | None, texts: Mapping[str, str]) -> TrialResult:
         progress.announce("trying", 0, 1)
-        waiting, self._waiting = self._waiting, None
         try:
-            contents = patched_contents(self._recording.sources, texts)
             with self:
-                patched, is_confined = (waiting or self._started())(contents)
+                patched, is_confined = self._running(texts)()
                 after = _Run(patched, self._settings)
                 if call is None or any(compiling.refused(patched)):
                     failed = list(after.failed_tests.values())

@@ -1,5 +1,6 @@
 """The process that runs the user's script. Its one argument is `launcher.Orders`, as JSON."""
 
+import atexit
 import builtins
 import json
 import os
@@ -72,11 +73,14 @@ def main(orders: Orders) -> None:
         end(Ended(Ending("ok")))
         code = 0
     if os.getpid() != process:
-        _end_fork(code)
+        _end_at_once(code)
+    elif orders.is_patched:  # Nothing that a trial writes stays, and to unload torch takes long.
+        atexit._run_exitfuncs()
+        _end_at_once(0)
 
 
-def _end_fork(code: object) -> NoReturn:
-    """The script may read its exit code. Native clean-up would wait for threads that it lacks."""
+def _end_at_once(code: object) -> NoReturn:
+    """The script may read a fork's exit code. There, clean-up would wait for threads it lacks."""
     sys.stdout.flush()
     sys.stderr.flush()
     posix._exit(code if isinstance(code, int) else int(code is not None))

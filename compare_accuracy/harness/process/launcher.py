@@ -47,9 +47,10 @@ class Test(NamedTuple):
     """What we do while it runs."""
 
 
-WaitingRun: TypeAlias = Callable[[Mapping[str, bytes]], tuple[Recording, bool]]
-"""Runs the test as if these files had these contents. Also says whether it could write only to a
-stand-in for its project."""
+BegunRun: TypeAlias = Callable[[], tuple[Recording, bool]]
+"""Waits for its end. Also says whether it could write only to a stand-in for its project."""
+WaitingRun: TypeAlias = Callable[[Mapping[str, bytes]], BegunRun]
+"""Begins the test as if these files had these contents."""
 
 
 class Orders(NamedTuple):
@@ -87,7 +88,7 @@ def further_run(test: Test, seconds: float) -> Iterator[WaitingRun]:
         reader, writer = map(stack.enter_context, map(open, os.pipe(), ("rb", "wb")))
         wait = stack.enter_context(_started(test, scratch, lifeline, reader.fileno()))
 
-        def run(contents: Mapping[str, bytes]) -> tuple[Recording, bool]:
+        def begin(contents: Mapping[str, bytes]) -> BegunRun:
             copies = {}
             with _naming_full_disk(scratch):
                 for number, (file, content) in enumerate(contents.items()):
@@ -96,10 +97,14 @@ def further_run(test: Test, seconds: float) -> Iterator[WaitingRun]:
                     copies[real] = copies[f"{scratch / MIRROR}{real}"] = str(copy)
                 with writer:
                     writer.write(json.dumps(copies).encode())
+            return finish
+
+        def finish() -> tuple[Recording, bool]:
+            with _naming_full_disk(scratch):
                 folder = journal.finish(scratch, wait(seconds), None)
             return Recording(folder, verify=False), (scratch / MIRROR).exists()
 
-        yield run
+        yield begin
 
 
 @contextmanager

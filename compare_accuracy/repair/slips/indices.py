@@ -247,6 +247,10 @@ def missing_term(context: Context) -> Iterator[Proposal]:
         if is_zero:
             continue
         terms = {"1": "one", **products}
+        for part in (n for n in ast.walk(node) if isinstance(n, ast.BinOp) and n is not node):
+            if isinstance(part.op, ast.FloorDiv):  # It finds the group, and not the place in it.
+                sides = {"_i": context.text(part.left), "_n": context.text(part.right)}
+                terms[filled("_i % _n", **sides)] = "product, first"
         terms |= {name: f"constant, {nth(at)}" for at, name in enumerate(_constants(context, node))}
         terms |= {name: f"symbol, {nth(at)}" for at, name in enumerate(_symbols(context, node))}
         is_folded = isinstance(node, ast.Constant) or text.endswith(("+ 1", "- 1"))
