@@ -57,14 +57,18 @@ def _results_of(kernel: Kernel, line: Line) -> set[Op]:
     }
 
 
+def _shared_energy(a: Array, b: Array) -> float:
+    return float((a @ b) ** 2 / ((a @ a) * (b @ b) or 1))
+
+
 class _Influence:
     def __init__(self, change: Array, error: Array, output: Array, wrong: Array) -> None:
         on_wrong, on_right = (np.abs(change[mask]).mean() for mask in (wrong, ~wrong))
         self._has_effect, self._spares_the_rest = on_wrong > 0, on_right < _SLIGHT * on_wrong
-        # Whatever shrinks a wild output brings it nearer, so that direction does not count.
         ours, theirs = (x - output * (x @ output) / (output @ output or 1) for x in (change, error))
         self._scales_all = ours @ ours < _SLIGHT**2 * (change @ change)
-        self.explained = float((ours @ theirs) ** 2 / ((ours @ ours) * (theirs @ theirs) or 1))
+        # Whatever shrinks a wild output brings it nearer, so the rest of it must agree too.
+        self.explained = min(_shared_energy(change, error), _shared_energy(ours, theirs))
 
     def traits(self, most: float) -> Iterator[str]:
         if not self._has_effect:

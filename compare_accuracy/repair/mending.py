@@ -206,7 +206,10 @@ class Mender:
 
     def _counterpart(self, found: Candidate) -> Site | None:
         source = self.case.source
-        line = source.line_of(min(found.edit.changes, key=source.span))
+        node = min(found.edit.changes, key=source.span)
+        line, old = source.line_of(node), f"{source.segment(node)}\n"
+        if found.edit.changes[node].startswith(old):  # The new statement comes after it.
+            line = Line(line.file, line.number + old.count("\n"))
         return (
             None if self._goal.is_precision else counterpart_of_line(self.case, found.setup, line)
         )
@@ -289,14 +292,14 @@ class Mender:
         return Merit(left_wrong, left, overflowing, reading, traffic)
 
     def _overflows(self, runner: Runner, setup: Setup) -> bool | None:
-        """Whether it does on far larger inputs. None if it does where the kernel did not."""
+        """Whether it does on far larger inputs. None if it does and the kernel did not."""
         iterations = self.case.quick_iterations
         options = Options(iterations, max_iterations=setup.max_iterations)
         after = overflows(runner, setup.kernels[runner.number], options)
         if not any(mask.any() for mask in after.values()) or not runner.kernel:
             return False
         before = overflows(runner, runner.kernel, Options(iterations))
-        is_new = any((mask & ~before[at]).any() for at, mask in after.items() if at in before)
+        is_new = any(after[at].any() and not before[at].any() for at in after.keys() & before)
         return None if is_new else True
 
     def _mathematics_left(self, found: Candidate) -> float | None:

@@ -79,6 +79,24 @@ def test_patch_is_tried_and_is_in_every_report_and_git_applies_it():
     assert Path("test_op.py").read_text() == write_test()
 
 
+def test_trial_that_began_with_another_edit_does_not_decide():
+    from compare_accuracy.commands.trace.trials import Trials
+    from compare_accuracy.compare.settings import Settings
+    from compare_accuracy.harness.process import launcher
+    from compare_accuracy.repair.trial import TrialOutcome
+
+    right, wrong, file = write_test(), write_test(WRONG_DIVISOR), str(Path("test_op.py").resolve())
+    with (
+        launcher.recorded(test := launcher.Test(["test_op.py"], compiles=False)) as recording,
+        Trials(test._replace(has_run_at=0), recording, Settings(), 600) as trials,
+    ):
+        trial = trials.of(0)
+        trial.begin({file: right})
+        assert trial.run({file: f"{wrong}\n"}).outcome is TrialOutcome.FAILED
+        trial.begin({file: right})
+        assert trial.run({file: right}).outcome is TrialOutcome.PASSED
+
+
 def test_patch_keeps_the_line_ends_of_a_kernel_in_another_file():
     right = write_test()
     kernel, test = write_test(WRONG_DIVISOR).split("def test_")

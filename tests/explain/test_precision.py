@@ -113,6 +113,29 @@ torch.testing.assert_close(out, (x * (1.1 * 1.3 * 1.7 * 1.9)).half().float(), rt
 LITTLE_IS_LEFT = edited(
     ROUNDED, ("torch.randn(16, 64)", "torch.randn(16, 64).mul(3).clamp(-8, 8).exp()")
 )
+ROUNDED_ONCE_MORE = edited(
+    ROUNDED,
+    (
+        "    out[:] = y",
+        "    out[:] = pypto.cast(pypto.cast(y * 0.7, pypto.DT_FP16), pypto.DT_FP32)",
+    ),
+    (
+        "torch.testing.assert_close(out, (x * (1.1 * 1.3 * 1.7 * 1.9)).half().float(),",
+        "for factor in FACTORS:\n    x = (x * factor).half().float()\n"
+        "torch.testing.assert_close(out, x * 0.7,",
+    ),
+)
+LARGE = edited(
+    TWO_OUTPUTS.replace("(16, 32), torch.z", "(16384, 32), torch.z"),
+    ("torch.zeros(16, 32)", "torch.zeros(16384, 32)"),
+    (
+        "    third[:] = pypto.exp(x) / 3.0",
+        "    for i in pypto.loop(16):\n"
+        "        part = pypto.exp(pypto.view(x, [1024, 32], [i * 1024, 0])) / 3.0\n"
+        "        pypto.assemble(part, [i * 1024, 0], third)",
+    ),
+    ("pypto.cast(pypto.cast(x, pypto.DT_BF16), pypto.DT_FP32) * 2.0", "pypto.abs(x) * 2.0"),
+)
 TIGHT = ("rtol=2e-3, atol=1e-5", "rtol=1e-5, atol=0")
 SCRIPTS = {
     "right": [],
@@ -163,6 +186,7 @@ SCRIPTS = {
 def recordings(tmp_path_factory):
     texts = {name: edited(ENERGY, *edits) for name, edits in SCRIPTS.items()}
     texts |= {"one output": ONE_OUTPUT, "two outputs": TWO_OUTPUTS, "two calls": TWO_CALLS}
+    texts |= {"once more": ROUNDED_ONCE_MORE, "large": LARGE}
     return record(
         texts | {"masked": MASKED, "twice as far": ROUNDED, "little is left": LITTLE_IS_LEFT},
         tmp_path_factory.mktemp("precision"),
@@ -208,6 +232,19 @@ def test_tight_tolerance_blames_no_line_and_gets_one_that_works(explain):
     other = torch.randn(9999, 128, generator=torch.Generator().manual_seed(1)).square().mean(1)
     assert torch.allclose(other.half().float(), other, rtol, atol)
     assert not torch.allclose(other * 128 / 127, other, rtol, atol)
+
+
+def test_rounding_that_the_reference_lacks_is_not_the_tolerances_fault(explain):
+    report = explain("once more", lambda *_: True)
+    assert report.blame == "kernel"
+    assert "DT_FP16" not in added_lines(report)[0]
+    assert added_lines(report)[0].startswith("out[:] = ")
+
+
+def test_one_tile_of_a_large_kernel_does_not_show_that_only_rounding_differs(explain):
+    report = explain("large")
+    assert not report.shares
+    assert report.suspect_ops[0].source.startswith("twice[:] = ")
 
 
 def test_slip_in_the_mathematics_is_never_the_tolerances_fault(explain):

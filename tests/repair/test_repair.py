@@ -296,7 +296,101 @@ COPIED = kernel(
         "        square = pypto.view(room, [TILE, WIDTH], [0, 0])",
     ),
 )
+UNROLLED = kernel(
+    "online_softmax", ("COLUMNS // BLOCK)", "COLUMNS // BLOCK, unroll_list=[4, 2, 1])")
+)
+IN_BATCHES = kernel(
+    "rms_norm",
+    ("= 40, 32, 16", "= 40, 32, 4"),
+    ("i in pypto.loop((x.shape[0] + TILE - 1) // TILE)", "i, n in pypto.loop_unroll(10, UNROLL)"),
+    ("UNROLL", "unroll_list=[4, 2, 1]"),
+    ("(x.shape[0] - i * TILE).min(TILE)", "n * TILE"),
+    ("view(x, [TILE, WIDTH]", "view(x, [rows, WIDTH]"),
+)
+PIECES = edited(
+    SHARED,
+    ("    first[:] = scaled + 1.0\n", "    room = pypto.tensor([16, 128], pypto.DT_FP32)\n"),
+    (
+        "    second[:] = scaled - 1.0",
+        "    lower = scaled - 1.0\n    pypto.assemble(scaled, [0, 0], room)\n"
+        "    pypto.assemble(lower, [0, 64], room)\n    first[:] = pypto.sum(room, -1, True)",
+    ),
+    (", second: pypto.Tensor()", ""),
+    ("torch.zeros(16, 64), torch.zeros(16, 64)", "torch.zeros(16, 1), None"),
+    ("first, second)", "first)"),
+    ("x * 2.0 + 1.0)", "(x * 4.0 - 1.0).sum(-1, True), rtol=1e-4, atol=1e-4)"),
+    ("torch.testing.assert_close(second, x * 3.0 - 1.0)\n", ""),
+)
+TWINS = edited(
+    SHARED,
+    ("x * 2.0\n", "x * 2.0\n    tripled = x * 3.0\n"),
+    ("scaled + 1.0", "pypto.abs(scaled) + x"),
+    ("scaled - 1.0", "pypto.abs(tripled) + x"),
+    ("x * 2.0 + 1.0", "(x * 2.0).abs() + x"),
+    ("x * 3.0 - 1.0", "(x * 3.0).abs() + x"),
+)
+TWO_ARMS = """
+import pypto
+import torch
+
+
+@pypto.frontend.jit
+def summed(x: pypto.Tensor(), out: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(16, 32)
+    total = pypto.tensor([16, 32], pypto.DT_FP32)
+    for j in pypto.loop(3):
+        term = pypto.exp(pypto.view(x, [16, 32], [j * 16, 0]))
+        if pypto.is_loop_begin(j):
+            total[:] = term
+        else:
+            total[:] = total + term
+        if pypto.is_loop_end(j):
+            out[:] = total * 0.5
+
+
+torch.manual_seed(0)
+x, out = torch.randn(48, 32), torch.zeros(16, 32)
+summed(x, out)
+torch.testing.assert_close(out, x.exp().view(3, 16, 32).sum(0) / 2)
+"""
+GROUPED = """
+import pypto
+import torch
+
+HEADS, SHARED_HEADS, GROUP = 6, 2, 3
+
+
+@pypto.frontend.jit
+def gated(x: pypto.Tensor(), gates: pypto.Tensor(), out: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(1, 32)
+    for h in pypto.loop(HEADS):
+        row = h // GROUP
+        gate = pypto.view(gates, [1, 32], [row, 0])
+        pypto.assemble(pypto.view(x, [1, 32], [h, 0]) * gate, [h, 0], out)
+
+
+torch.manual_seed(0)
+x, gates, out = torch.randn(HEADS, 32), torch.randn(HEADS, 32), torch.zeros(HEADS, 32)
+gated(x, gates, out)
+torch.testing.assert_close(out, x * gates[torch.arange(HEADS) // GROUP])
+"""
+PITCHED = edited(
+    GROUPED,
+    ("Tensor()):", "Tensor(), size: int, pitch: int):"),
+    ("gates, out)", "gates, out, 3, 3)"),
+    ("h // GROUP", "h // size * pitch + h % size"),
+    ("gates[torch.arange(HEADS) // GROUP]", "gates"),
+)
 SLIPS = {
+    "unrolled loop": (UNROLLED, "exp(peak - higher)", "exp(higher - peak)"),
+    "loop with growing tiles": (IN_BATCHES, "True) / WIDTH", "True) / TILE"),
+    "fault that only unrolling shows": (IN_BATCHES, "n * TILE", "n * TILE // n"),
+    "piece of a tensor": (PIECES, "    pypto.assemble(lower, [0, 64], room)\n", ""),
+    "twin of a store": (TWINS, "    second[:] = pypto.abs(tripled) + x\n", ""),
+    "store in one arm": (TWO_ARMS, "total[:] = total + term", "pass"),
+    "heads dealt in turns": (GROUPED, "h // GROUP", "h % SHARED_HEADS"),
+    "argument that an easier edit cuts off": (PITCHED, "h // size * pitch + ", ""),
+    "grouping": (PITCHED, "h // size * pitch + h % size", "(h // size + h % size) * pitch"),
     "shape of scratch": (COPIED, "HEAD + REST]", "HEAD - REST]"),
     "table that is not read": (TRANSLATED, "slots[b]\n", "b\n"),
     "decay": (DECAYED, "scaled * pypto.exp(gate)", "scaled"),
@@ -438,6 +532,10 @@ def test_first_edit_is_what_the_author_would_type(explain, name):
     explain(name, lambda _, texts: offered.append(texts) or True)
     lines = [text.splitlines() for texts in offered for text in texts.values()]
     assert lines == [SLIPS[name][0].splitlines()]
+
+
+def test_counterpart_of_an_insertion_is_that_of_the_new_line(explain):
+    assert "(x * 3.0).abs() + x" in " ".join(explain("twin of a store").next_step)
 
 
 def test_edit_that_was_not_tried_is_only_likely(explain):

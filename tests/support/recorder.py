@@ -31,13 +31,15 @@ def opened(folder):
 
 def trying(verdict):
     """A stand-in for the trial. `verdict` gets the texts, and says whether the test passes."""
-    from compare_accuracy.repair.trial import TrialOutcome, TrialResult
+    from compare_accuracy.repair.trial import Trial, TrialOutcome, TrialResult
 
-    if verdict is None:
-        return None
-    return lambda *given: TrialResult(
-        TrialOutcome.PASSED if verdict(*given) else TrialOutcome.FAILED
-    )
+    def trial(call):
+        def run(texts):
+            return TrialResult(TrialOutcome.PASSED if verdict(call, texts) else TrialOutcome.FAILED)
+
+        return Trial(run, lambda texts: None)
+
+    return verdict and trial
 
 
 def edited(text, *edits):

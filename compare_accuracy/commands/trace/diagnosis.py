@@ -92,8 +92,9 @@ def explain_failure(case: Case, means: Means) -> Answer:
                 return answer
             if exact := _exact(case, answer):
                 answer.precisions, math_error = exact.precisions(), exact.math_error(Setup())
-                least_error = min(1, *(target.base_error for target in case.failing))
-                if exact.is_same(math_error) or _SLIGHT * math_error < least_error:
+                if _is_slight(case, exact, math_error) and case.quick_iterations:
+                    math_error = exact.math_error(Setup(), in_full=True)
+                if _is_slight(case, exact, math_error):
                     return _of_precision(case, exact, math_error, answer, means)
             left_out = list(left_out_steps(case))
     is_slight = all(target.is_within_rounding for target in case.failing)
@@ -119,6 +120,11 @@ def explain_failure(case: Case, means: Means) -> Answer:
         *known,
     ]
     return _mended(case, answer, means, goal)
+
+
+def _is_slight(case: Case, exact: "Exact", math_error: float) -> bool:
+    least_error = min(1, *(target.base_error for target in case.failing))
+    return exact.is_same(math_error) or _SLIGHT * math_error < least_error
 
 
 def _extent(case: Case) -> list[str]:
@@ -255,7 +261,8 @@ def _of_precision(
     blame, conclusion, losses = who_lost_precision(case, exact)
     goal = Goal((), ("precision",), (), exact, math_error, is_precision=True)
     with own_faults(answer.notes):
-        if blame in (None, "tolerance") and means.trial and means.seconds:
+        is_open = blame in (None, "tolerance") and all(t.is_attainable for t in case.failing)
+        if is_open and means.trial and means.seconds:
             # The kernel may be meant to round just as the reference does, and round once more.
             mender = Mender(case, means.trial, goal, means.seconds)
             if (

@@ -60,11 +60,13 @@ class Exact:
     def error(self, target: Target, values: Array) -> float:
         return target.between(values, self.values[target])
 
-    def math_error(self, setup: Setup) -> float:
-        """How far the kernel is from the exact result when it, too, has no roundings."""
+    def math_error(self, setup: Setup, *, in_full: bool = False) -> float:
+        """How far the kernel is from the exact result when it, too, has no roundings.
+
+        Unless `in_full`, a large kernel is judged by one tile. That can only show a difference.
+        """
         case, wide = self._case, replace(setup, rounding=())
-        # One tile says nothing of another output's.
-        if len(case.failing) == 1 and case.quick_iterations and case.focus and case.focus.box:
+        if not in_full and case.quick_iterations and case.focus and case.focus.box:
             results = self._bench.results(replace(wide, iterations=case.focus.iterations))
             return self._wide_error(case.targets[0], results[0], case.focus.box)
         pairs = zip(case.targets, self._bench.results(wide), strict=True)

@@ -146,6 +146,11 @@ def other_arithmetic(context: Context) -> Iterator[Proposal]:
                 )
             if isinstance(node.op, ast.Add):
                 yield {node: filled("_a * _b", **sides)}, "Add to *"
+            elif isinstance(node.op, ast.Mod | ast.FloorDiv) and _is_symbolic(context, node):
+                # Heads are dealt out in turns or in blocks, and each way has its own divisor.
+                for name in _constants(context, node)[:4]:
+                    text = filled(f"_a {_SIGNS[type(node.op)].split()[0]} {name}", **sides)
+                    yield {node: text}, "dealt otherwise"
         elif isinstance(node, ast.Call) and (name := called_name(node)) in ("min", "max"):
             other = context.text(node.func).removesuffix(name) + ("min" if name == "max" else "max")
             yield {node.func: other}, "limit"

@@ -1,14 +1,16 @@
 """Results that do not reach their tensor."""
 
 import ast
+import difflib
 import itertools
 from collections.abc import Iterator
 
-from ...source.nodes import bound_names, names_in
+from ...source.nodes import bound_names, names_in, own_parts, statements_in
 from ..edits import followed_by, preceded_by
 from ..values import Tensor
 from .context import Context, Proposal, nth, slip, words_in
 
+_MAX_PIECES, _MAX_TWINS, _MAX_CHOICES = 4, 6, 500
 _STARTS = ("0.0", 'float("-inf")')
 
 
@@ -174,3 +176,110 @@ def _stores_of(
             texts += map(context.text, _offsets(context, statement, len(result.tile)))
             for offsets in texts[:4]:
                 yield target, f"{library}.assemble({value}, {offsets}, {target})", "at an offset"
+
+
+@slip("store")
+def missing_piece(context: Context) -> Iterator[Proposal]:
+    """A tensor is put together from pieces, and the one before or after a stored one is lacking."""
+    for call in context.calls("assemble"):
+        match context.source.statement_of(call):
+            case ast.Expr(ast.Call(_, [piece, ast.List(starts), _])) as store:
+                tensor = context.value(piece)
+                for at, (name, other) in enumerate(_alike(context, piece)[:_MAX_PIECES]):
+                    axes = [a for a, n in enumerate(other.tile) if n != tensor.tile[a]]
+                    for axis in (axes or range(len(starts))) if len(axes) < 2 else ():
+                        is_first = context.value(starts[axis]) == 0
+                        start = _length_of(context, piece, axis) if is_first else "0"
+                        text = context.with_parts(store, {piece: name, starts[axis]: start})
+                        beside = followed_by if is_first else preceded_by
+                        kind = "as long" if not axes else "longer or shorter"
+                        yield {store: beside(context.source, store, text)}, f"{kind}; {nth(at)}"
+
+
+def _alike(context: Context, node: ast.expr) -> list[tuple[str, Tensor]]:
+    """The other tensors of its dtype and rank, the unused ones first."""
+    own, names = context.value(node), context.names_in(node)
+    tensors = context.named(node, lambda value: isinstance(value, Tensor))
+    return [
+        (name, tensor)
+        for name, tensor in (tensors if isinstance(own, Tensor) else ())
+        if name not in names and tensor.dtype == own.dtype and len(tensor.tile) == len(own.tile)
+    ]
+
+
+def _length_of(context: Context, piece: ast.expr, axis: int) -> str:
+    """Its valid length, if the step that makes it gives one."""
+    maker = context.definition(next(iter(context.operands(piece)), piece))
+    given = context.values.arguments(maker) if isinstance(maker, ast.Call) else {}
+    valid = getattr(given.get("valid_shape"), "elts", [])[axis:]
+    return (
+        context.text(valid[0])
+        if valid
+        else context.spelled_length(piece, context.value(piece).tile[axis])
+    )
+
+
+@slip("store")
+def missing_twin(context: Context) -> Iterator[Proposal]:
+    """One of several stores that differ only in their tensors. Those lie unused."""
+    for store in (s for s in context.values.kernel_statements if not hasattr(s, "body")):
+        uses: dict[str, list[ast.expr]] = {}
+        for node in (n for n in own_parts(store) if isinstance(n, ast.Name)):
+            uses.setdefault(node.id, []).append(node)
+        choices = [[name, *_idle_for(context, name, store)] for name in uses]
+        twins = itertools.product(*choices) if context.stores_in(store) else iter(())
+        changed = (
+            {old: new for old, new in zip(uses, t, strict=True) if old != new} for t in twins
+        )
+        distinct = (
+            own
+            for own in itertools.islice(changed, _MAX_CHOICES)
+            if len({*own.values()}) == len(own)
+        )
+        elsewhere = (own for own in distinct if not context.stores_in(store).isdisjoint(own))
+        for at, own in enumerate(sorted(elsewhere, key=len, reverse=True)[:_MAX_TWINS]):
+            parts = {node: new for old, new in own.items() for node in uses[old]}
+            text = followed_by(context.source, store, context.with_parts(store, parts))
+            yield {store: text}, nth(at)
+
+
+def _idle_for(context: Context, name: str, store: ast.stmt) -> list[str]:
+    """The tensors that nothing uses and that could stand for it, the most alike in name first."""
+    if not isinstance(own := context.values.names(store).get(name), Tensor):
+        return []
+    tensors = context.named(store, lambda v: isinstance(v, Tensor) and len(v.tile) == len(own.tile))
+    idle = [
+        n for n, _ in tensors if context.values.is_unused(n, store) and not context.stores_to(n)
+    ]
+    return difflib.get_close_matches(name, idle, 2, 0)
+
+
+@slip("store")
+def store_in_one_arm(context: Context) -> Iterator[Proposal]:
+    """The other arm must store too: the same, a part of it, or its sum with what is there."""
+    for branch in context.values.kernel_statements:
+        if not isinstance(branch, ast.If) or not branch.orelse:
+            continue
+        for arm, other in itertools.permutations((branch.body, branch.orelse)):
+            stored = set[str]().union(*map(context.stores_in, statements_in(ast.Module(other, []))))
+            for store in (own for own in arm if context.stores_in(own) - stored):
+                for text, kind in _variants_of(context, store):
+                    is_empty = isinstance(other[-1], ast.Pass)
+                    new = text if is_empty else followed_by(context.source, other[-1], text)
+                    yield {other[-1]: new}, kind
+
+
+def _variants_of(context: Context, store: ast.stmt) -> Iterator[tuple[str, str]]:
+    match store:
+        case ast.Assign([ast.Subscript(target)], value) | ast.Expr(ast.Call(_, [value, _, target])):
+            name, text = context.text(target), context.text(value)
+            values = {text: "the same"}
+            values |= {context.text(part): "a part" for part in context.operands(value)}
+            if context.value(target) == context.value(value):
+                values |= {
+                    context.spelled_step(store, s, name, text): s for s in ("add", "maximum")
+                }
+                factors = context.rescales & context.values.names(store).keys()
+                values |= {f"{name} * {factor} + {text}": "rescaled" for factor in factors}
+            for new in (new for new in values if new != name):
+                yield context.with_parts(store, {value: new}), values[new]
