@@ -302,8 +302,8 @@ UNROLLED = kernel(
 IN_BATCHES = kernel(
     "rms_norm",
     ("= 40, 32, 16", "= 40, 32, 4"),
-    ("i in pypto.loop((x.shape[0] + TILE - 1) // TILE)", "i, n in pypto.loop_unroll(10, UNROLL)"),
-    ("UNROLL", "unroll_list=[4, 2, 1]"),
+    ("i in pypto.loop((x.shape[0] + TILE - 1) // TILE)", "i, n in pypto.loop_unroll(COUNT)"),
+    ("COUNT", "x.shape[0] // TILE, unroll_list=[4, 2, 1]"),
     ("(x.shape[0] - i * TILE).min(TILE)", "n * TILE"),
     ("view(x, [TILE, WIDTH]", "view(x, [rows, WIDTH]"),
 )
@@ -381,7 +381,56 @@ PITCHED = edited(
     ("h // GROUP", "h // size * pitch + h % size"),
     ("gates[torch.arange(HEADS) // GROUP]", "gates"),
 )
+BLOCKS = edited(
+    SHARED,
+    ("16, 64)\n    scaled", "16, 16)\n    lower = x * 3.0\n    scaled"),
+    (
+        "    first[:] = scaled + 1.0\n    second[:] = scaled - 1.0",
+        "    first[0:16, 0:64] = scaled\n    first[0:16, 64:128] = x + 1.0\n"
+        "    first[16:32, 64:128] = x - 1.0\n    first[16:32, 0:64] = lower",
+    ),
+    ("torch.zeros(16, 64),", "torch.zeros(32, 128),"),
+    ("x * 2.0 + 1.0)", "torch.cat([torch.cat([x * 2, x + 1], 1), torch.cat([x * 3, x - 1], 1)]))"),
+    ("torch.testing.assert_close(second, x * 3.0 - 1.0)\n", ""),
+)
+TWO_MEANS = edited(
+    SHARED,
+    ("@pypto", "def mean(x):\n    return pypto.sum(x, -1, True) / x.shape[-1]\n\n\n@pypto"),
+    ("scaled + 1.0", "scaled + mean(x) * mean(x[:, 0:16])"),
+    ("x * 2.0 + 1.0", "x * 2.0 + x.mean(-1, True) * x[:, :16].mean(-1, True)"),
+    ("x * 3.0", "x * 2.0"),
+)
+ONE_CHECK_FOR_NAN = edited(
+    TWINS,
+    ("torch.zeros(16, 64)\n", "torch.empty(16, 64)\n"),
+    (
+        "torch.manual_seed",
+        "def check(got, want):\n    if got.isnan().sum().item() > 0:\n        assert False\n"
+        "    assert (got - want).abs().max().item() < 1e-4\n\n\ntorch.manual_seed",
+    ),
+).replace("torch.testing.assert_close", "check")
+UNCHECKED_FIRST = edited(
+    kernel("rms_norm", ("    torch.testing", "    doubled(out.clone(), out)\n    torch.testing")),
+    ("out.cpu(), expected)", "out.cpu(), expected * 2)"),
+    (
+        "def test_",
+        "@pypto.frontend.jit\ndef doubled(x: pypto.Tensor(), out: pypto.Tensor()):\n"
+        "    pypto.set_vec_tile_shapes(TILE, WIDTH)\n    out[:] = x * 2.0\n\n\ndef test_",
+    ),
+)
 SLIPS = {
+    "block of a matrix": (BLOCKS, "    first[16:32, 0:64] = lower\n", ""),
+    "sum for a mean of two lengths": (TWO_MEANS, " / x.shape[-1]", ""),
+    "unwritten output that is checked for NaN": (
+        ONE_CHECK_FOR_NAN,
+        "    second[:] = pypto.abs(tripled) + x\n",
+        "",
+    ),
+    "store outside in a call that feeds another": (
+        UNCHECKED_FIRST,
+        "rows = (x.shape[0] - i",
+        "rows = (x.shape[0] + i",
+    ),
     "unrolled loop": (UNROLLED, "exp(peak - higher)", "exp(higher - peak)"),
     "loop with growing tiles": (IN_BATCHES, "True) / WIDTH", "True) / TILE"),
     "fault that only unrolling shows": (IN_BATCHES, "n * TILE", "n * TILE // n"),

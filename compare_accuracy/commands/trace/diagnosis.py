@@ -180,7 +180,7 @@ def _mended(case: Case, answer: Answer, means: Means, goal: Goal) -> Answer:
     """With a patch if the search finds one, and else with what it has learned of the lines."""
     leads = goal.leads
     with own_faults(answer.notes):
-        if means.seconds and case.targets:
+        if means.seconds and (case.targets or case.call.faults):
             mender = Mender(case, means.trial, goal, means.seconds)
             if mending := mender.first_passing():
                 return _with_mending(case, answer, mending, leads)

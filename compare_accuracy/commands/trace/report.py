@@ -295,10 +295,13 @@ class _Trace:
             seconds = 0 if call in self._constant_calls else self._search_seconds
             return explain_failure(case, Means(trial, seconds))
 
-        if guesses := list(filter(None, (self._guess_for(j.output) for j in wrong))):
-            answer = explain(guesses)
-            if answer.patch or any(map(self._differs_from_guess, wrong)):
-                return answer
+        guesses = list(filter(None, (self._guess_for(j.output) for j in wrong)))
+        guessed = explain(guesses) if guesses else Answer()
+        if guessed.patch or any(map(self._differs_from_guess, wrong)):
+            return guessed
         checks = (j.check for j in wrong if not j.fails_only_for_a_fault)
         failed = [check for check in checks if check and check.verdict != "guessed"]
-        return explain(failed) if failed or recording.calls[call].faults else Answer()
+        answer = explain(failed) if failed or recording.calls[call].faults else Answer()
+        if failed and not answer.suspects and guessed.certainty == "possible":
+            return replace(guessed, conclusion=answer.conclusion)
+        return answer

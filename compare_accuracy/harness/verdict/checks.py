@@ -85,6 +85,7 @@ class Checks:
         for (output, _), assembly in assemblies.items():
             self._add_assembly(output, assembly)
         lost = {o for s in observations if s.compared is None for o in s.outputs} - self.checked
+        lost = {output for output in lost if self.watched[output].is_written}
         self._recorder.journal.add("lost", outputs=sorted(lost))
         return any(ruling.verdict == "rejected" for ruling in found)
 
@@ -99,8 +100,8 @@ class Checks:
         else the last value of its size that leads nowhere."""
         recorder, tape = self._recorder, self._recorder.tape
         settled = self._with_golden | (self.checked - self._rejected)
-        written = (o for o, w in self.watched.items() if w.is_written and o.call in calls)
-        open_outputs = [output for output in written if output not in settled]
+        outputs = (o for o, w in self.watched.items() if w.is_written or o in self._rejected)
+        open_outputs = [o for o in outputs if o.call in calls and o not in settled]
         if has_failed:  # A test stops at its first failure.
             rejected = [output for output in open_outputs if output in self._rejected]
             open_outputs = rejected or open_outputs
@@ -131,9 +132,10 @@ class Checks:
         for given in passed:
             known = (x for x in given if can_record(x) and recorder.node_of(x) is not None)
             refs = [recorder.ref(tensor) for tensor in known if tensor.numel() == size]
-            ours = [ref for ref in refs if output in recorder.flows.of(ref).written]
-            if len(refs) == 2 and len(ours) == 1:
-                yield from (ref for ref in refs if not recorder.flows.of(ref).written)
+            flows = {ref: recorder.flows.of(ref) for ref in refs}
+            others = [ref for ref, own in flows.items() if output not in own.written | own.unread]
+            if len(refs) == 2 and len(others) == 1 and not flows[others[0]].written:
+                yield others[0]
 
     def _computes(self, step: Step) -> bool:
         steps = self._recorder.tape.behind([step.results[0].ref], lambda s: s.name not in COPIES)

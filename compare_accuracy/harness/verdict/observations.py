@@ -249,11 +249,13 @@ class Observations:
                 )
         flows = [self._recorder.flows.of(ref) for ref in refs]
         outputs = frozenset().union(*(flow.written for flow in flows))
+        is_measured = any(flow.is_measured for flow in flows)
+        if not outputs and not is_measured and guards.can_end_the_test:
+            outputs = frozenset().union(*(flow.unread for flow in flows))  # It may lack its store.
         if not observed and outputs:
             last = self.open[-1] if self.open else None
             if last and (last.outputs, last.compared, last.site) == (outputs, None, site):
                 return []  # A loop may look at each of a million elements.
-            is_measured = any(flow.is_measured for flow in flows)
             observed = [Observation(outputs, None, None, guards, site, is_measured)]
         self.open += observed
         return observed

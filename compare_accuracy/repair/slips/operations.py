@@ -63,9 +63,11 @@ def other_tensor(context: Context) -> Iterator[Proposal]:
             old = context.value(nodes[0])
             tensors = context.named(nodes[0], lambda value: isinstance(value, Tensor))
             fitting = [(n, fit) for n, t in tensors if n != name and (fit := _fit(t, old))]
-            others = (n for n, t in tensors if len(t.tile) == len(old.tile) and not _fit(t, old))
             fitting += (
-                (n, "of another kind") for n in others if context.values.is_unused(n, statement)
+                (n, "of another kind" if len(t.tile) == len(old.tile) else "of another rank")
+                for n, t in tensors
+                if n != name and not _fit(t, old) and context.values.is_unused(n, statement)
+                if len(t.tile) == len(old.tile) or t.dtype == old.dtype
             )
             for at, (other, fit) in enumerate(sorted(fitting, key=lambda pair: pair[1] != "alike")):
                 for node in nodes:

@@ -211,6 +211,19 @@ def missing_number(context: Context) -> Iterator[Proposal]:
 
 
 @slip("step")
+def sum_for_mean(context: Context) -> Iterator[Proposal]:
+    """Its length is asked of the tensor, as a helper may be called with several."""
+    for call in context.calls("sum"):
+        given = context.values.arguments(call)
+        tensors = (n for part in context.operands(call)[:1] for n in ast.walk(part))
+        shaped = (n for n in tensors if isinstance(n, ast.Name) and n in context.tensors)
+        if (tensor := next(shaped, None)) and (axis := given.get("dim")):
+            length = f"{tensor.id}.shape[{context.text(axis)}]"
+            text = context.spelled_step(call, "div", context.text(call), length)
+            yield {call: text}, context.balance("mean")
+
+
+@slip("step")
 def missing_helper(context: Context) -> Iterator[Proposal]:
     """A function of the author's own that takes one tensor, such as a norm or a row's mean."""
     unary = cache(lambda file, library: list(_unary_helpers(context, file, library)))

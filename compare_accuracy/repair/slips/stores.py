@@ -129,8 +129,8 @@ def missing_store(context: Context) -> Iterator[Proposal]:
     for statement, name, target in _results(context):
         result = context.value(target)
         is_unused = not context.values.use_counts[target]
-        for at, (tensor, text, kind) in enumerate(_stores_of(context, statement, name, result)):
-            for after, place in _places(context, statement):
+        for after, place in _places(context, statement):
+            for at, (tensor, text, kind) in enumerate(_stores_of(context, after, name, result)):
                 role = context.store_role(tensor, after)
                 is_lacking = kind in ("as it is", "cast") and role != "stored here"
                 if is_unused or is_lacking or role == "never stored":
@@ -194,6 +194,24 @@ def missing_piece(context: Context) -> Iterator[Proposal]:
                         beside = followed_by if is_first else preceded_by
                         kind = "as long" if not axes else "longer or shorter"
                         yield {store: beside(context.source, store, text)}, f"{kind}; {nth(at)}"
+
+
+@slip("store")
+def missing_block(context: Context) -> Iterator[Proposal]:
+    """A matrix is stored block by block, and one crossing of their rows and columns is lacking."""
+    by_tensor: dict[tuple[ast.AST, str], dict[tuple[str, ...], ast.Assign]] = {}
+    for store in context.values.kernel_statements:
+        match store:
+            case ast.Assign([ast.Subscript(ast.Name(name), ast.Tuple([_, _] as slices))]):
+                blocks = by_tensor.setdefault((context.parent[store], name), {})
+                blocks[tuple(map(context.text, slices))] = store
+    for (_, name), blocks in by_tensor.items():
+        crossings = itertools.product(*map(dict.fromkeys, zip(*blocks, strict=True)))
+        *_, last = blocks.values()
+        for rows, columns in (crossing for crossing in crossings if crossing not in blocks):
+            for at, (other, _) in enumerate(_alike(context, last.value)[:_MAX_PIECES]):
+                text = followed_by(context.source, last, f"{name}[{rows}, {columns}] = {other}")
+                yield {last: text}, nth(at)
 
 
 def _alike(context: Context, node: ast.expr) -> list[tuple[str, Tensor]]:
