@@ -8,7 +8,8 @@ the traits of every edit that the slips propose, and which of the edits mend the
 restores the correct source, or else those near the fault that give the golden. It notes the same
 of each statement, for the faults that no edit mends.
 
-`fit` finds the weights with which a softmax over each fault's edits gives those most often.
+`fit` finds the weights with which a softmax over each fault's edits gives those most often. It
+starts from the profile as it is, and moves a weight only as far as the new faults demand.
 Needs pypto and torch.
 """
 
@@ -26,8 +27,8 @@ import torch
 
 PROFILE = Path(__file__).parents[1] / "compare_accuracy/repair/profile.json"
 PUNCTUATION = str.maketrans("", "", "\\,()")
-PENALTY, LEAST_WEIGHT, FOLDS = 0.5, 0.1, 5
-ALL_UP_TO, STEP = 400, 7
+KNOWN_PENALTY, NEW_PENALTY, LEAST_WEIGHT, FOLDS = 2, 0.7, 0.1, 5
+ALL_UP_TO, STEP = 300, 12
 
 
 def plain(text):
@@ -146,13 +147,15 @@ class Faults:
         return self.by_fault((scores >= best[self.fault]) * self.count)
 
 
-def fitted(faults, names):
-    weights = torch.zeros(len(names), dtype=torch.float64, requires_grad=True)
+def fitted(faults, names, known):
+    start = torch.tensor([known.get(name, [0])[-1] for name in names], dtype=torch.float64)
+    penalties = torch.tensor([KNOWN_PENALTY if name in known else NEW_PENALTY for name in names])
+    weights = start.clone().requires_grad_()
     optimizer = torch.optim.LBFGS([weights], max_iter=60, line_search_fn="strong_wolfe")
 
     def step():
         optimizer.zero_grad()
-        (loss := faults.loss(weights) + PENALTY * weights.square().sum()).backward()
+        (loss := faults.loss(weights) + (penalties * (weights - start).square()).sum()).backward()
         return loss
 
     optimizer.step(step)
@@ -173,7 +176,8 @@ def read(path):
 def fit(options):
     faults = {key: rows for path in options.faults for key, rows in read(path)}
     count = sum(group == "edits" for _, group in faults)
-    proposed, mended = Counter(), Counter()
+    earlier_count, known = json.loads(PROFILE.read_bytes()).values()
+    proposed, mended = (Counter({name: row[at] for name, row in known.items()}) for at in (0, 1))
     for edits in faults.values():
         for (traits, _), number in edits.items():
             proposed.update(dict.fromkeys(traits, number))
@@ -183,7 +187,8 @@ def fit(options):
         left_out = {
             k for k in faults if zlib.crc32(k[0].parent.name.encode()) % options.folds == fold
         }
-        weights = fitted(Faults([faults[key] for key in faults.keys() - left_out], names), names)
+        rest = Faults([faults[key] for key in faults.keys() - left_out], names)
+        weights = fitted(rest, names, known)
         for group, found in places.items():
             found += Faults([faults[k] for k in left_out if k[1] == group], names).tries(weights)
     print(f"An edit mends {count} of {len(options.faults)} faults.")
@@ -191,12 +196,13 @@ def fit(options):
         counts = (f"{most}: {sum(n <= most for n in found)}" for most in (1, 3, 10, 30, 100, 400))
         print(f"Of {len(found)} in kernels that were left out, within the first {group}:", *counts)
     print("Never mended:", *(name for name in names if name.isidentifier() and not mended[name]))
-    weights = fitted(Faults(list(faults.values()), names), names).tolist()
+    weights = fitted(Faults(list(faults.values()), names), names, known).tolist()
     rows = (
         f"{json.dumps(name)}: {[proposed[name], mended[name], round(weight, 1)]}"
         for name, weight in zip(names, weights, strict=True)
         if weight
     )
+    count += earlier_count
     PROFILE.write_text(f'{{"faults": {count}, "traits": {{\n' + ",\n".join(rows) + "\n}}\n")
 
 

@@ -23,7 +23,7 @@ from .focus import Focus, Iterations
 from .lines.matcher import Matches
 from .lines.samples import OutputTile, Sampled, Sampler, add_focused, dumped, evaluated
 from .runner import Runner
-from .targets import target_of, values_of
+from .targets import Target, target_of, values_of
 
 _MAX_SIBLINGS = 3
 _LARGE = 1 << 20
@@ -122,6 +122,18 @@ class Case:
     @property
     def is_large(self) -> bool:
         return sum(given.before.size for given in self.call.arguments if given.before) > _LARGE
+
+    @cached_property
+    def stores_of_failing(self) -> dict[Target, list[Store]]:
+        """Of each failing output that is stored to, and checked as it is."""
+        direct, stores = (t for t in self.failing if t.check.is_direct), self.stores or ()
+        found = {t: [s for s in stores if s.place == t.check.output.place] for t in direct}
+        return {target: own for target, own in found.items() if own}
+
+    @cached_property
+    def leaves_gaps(self) -> bool:
+        """Whether there are wrong elements that no store reaches. No rounding does that."""
+        return any(t.never_stored(own).any() for t, own in self.stores_of_failing.items())
 
     @cached_property
     def wrong_tiles(self) -> set[OutputTile | None]:

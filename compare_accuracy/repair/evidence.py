@@ -2,10 +2,12 @@
 
 import ast
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from ..base.walk import upstream
 from ..explain.ranking import Lead
+from ..source.nodes import names_in
 from .slips.context import Context
 from .values import Tensor
 
@@ -40,6 +42,15 @@ class _Walk:
     def __init__(self, context: Context, with_ops: set[ast.stmt]) -> None:
         self._context, self._with_ops = context, with_ops
         self._seen: set[ast.AST] = set()
+        ran = (*context.values.kernel_statements, *context.values.launches.values())
+        self._functions = set(map(context.source.function_of, ran))
+        self._is_foreign = cache(self._is_of_another_kernel)
+
+    def _is_of_another_kernel(self, function: ast.FunctionDef | None) -> bool:
+        """It may call the same helpers."""
+        if function is None or function in self._functions:
+            return False
+        return self._context.values.library in names_in(function)
 
     def serving(self, statement: ast.stmt) -> Iterator[tuple[ast.stmt, str]]:
         """With a number, an operand, a state, a bound or a call. Each comes only once."""
@@ -52,7 +63,8 @@ class _Walk:
         for outer in list(source.around(statement))[1:]:
             if isinstance(outer, ast.FunctionDef):
                 calls = context.values.flow.calls_of(outer)
-                yield from ((source.statement_of(call), "a call") for call in calls)
+                own = (call for call in calls if not self._is_foreign(source.function_of(call)))
+                yield from ((source.statement_of(call), "a call") for call in own)
             elif isinstance(outer, ast.stmt):
                 yield outer, "a bound"
                 yield from ((source.statement_of(n), "a bound") for n in self._behind(outer))
@@ -64,8 +76,10 @@ class _Walk:
         def is_end(node: ast.AST) -> bool:
             own = context.source.statement_of(node)
             is_others = own is not statement and own in self._with_ops
-            return node in self._seen or (is_others and isinstance(context.value(node), Tensor))
+            is_past = node in self._seen or self._is_foreign(context.source.function_of(node))
+            return is_past or (is_others and isinstance(context.value(node), Tensor))
 
         found = upstream(list[ast.AST]([statement]), context.values.flow.sources, is_end)
         self._seen.update(found)
-        return [node for node in found if isinstance(node, ast.expr)]
+        own = (node for node in found if not self._is_foreign(context.source.function_of(node)))
+        return [node for node in own if isinstance(node, ast.expr)]

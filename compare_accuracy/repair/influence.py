@@ -14,6 +14,7 @@ from ..errors import CompareError
 from ..explain.case import Case
 from ..explain.focus import Focus
 from ..explain.ranking import Lead
+from ..explain.targets import Target
 from ..ir.evaluator import Options
 from ..ir.graph import ALLOCATE, ASSIGN, LOAD, STORE, Kernel, Op
 from ..ir.scalars import State
@@ -33,7 +34,7 @@ def with_influence(
 ) -> list[Lead]:
     """The leads, with traits for as many of their lines as there is time for."""
     until, influences = time.monotonic() + seconds, dict[Line, "_Influence"]()
-    if not (case.failing and case.failing[0].check.is_direct):
+    if not case.failing or case.has_stray_nan or not _is_proportional(case.failing[0]):
         return list(leads)
     experiment = _Experiment(case, kernel, focus)
     for line in dict.fromkeys(lead.line for lead in leads):
@@ -43,6 +44,11 @@ def with_influence(
     most = max((found.explained for found in influences.values()), default=0)
     traits: dict[Line, Traits] = {at: tuple(found.traits(most)) for at, found in influences.items()}
     return [lead._replace(traits=(*lead.traits, *traits.get(lead.line, ()))) for lead in leads]
+
+
+def _is_proportional(target: Target) -> bool:
+    """Wide integers are indices, and not quantized values."""
+    return target.check.is_direct and (target.dtype.kind == "float" or target.dtype.bits <= 8)
 
 
 def _results_of(kernel: Kernel, line: Line) -> set[Op]:

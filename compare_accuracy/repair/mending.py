@@ -101,7 +101,8 @@ class Mender:
     @cached_property
     def _ranking(self) -> Ranking:
         hints = Hints(self.case, self._goal.left_out, self._goal.leads)
-        return Ranking([Context(values, hints) for values in self._rebuilder.values.values()])
+        contexts = [Context(values, hints) for values in self._rebuilder.values.values()]
+        return Ranking(self.case.source, contexts)
 
     @cached_property
     def _screen(self) -> Screen:

@@ -7,12 +7,14 @@ around it. profile.json has each trait's measured weight; benchmarks/slip_profil
 import ast
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from importlib import resources
 from typing import NamedTuple
 
 from ..explain.ranking import Lead
+from ..source.index import SourceIndex
 from ..source.nodes import bound_names
 from .edits import Edit
 from .evidence import Evidence, Traits, evidence_of
@@ -22,6 +24,8 @@ from .slips.context import Context
 from .values import Tensor
 
 _NO_EVIDENCE = Evidence(math.inf, ("no evidence",))
+_DOUBTS, _PATIENCE = (1.0, 0.5), 5
+"""Of those that were tried, these took the fewest tries on faults that were left out of the fit."""
 
 
 class Ranked(NamedTuple):
@@ -41,7 +45,8 @@ def _score(traits: Traits) -> float:
 
 
 class Ranking:
-    def __init__(self, contexts: Sequence[Context]) -> None:
+    def __init__(self, source: SourceIndex, contexts: Sequence[Context]) -> None:
+        self._statement_of = source.statement_of
         self._names = {context: Names(context) for context in contexts}
         self._proposed = {c: list(_proposed(c, names)) for c, names in self._names.items()}
 
@@ -65,14 +70,25 @@ class Ranking:
                 new = Ranked(_score(traits), edit._replace(traits=traits))
                 if new.score >= found.get(key := edit.key, new).score:
                     found[key] = new
-        return sorted(found.values(), key=lambda known: -known.score)
+        return _by_score(self._spread(_by_score(found.values())))
+
+    def _spread(self, edits: Sequence[Ranked]) -> Iterator[Ranked]:
+        """Each edit that fails makes the others of its statement and of its slip less likely."""
+        tried: Counter[object] = Counter()
+        for score, edit in edits:
+            groups = self._statement_of(next(iter(edit.changes))), edit.traits[0]
+            tried.update(groups)
+            pairs = zip(groups, _DOUBTS, strict=True)
+            doubt = sum(weight * math.log1p(tried[own] / _PATIENCE) for own, weight in pairs)
+            yield Ranked(score - doubt, edit)
 
     def statements(self, leads: Sequence[Lead], symptoms: Traits) -> dict[ast.stmt, Traits]:
         """Each that may be at fault, however that is to be mended."""
         found = {}
         for context in self._proposed:
             evidence = evidence_of(context, leads)
-            for statement in (*context.values.kernel_statements, *evidence):
+            others = (statement for statement in evidence if statement not in found)
+            for statement in (*context.values.kernel_statements, *others):
                 place, kind = (
                     evidence.get(statement, _NO_EVIDENCE).traits,
                     _kind_of(context, statement),
@@ -80,6 +96,10 @@ class Ranking:
                 own = (kind, *place, *_around(context, statement))
                 found[statement] = (*place, *_within("line", own), *_within(kind, place + symptoms))
         return found
+
+
+def _by_score(edits: Iterable[Ranked]) -> list[Ranked]:
+    return sorted(edits, key=lambda known: -known.score)
 
 
 def likeliest(statements: Mapping[ast.stmt, Traits]) -> list[ast.stmt]:
@@ -123,5 +143,9 @@ def _around(context: Context, statement: ast.stmt) -> Iterator[str]:
     if any(map(leaves_unused, block[: block.index(statement)][-2:])):
         yield "after an unused result"
     value = getattr(statement, "value", None)
-    if isinstance(value, ast.Name | ast.Attribute | ast.Constant | ast.Subscript | ast.Tuple):
+    if isinstance(statement, ast.Return):
+        yield "a return"
+    elif value and context.text(value) in ("[]", "{}"):
+        yield "an empty container"
+    elif isinstance(value, ast.Name | ast.Attribute | ast.Constant | ast.Subscript | ast.Tuple):
         yield f"only {type(value).__name__}"

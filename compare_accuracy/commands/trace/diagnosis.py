@@ -106,7 +106,7 @@ def explain_failure(case: Case, means: Means) -> Answer:
     symptoms = [*["slight"] * is_slight, *["NaN"] * case.has_stray_nan]
     symptoms += [*["some tiles right"] * bool(case.right_tiles), *["left out"] * bool(left_out)]
     symptoms += [*_extent(case), *["right only at first"] * bool(case.loops_right_at_first)]
-    symptoms += ["not stored"] * any("never stored" in lead.traits for lead in leads)
+    symptoms += ["not stored"] * case.leaves_gaps
     symptoms += ["misread"] * any(lead.traits[:1] in _MISREADS for lead in leads)
     goal = Goal(leads, (*symptoms, *["large"] * case.is_large), left_out, exact, math_error)
     if may_be_rounding:
@@ -124,7 +124,8 @@ def explain_failure(case: Case, means: Means) -> Answer:
 
 def _is_slight(case: Case, exact: "Exact", math_error: float) -> bool:
     least_error = min(1, *(target.base_error for target in case.failing))
-    return exact.is_same(math_error) or _SLIGHT * math_error < least_error
+    is_slight = exact.is_same(math_error) or _SLIGHT * math_error < least_error
+    return is_slight and not case.leaves_gaps
 
 
 def _extent(case: Case) -> list[str]:

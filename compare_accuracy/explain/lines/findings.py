@@ -24,11 +24,9 @@ from ..targets import Target
 def findings(case: Case) -> Iterator[Lead]:
     yield from _nonfinite_origin(case)
     yield from _never_run(case)
-    for target in case.failing if case.stores is not None else ():
-        stores = [store for store in case.stores or () if store.place == target.check.output.place]
-        if stores and target.check.is_direct:
-            yield from _never_stored(case.source, target, stores)
-            yield from _stored_twice(target, stores)
+    for target, stores in case.stores_of_failing.items():
+        yield from _never_stored(case.source, target, stores)
+        yield from _stored_twice(target, stores)
     yield from _left_over(case)
     yield from _suspicions(case)
 
