@@ -53,7 +53,7 @@ def changed_lines(faulty, correct):
 def noted(mender, correct_folder):
     from compare_accuracy.repair.edits import edited_texts
 
-    source, edits = mender.case.source, mender.ranked(mender.studied_leads)
+    source, edits = mender.case.source, mender.edits
     own = (file for file in source.known if Path(file).is_relative_to(Path.cwd()))
     others = {file: correct_folder / Path(file).relative_to(Path.cwd()) for file in own}
     correct = {file: path.read_text("utf-8") for file, path in others.items() if path.exists()}
@@ -75,7 +75,7 @@ def noted(mender, correct_folder):
     mending = [found.edit for found in near if restores(found.edit)]
     if not mending:
         near.sort(key=lambda found: not any(is_near(s, 0) for s in statements(found.edit)))
-        mending = [found.edit for found in next(mender.holding(near, lambda: near), [])]
+        mending = [found.edit for found in next(mender.holding(near), [])]
     changes = [edit.changes for edit in mending]
     at_fault = next(
         filter(None, ([s for s in mender.statements if is_near(s, n)] for n in (0, 1))), []

@@ -3,7 +3,7 @@
 import ast
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -33,10 +33,9 @@ from .generality import (
     overflows,
 )
 from .hints import Hints
-from .influence import with_influence
 from .ranking import Ranked, Ranking, likeliest
 from .rebuilding import Rebuilder
-from .screen import Screen, score_of
+from .screen import score_of
 from .search import Candidate, Gain, Search
 from .slips.context import SLIPS, Context
 from .trial import MAX_TRIALS, Trial, TrialOutcome, TrialResult
@@ -47,7 +46,7 @@ if TYPE_CHECKING:
 
 _FP32_CONSTANTS = 1e-7
 """The error that they leave. A little more shows an epsilon too many, or too few."""
-_TRIES_FOR_A_BETTER, _SHARE_FOR_STUDY = 60, 0.15
+_TRIES_FOR_A_BETTER = 60
 _NEARER = 8
 """An edit that leaves the mathematics different must bring it so many times nearer."""
 
@@ -105,27 +104,15 @@ class Mender:
         return Ranking(self.case.source, contexts)
 
     @cached_property
-    def _screen(self) -> Screen:
-        return Screen(self.case, self._rebuilder)
-
-    @cached_property
-    def studied_leads(self) -> Sequence[Lead]:
-        """With what experiments on the kernel's lines have shown."""
-        case, leads = self.case, self._goal.leads
-        if self._goal.is_precision or not all(runner.kernel for runner in case.bench.runners):
-            return leads
-        kernel, seconds = self._screen.kernels[case.number], _SHARE_FOR_STUDY * self._seconds
-        return with_influence(case, kernel, self._screen.focus, leads, seconds)
-
-    @cached_property
     def statements(self) -> dict[ast.stmt, Traits]:
-        return self._ranking.statements(self.studied_leads, self._goal.symptoms)
+        return self._ranking.statements(self._goal.leads, self._goal.symptoms)
 
-    def ranked(self, leads: Sequence[Lead]) -> list[Ranked]:
-        edits = self._ranking.edits(leads, self._goal.symptoms)
+    @cached_property
+    def edits(self) -> list[Ranked]:
+        edits = self._ranking.edits(self._goal.leads, self._goal.symptoms)
         if self.case.call.faults and any(t.check.verdict == "rejected" for t in self.case.failing):
             # The wrong values may have a cause of their own, so the two orders take turns.
-            leads = [lead for lead in leads if "undefined" not in lead.traits]
+            leads = [lead for lead in self._goal.leads if "undefined" not in lead.traits]
             turns = dict[object, Ranked]()
             for found in itertools.chain(*zip(edits, self._ranking.edits(leads, ()), strict=True)):
                 turns.setdefault(found.edit.key, found)
@@ -217,24 +204,19 @@ class Mender:
 
     def _candidates(self) -> Iterator[Candidate]:
         """The calling code is edited only where the kernel's edits were tried, and none holds."""
-        case, edits = self.case, self.ranked(self._goal.leads)
+        case = self.case
         if not all(runner.kernel for runner in case.bench.runners):  # Only the test can try them.
-            yield from (Candidate(found.edit, Setup()) for found in edits)
-        elif edits:
-            batches = self.holding(edits, lambda: self.ranked(self.studied_leads))
-            yield from itertools.chain.from_iterable(batches)
+            yield from (Candidate(found.edit, Setup()) for found in self.edits)
+        elif self.edits:
+            yield from itertools.chain.from_iterable(self.holding(self.edits))
         if not self._rebuilder.troubles and case.bench.tape.is_computable:
             yield from self._of_calling_code()
 
-    def holding(
-        self, edits: Sequence[Ranked], ranked_again: Callable[[], Sequence[Ranked]]
-    ) -> Iterator[list[Candidate]]:
+    def holding(self, edits: Sequence[Ranked]) -> Iterator[list[Candidate]]:
         """Each time, rivals that give the golden for a good reason, the best first."""
-        self._search = Search(
-            self.case, self._rebuilder, self._screen, self._seconds, self._try_early
-        )
+        self._search = Search(self.case, self._rebuilder, self._seconds, self._try_early)
         postponed = []
-        for batch in self._search.holding(edits, ranked_again):
+        for batch in self._search.holding(edits):
             self.hard_coding += (c.edit for c in batch if self._ranking.hard_codes(c.edit))
             merits = [(self._merit(found, len(batch) > 1), found) for found in batch]
             sound = self._best_first([(merit, found) for merit, found in merits if merit])

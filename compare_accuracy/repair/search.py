@@ -20,7 +20,7 @@ from .rebuilding import Rebuilder
 from .screen import Screen
 from .tries import SHARE_FOR_SINGLES, Tries
 
-_FIRST_EDITS, _MOST_EDITS, _FIRST_HALVES, _SECOND_HALVES = 40, 2000, 3, 40
+_MOST_EDITS, _FIRST_HALVES, _SECOND_HALVES = 2000, 3, 40
 _RIVALS, _RIVALS_SECONDS, _RIVALS_SCORE = 12, 2, 4
 """The first edit that holds may do so by chance, so a few others are tried."""
 _PLAIN_SLIPS = ("extra_step", "other_operator")
@@ -53,13 +53,12 @@ class Search:
         self,
         case: Case,
         rebuilder: Rebuilder,
-        screen: Screen,
         seconds: float,
         on_promise: Callable[[Edit], None],
     ) -> None:
         """`on_promise` hears at once of an edit that holds on the screen, unless it is a rival."""
         self._on_promise = on_promise
-        self._case, self._rebuilder, self._screen = case, rebuilder, screen
+        self._case, self._rebuilder, self._screen = case, rebuilder, Screen(case, rebuilder)
         self.gains: list[Gain] = []
         self._tried: set[Hashable] = set()
         self._urgent, kernels = deque[Edit](), self._screen.kernels
@@ -68,18 +67,10 @@ class Search:
         self._base = self._screen.score(Setup(kernels, max_iterations=self._max_iterations))
         self.tries = Tries(self._screen.start, seconds)
 
-    def holding(
-        self, edits: Sequence[Ranked], ranked_again: Callable[[], Sequence[Ranked]]
-    ) -> Iterator[list[Candidate]]:
-        """Each time, one edit that gives the golden, or two together; with its rivals that do.
-
-        `ranked_again` takes longer, and is called only if the first few edits do not suffice.
-        """
-        until = SHARE_FOR_SINGLES * self.tries.seconds
-        yield from self._with_rivals((edit for _, edit in edits[:_FIRST_EDITS]), until, edits)
-        edits = ranked_again() if edits[_FIRST_EDITS:] else edits
-        singles = (edit for _, edit in edits[:_MOST_EDITS] if edit.key not in self._tried)
-        yield from self._with_rivals(singles, until, edits)
+    def holding(self, edits: Sequence[Ranked]) -> Iterator[list[Candidate]]:
+        """Each time, one edit that gives the golden, or two together; with its rivals that do."""
+        singles = (ranked.edit for ranked in edits[:_MOST_EDITS])
+        yield from self._with_rivals(singles, SHARE_FOR_SINGLES * self.tries.seconds, edits)
         halves = {
             frozenset(gain.edit.changes): gain.edit for gain in sorted(self.gains, key=_size)[::-1]
         }

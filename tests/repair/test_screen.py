@@ -1,4 +1,4 @@
-"""What the search learns from a part of a run, from a draft, and from a line that is shrunk."""
+"""On how little an edit is screened: a draft of the kernel, and a part of its run."""
 
 import pytest
 from support import CAN_RUN_PYPTO
@@ -62,13 +62,3 @@ def test_draft_has_one_copy_of_an_unrolled_body(case, screen):
 
 def test_loop_with_a_state_runs_up_to_its_first_wrong_tile(screen):
     assert list(screen.focus.iterations.values()) == [{0}, {0, 1, 2}]
-
-
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_error_is_in_proportion_to_the_faulty_line_alone(case, screen):
-    from compare_accuracy.explain.lines.leads import leads_of
-    from compare_accuracy.repair.influence import with_influence
-
-    leads = with_influence(case, screen.kernels[0], screen.focus, leads_of(case, ())[0], 600)
-    best = {case.source.at(x.line).source[:5] for x in leads if "explains best" in x.traits}
-    assert best == {"extra"}
