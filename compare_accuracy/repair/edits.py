@@ -25,7 +25,7 @@ _BINDING: dict[type, int] = {kind: level for level, kinds in enumerate(_LEVELS) 
 _LINE_LENGTH = 120
 """As in PyPTO's own code."""
 _ATOM = len(_LEVELS)
-_WORD = re.compile(r"\w+")
+_WORD, _FRACTION = re.compile(r"\w+"), re.compile(r"-?\d*\.\d*[1-9]")
 _BLANK = re.compile(r"\b_[a-z]\d?\b")
 _OPENING, _CLOSING, _COMMENT = map(re.compile, (r"\(\s*\Z", r"\s*\)", r"[ \t]*#.*"))
 
@@ -38,6 +38,11 @@ class Edit(NamedTuple):
     @property
     def key(self) -> Hashable:
         return frozenset(self.changes.items())
+
+    @property
+    def clumsiness(self) -> tuple[int, int]:
+        """Of two that build the same, the author would type fewer changes and fewer fractions."""
+        return len(self.changes), sum(map(bool, map(_FRACTION.fullmatch, self.changes.values())))
 
     def joined(self, other: "Edit") -> "Edit":
         return Edit({**self.changes, **other.changes}, self.traits + other.traits)

@@ -123,6 +123,12 @@ class Hints:
         texts = (step.site.text for step in self.steps if step.site)
         return set(re.findall(r"\w+", " ".join(texts)))
 
+    @cached_property
+    def literals(self) -> set[float]:
+        """The numbers that are typed in the reference's expressions."""
+        texts = (step.site.text for step in self.steps if step.site)
+        return set(map(float, re.findall(r"\b\d+\.?\d*(?:e-?\d+)?", " ".join(texts))))
+
     def lacks(self, name: str, *operands: set[Hashable]) -> bool:
         """Whether the reference has such a step on such operands, and the kernel has not."""
         for keys in self._unmatched.get(name, ()):

@@ -71,6 +71,16 @@ class Goal(NamedTuple):
     is_precision: bool = False
 
 
+class Means(NamedTuple):
+    """What may be done to find a patch."""
+
+    trial: Trial | None = None
+    seconds: float = 0
+    """For the search. With none, there is no search."""
+    rebuilder: Rebuilder | None = None
+    """If one is at work already."""
+
+
 class Merit(NamedTuple):
     """Of an edit that gives the golden. The least is best."""
 
@@ -87,15 +97,12 @@ def _steps_in(kernels: Iterable[Kernel | None]) -> int:
 
 
 class Mender:
-    def __init__(self, case: Case, trial: Trial | None, goal: Goal, seconds: float) -> None:
-        self.case, self._trial, self._goal, self._seconds = case, trial, goal, seconds
+    def __init__(self, case: Case, goal: Goal, means: Means) -> None:
+        self.case, self._goal, self._trial, self._seconds = case, goal, means.trial, means.seconds
+        self._rebuilder = means.rebuilder or Rebuilder(case)
         self._search: Search | None = None
         self.hard_coding: list[Edit] = []
         """Those that give the golden with a constant in place of an argument."""
-
-    @cached_property
-    def _rebuilder(self) -> Rebuilder:
-        return Rebuilder(self.case)
 
     @cached_property
     def _ranking(self) -> Ranking:
@@ -218,8 +225,10 @@ class Mender:
         postponed = []
         for batch in self._search.holding(edits):
             self.hard_coding += (c.edit for c in batch if self._ranking.hard_codes(c.edit))
-            merits = [(self._merit(found, len(batch) > 1), found) for found in batch]
-            sound = self._best_first([(merit, found) for merit, found in merits if merit])
+            free = [found for found in batch if found.edit not in self.hard_coding]
+            graphs = {found.graph: found for found in free}
+            merits = {key: self._merit(found, len(graphs) > 1) for key, found in graphs.items()}
+            sound = self._best_first([(m, found) for found in free if (m := merits[found.graph])])
             found = [found for _, found in sound]
             if sound and sound[0][0].overflows:
                 # It may only have frozen a running maximum, so the search goes on for a while.
@@ -238,18 +247,16 @@ class Mender:
             least = _steps_in(r.kernel for r in runners if r.number in setup.kernels)
             # A step less may be an epsilon, so it counts only if both compute the same.
             steps = _steps_in(setup.kernels.values())
-            return merit, max(least, steps), errors.index(error), steps, len(edit.changes)
+            return merit, max(least, steps), errors.index(error), steps, edit.clumsiness
 
         return sorted(sound, key=key)
 
     def _merit(self, found: Candidate, has_rivals: bool) -> Merit | None:
         """None if it only happens to give the golden.
 
-        A bound that is too wide gives it too, but moves more elements than it needs. So does a
-        constant that equals what should be read from an argument.
+        A bound that is too wide gives it too, but moves more elements than it needs. A constant
+        that equals what should be read from an argument reads less.
         """
-        if found.edit in self.hard_coding:
-            return None
         traffic, overflowing, kernels = 0, False, found.setup.kernels
         try:
             for runner in (r for r in self.case.bench.runners if r.number in kernels):

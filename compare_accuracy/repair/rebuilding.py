@@ -1,11 +1,12 @@
 """Has the language's own front end build a call's kernels from edited source."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import frontends
-from ..base.facts import Fact, fact
+from ..base.facts import fact
 from ..errors import CompareError
 from ..explain.case import Case
 from ..explain.runner import Runner
@@ -16,38 +17,56 @@ from .edits import Edit, edited_texts
 from .values import Values
 
 
+class _Unedited(NamedTuple):
+    files: Pending
+    program: Pending
+    draft: Pending
+
+
 class Rebuilder:
     def __init__(self, case: Case) -> None:
         self._case, self._scratch = case, case.recording.scratch or Path()
-        self.values: dict[int, Values] = {}
-        """By the number of the standby."""
-        self.troubles: list[Fact] = []
-        self._drafts: dict[int | None, Pending] = {}
         self._runners = [r for r in case.bench.runners if r.call.standby is not None]
-        if case.recording.scratch is None:
-            self.troubles.append(fact("no_standby"))
-            return
-        for runner in {runner.call.standby: runner for runner in self._runners}.values():
-            assert runner.call.standby is not None
+        self.troubles = [] if case.recording.scratch else [fact("no_standby")]
+        """Whole once `values` is known."""
+        own = {runner.call.standby or 0: runner for runner in self._runners}
+        self._by_standby = own if case.recording.scratch else {}
+        self._unedited = cache(self._ask_unedited)
+
+    def begun(self) -> "Rebuilder":
+        """Returns at once, and has the first builds made meanwhile."""
+        for standby in self._by_standby:
+            self._unedited(standby)
+        return self
+
+    def _ask_unedited(self, standby: int) -> _Unedited:
+        ask = Workshop(self._scratch, standby).ask
+        return _Unedited(ask("files"), ask("program"), ask("program", unrolling="none"))
+
+    @cached_property
+    def values(self) -> dict[int, Values]:
+        """By the number of the standby."""
+        found = {}
+        for standby, runner in self._by_standby.items():
             try:
-                self.values[runner.call.standby] = self._probed(runner.number, runner.call.standby)
+                found[standby] = self._probed(runner, standby)
             except CompareError as error:
                 self.troubles.append(fact("no_edits", kernel=runner.call.kernel, reason=str(error)))
+        return found
 
-    def _probed(self, number: int, standby: int) -> Values:
-        workshop, source = Workshop(self._scratch, standby), self._case.source
-        listing, built = workshop.ask("files"), workshop.ask("program")
-        source.add(texts := _checked(listing.reply())["files"])
-        probe, on_host = (workshop.ask(job, files=list(texts)) for job in ("probe", "probe_host"))
-        self._drafts[standby] = workshop.ask("program", unrolling="none", is_on_host=False)
-        own = next(runner.kernel for runner in self._runners if runner.number == number)
-        if own and outline(self._loaded(number, _checked(built.reply()))) != outline(own):
+    def _probed(self, runner: Runner, standby: int) -> Values:
+        ask, (listing, built, _) = Workshop(self._scratch, standby).ask, self._unedited(standby)
+        self._case.source.add(texts := _checked(listing.reply())["files"])
+        probe, on_host = (ask(job, files=list(texts)) for job in ("probe", "probe_host"))
+        again = self._loaded(runner.number, _checked(built.reply())) if runner.kernel else None
+        if again and runner.kernel and outline(again) != outline(runner.kernel):
             raise CompareError("it is built differently each time")
-        return Values(source, {"seen_on_host": (), **on_host.reply(), **_checked(probe.reply())})
+        seen = {"seen_on_host": (), **on_host.reply(), **_checked(probe.reply())}
+        return Values(self._case.source, seen)
 
     def drafts(self) -> dict[int, Kernel]:
         """The kernels with no edit and no loop unrolled. Raises CompareError as `start` does."""
-        return self._awaited(self._runners, self._drafts)
+        return self._awaited(self._runners, {at: self._unedited(at).draft for at in self.values})
 
     def start(
         self, edit: Edit, *others: Case, is_draft: bool = False

@@ -138,10 +138,9 @@ class Search:
             try:
                 setup = Setup(built(), max_iterations=self._max_iterations)
                 key = _key(setup.kernels)
-                is_shorter_way = (
-                    rival and key == rival.graph and len(edit.changes) < len(rival.edit.changes)
-                )
-                if not setup.kernels or (key in self._seen and not is_shorter_way):
+                if rival and key == rival.graph and edit.clumsiness < rival.edit.clumsiness:
+                    yield rival._replace(edit=edit)
+                if not setup.kernels or key in self._seen:
                     continue
                 self._seen.add(key)
                 if (score := self._screen.score(setup)).holds:

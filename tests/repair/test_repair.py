@@ -418,7 +418,13 @@ UNCHECKED_FIRST = edited(
         "    pypto.set_vec_tile_shapes(TILE, WIDTH)\n    out[:] = x * 2.0\n\n\ndef test_",
     ),
 )
+ROOTED = kernel(
+    "rms_norm",
+    ("assemble(scaled,", "assemble(scaled * TILE**-0.5,"),
+    ("+ 1e-6) * weight", "+ 1e-6) * weight * TILE**-0.5"),
+)
 SLIPS = {
+    "name in a formula": (ROOTED, "scaled * TILE**", "scaled * WIDTH**"),
     "block of a matrix": (BLOCKS, "    first[16:32, 0:64] = lower\n", ""),
     "sum for a mean of two lengths": (TWO_MEANS, " / x.shape[-1]", ""),
     "unwritten output that is checked for NaN": (

@@ -3,7 +3,7 @@
 import ast
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ...base.facts import Fact, fact, own_faults
 from ...errors import CompareError, UnreadableError
@@ -17,11 +17,12 @@ from ...explain.ranking import Lead, Rank, Strength
 from ...explain.undefined import undefined_behaviour
 from ...reference.values import ReferenceValue
 from ...repair.edits import Edit, edited_texts
-from ...repair.mending import Goal, Mender, Mending
+from ...repair.mending import Goal, Means, Mender, Mending
 from ...repair.patches import patch_of
+from ...repair.rebuilding import Rebuilder
 from ...repair.search import MUCH_MENDED, Candidate
 from ...repair.simulated.search import SimulatedSearch, proposals
-from ...repair.trial import Trial, TrialOutcome
+from ...repair.trial import TrialOutcome
 from ...report import Certainty
 from ...source.lines import Line
 
@@ -53,14 +54,6 @@ def explain_pass(case: Case) -> Answer:
     return answer
 
 
-class Means(NamedTuple):
-    """What may be done to find a patch."""
-
-    trial: Trial | None = None
-    seconds: float = 0
-    """For the search. With none, there is no search."""
-
-
 def explain_failure(case: Case, means: Means) -> Answer:
     answer = Answer([fact("differs", names=case.names)])
     try:
@@ -75,6 +68,8 @@ def explain_failure(case: Case, means: Means) -> Answer:
         return answer
     if simulator := case.bench.runners[-1].simulator:
         return _of_simulated(Simulated(case, simulator), means)
+    if means.seconds:  # Its builds go on while we weigh the evidence.
+        means = means._replace(rebuilder=Rebuilder(case).begun())
     if found := undefined_behaviour(case):
         return _of_undefined(case, means, *found)
     if not case.failing:
@@ -165,7 +160,7 @@ def _of_simulated(found: Simulated, means: Means) -> Answer:
         if means.seconds and case.targets and case.recording.scratch:
             search = SimulatedSearch(found, means.seconds)
             candidates = search.holding(proposals(found, leads))
-            mending = Mender(case, means.trial, Goal(leads), 0).first_passing(candidates)
+            mending = Mender(case, Goal(leads), means).first_passing(candidates)
             answer.notes += [] if mending else [fact("tried_in_vain", count=search.tries.count)]
     _with_mending(case, answer, mending, leads) if mending else _with_leads(case, answer, leads)
     if faults:  # The values are those of one schedule, or are garbage.
@@ -182,7 +177,7 @@ def _mended(case: Case, answer: Answer, means: Means, goal: Goal) -> Answer:
     leads = goal.leads
     with own_faults(answer.notes):
         if means.seconds and (case.targets or case.call.faults):
-            mender = Mender(case, means.trial, goal, means.seconds)
+            mender = Mender(case, goal, means)
             if mending := mender.first_passing():
                 return _with_mending(case, answer, mending, leads)
             answer.notes += mender.notes()
@@ -265,7 +260,7 @@ def _of_precision(
         is_open = blame in (None, "tolerance") and all(t.is_attainable for t in case.failing)
         if is_open and means.trial and means.seconds:
             # The kernel may be meant to round just as the reference does, and round once more.
-            mender = Mender(case, means.trial, goal, means.seconds)
+            mender = Mender(case, goal, means)
             if (
                 mending := mender.first_passing(mender.much_nearer())
             ) and mending.result.gives_patch:
@@ -288,7 +283,7 @@ def _of_precision(
     ]
     mending = None
     with own_faults(answer.notes):
-        mender = Mender(case, means.trial, goal._replace(leads=leads), means.seconds)
+        mender = Mender(case, goal._replace(leads=leads), means)
         found: list[Candidate] = []
         if blame == "reference":
             steps = [

@@ -279,7 +279,8 @@ class _Trace:
             return Answer(notes=[fact("needs_torch")])
         from ...explain.case import Case
         from ...explain.lines.rivals import explain_rivals
-        from .diagnosis import Means, explain_failure, explain_pass
+        from ...repair.mending import Means
+        from .diagnosis import explain_failure, explain_pass
 
         if wrong and wrong[0].check and wrong[0].check.rival and not recording.calls[call].faults:
             return explain_rivals(recording, wrong[0].output, wrong[0].check.rival)

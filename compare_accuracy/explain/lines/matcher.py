@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -20,6 +21,10 @@ MatchStatus: TypeAlias = Literal["raw", "untestable", "agrees", "partly", "unmat
 _MAX_KEPT_ELEMENTS = 1 << 24
 _REACH = 4
 """How many of the reference's steps a harmless difference may span."""
+
+
+class _AllFoundError(Exception):
+    """The rest of the reference need not be computed."""
 
 
 @dataclass
@@ -62,8 +67,9 @@ class Matches(dict[Sampled, Match]):
         self._kept: list[Haystack] = []
         self._kept_elements = 0
         stacker = Stacker(self._search, _noise_of_values(reference))
-        reference.visit(stacker.add)
-        stacker.flush()
+        with suppress(_AllFoundError):
+            reference.visit(stacker.add)
+            stacker.flush()
         self._drop_repeats()
         for op in (*ops, *ops):  # A state is read before the op that writes it.
             self[op].status = self._status(op)
@@ -78,6 +84,8 @@ class Matches(dict[Sampled, Match]):
             if place not in match.found or not location.value.is_inner:
                 match.found[place] = location
             self._tiles.is_sought[number] = location.value.is_inner
+        if not self._tiles.is_sought.any():
+            raise _AllFoundError
         if self._kept_elements + haystack.size <= _MAX_KEPT_ELEMENTS:
             self._kept.append(haystack)
             self._kept_elements += haystack.size

@@ -34,14 +34,25 @@ def other_constant(context: Context) -> Iterator[Proposal]:
         for number, kind in _numbers(context, node):
             number = int(number) if type(value) is int and number % 1 == 0 else number
             if number != value and (spelled := context.spelled_number(node, number)):
-                yield {node: spelled}, kind
+                yield _least_change(context, node, spelled), kind
         yield from (({node: filled(form, _x=text)}, form) for form in _FORMS)
         for factor in context.hints.factors if value else ():
             for number in (value / factor, value * factor):
                 texts = context.spelled_near(context.source.statement_of(node), number)
                 yield from (
-                    ({node: new}, f"as measured; {nth(at)}") for at, new in enumerate(texts)
+                    (_least_change(context, node, new), f"as measured; {nth(at)}")
+                    for at, new in enumerate(texts)
                 )
+
+
+def _least_change(context: Context, node: ast.expr, new: str) -> dict[ast.AST, str]:
+    """If the two differ in one name, the rest stays as its author has typed it."""
+    old, parsed = list(ast.walk(node)), ast.parse(new, mode="eval").body
+    for a, b in zip(old, ast.walk(parsed), strict=False):
+        if isinstance(a, ast.Name) and isinstance(b, ast.Name) and a.id != b.id:
+            is_all = context.with_parts(node, {a: b.id}).replace(" ", "") == new.replace(" ", "")
+            return {a: b.id} if is_all else {node: new}
+    return {node: new}
 
 
 def _other_names(context: Context, node: ast.expr) -> Iterator[Proposal]:

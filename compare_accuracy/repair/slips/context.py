@@ -362,7 +362,9 @@ class Context:
         named.sort(key=lambda pair: pair not in theirs)
         is_short = len(f"{number:e}".partition("e")[0].rstrip("0")) <= _MAX_TYPED_DIGITS
         is_short &= float(f"{number:e}") == number
-        for form, function in list(_FORMS.items())[: 2 if is_short else None]:
+        is_computed = number in self.hints.numbers and abs(number) not in self.hints.literals
+        is_typed = is_short and not (is_computed and number % 1)
+        for form, function in list(_FORMS.items())[: 2 if is_typed else None]:
             names = [
                 name
                 for name, value in (named if abs(number) not in (0, 1) else ())
