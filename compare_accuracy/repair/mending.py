@@ -266,6 +266,8 @@ class Mender:
                 if not now.is_defined or adds_empty_stores(now.stores, before):
                     return None
                 is_moved = [s.box for s in now.stores] != [s.box for s in before]
+                if is_moved and not self.case.targets:  # Else it would do to store nothing.
+                    return None
                 if (is_moved or runner.call.faults) and fails_at_other_lengths(
                     runner, kernel, limit
                 ):
