@@ -90,9 +90,8 @@ class Target:
     @property
     def is_attainable(self) -> bool:
         """Whether the golden would pass, if it were rounded to the output's dtype."""
-        return self.dtype.kind != "float" or self.holds(
-            nearest(self.golden.astype("f8"), self.dtype)
-        )
+        is_float = self.dtype.kind == "float"
+        return not is_float or self.holds(nearest(self.golden.astype("f8"), self.dtype))
 
     @property
     def used_tolerance(self) -> float:

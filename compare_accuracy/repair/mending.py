@@ -200,14 +200,14 @@ class Mender:
             self._trial.begin(edited_texts(source, in_shorter_lines(source, edit)))
 
     def _counterpart(self, found: Candidate) -> Site | None:
+        if self._goal.is_precision:
+            return None
         source = self.case.source
         node = min(found.edit.changes, key=source.span)
         line, old = source.line_of(node), f"{source.segment(node)}\n"
         if found.edit.changes[node].startswith(old):  # The new statement comes after it.
             line = Line(line.file, line.number + old.count("\n"))
-        return (
-            None if self._goal.is_precision else counterpart_of_line(self.case, found.setup, line)
-        )
+        return counterpart_of_line(self.case, found.setup, line)
 
     def _candidates(self) -> Iterator[Candidate]:
         """The calling code is edited only where the kernel's edits were tried, and none holds."""

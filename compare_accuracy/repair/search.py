@@ -56,7 +56,7 @@ class Search:
         seconds: float,
         on_promise: Callable[[Edit], None],
     ) -> None:
-        """`on_promise` hears at once of an edit that holds on the screen, unless it is a rival."""
+        """`on_promise` hears at once of the first edit that holds on the screen."""
         self._on_promise = on_promise
         self._case, self._rebuilder, self._screen = case, rebuilder, Screen(case, rebuilder)
         self.gains: list[Gain] = []
@@ -144,8 +144,8 @@ class Search:
                     continue
                 self._seen.add(key)
                 if (score := self._screen.score(setup)).holds:
-                    if not rival:
-                        self._on_promise(edit)
+                    self._on_promise(edit)
+                    self._on_promise = lambda edit: None
                     setup, score = self._screen.confirmed(edit, setup, score)
             except (CompareError, InternalError, LookupError):  # Such a graph makes no sense.
                 continue

@@ -261,9 +261,8 @@ def _of_precision(
         if is_open and means.trial and means.seconds:
             # The kernel may be meant to round just as the reference does, and round once more.
             mender = Mender(case, goal, means)
-            if (
-                mending := mender.first_passing(mender.much_nearer())
-            ) and mending.result.gives_patch:
+            mending = mender.first_passing(mender.much_nearer())
+            if mending and mending.result.gives_patch:
                 return _with_mending(case, answer, mending, ())
     if blame != "kernel" and not exact.is_same(math_error):
         answer.steps.append(fact("not_all", error=math_error))

@@ -17,7 +17,7 @@ CONV_ATTRIBUTES = "strides dilations paddings groups relu_type"
 _TRANSPOSED = 3
 """The `copy_in_mode` of scales that are given transposed."""
 _TF32_MANTISSA = 10
-_CACHED = 1 << 20
+_ELEMENTS_IN_CACHE = 1 << 20
 _EXACT_INT8_DEPTH = 2**24 // 128**2
 """Up to here, float32 holds a sum of products of int8 exactly."""
 
@@ -74,7 +74,8 @@ def _of_integers(a: Array, b: Array) -> Array:
     """BLAS has no integers."""
     numbers, depth = "f4" if a.itemsize == 1 else "f8", max(1, a.shape[-1])
     # To convert large weights all at once takes far longer than to multiply a few rows by them.
-    step = min(_EXACT_INT8_DEPTH, max(a.shape[-2], _CACHED * depth // max(1, b.size), 1))
+    cached_rows = _ELEMENTS_IN_CACHE * depth // max(1, b.size)
+    step = min(_EXACT_INT8_DEPTH, max(a.shape[-2], cached_rows, 1))
     parts = (slice(start, start + step) for start in range(0, depth, step))
     products = (a[..., part].astype(numbers) @ b[..., part, :].astype(numbers) for part in parts)
     return np.asarray(sum(product.astype("i8") for product in products))
