@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..compare.closeness import are_alike, error_between, noise_of, outside_tolerance, without_masks
-from ..ir.numbers import decoded, nearest
+from ..ir.numbers import decoded
 from ..ir.stores import Store
 from ..reference.recording import Check, Recording, Value
 from ..tensors.dtypes import Array, DType
@@ -86,12 +86,6 @@ class Target:
         if self.is_failing:
             return error <= min(_IMPROVEMENT * self.noise, self.base_error / _IMPROVEMENT)
         return error <= max(self.noise, 2 * self.base_error)
-
-    @property
-    def is_attainable(self) -> bool:
-        """Whether the golden would pass, if it were rounded to the output's dtype."""
-        is_float = self.dtype.kind == "float"
-        return not is_float or self.holds(nearest(self.golden.astype("f8"), self.dtype))
 
     @property
     def used_tolerance(self) -> float:

@@ -257,7 +257,7 @@ def _of_precision(
     blame, conclusion, losses = who_lost_precision(case, exact)
     goal = Goal((), ("precision",), (), exact, math_error, is_precision=True)
     with own_faults(answer.notes):
-        is_open = blame in (None, "tolerance") and all(t.is_attainable for t in case.failing)
+        is_open = blame in (None, "tolerance") and any(map(exact.rounds_on_the_way, case.failing))
         if is_open and means.trial and means.seconds:
             # The kernel may be meant to round just as the reference does, and round once more.
             mender = Mender(case, goal, means)

@@ -13,11 +13,9 @@ from ...report import Blame
 from ...tensors.tolerance import Tolerance
 from ..case import Case
 from ..targets import Target
-from .exact import Exact
+from .exact import MUCH, Exact
 from .shares import Loss, kernel_losses, reference_losses
 
-MUCH = 3
-"""A side is to blame if its error is so many times the other's, and the least that can be."""
 _MARGIN = 2
 """A suggested tolerance is so many times what these inputs need, for others to pass too."""
 _LEAST_RTOL = 1e-5

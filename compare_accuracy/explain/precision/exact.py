@@ -28,6 +28,8 @@ from ..targets import Target
 SAME = 1e-6
 """The relative L2 error within which two float64 results come from the same mathematics. It is
 not less, as each side may hold its constants in fp32."""
+MUCH = 3
+"""A side is to blame if its error is so many times the other's, and the least that can be."""
 _LARGER, _FAR_LARGER = 3, 32
 _NO_BETTER, _AS_WRONG = 0.1, 3
 _MAX_OTHER_ELEMENTS = 1 << 24
@@ -135,6 +137,10 @@ class Exact:
             return max(SAME, target.dtype.epsilon / 4)
         error = self.error(target, nearest(exact.astype("f8"), target.dtype))
         return max(SAME, error if math.isfinite(error) else 0)
+
+    def rounds_on_the_way(self, target: Target) -> bool:
+        """Whether the kernel is much further off than the output's dtype forces."""
+        return self.error(target, target.actual) > MUCH * self.least_error(target)
 
     @cached_property
     def is_quantizing(self) -> bool:
