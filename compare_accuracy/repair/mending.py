@@ -291,7 +291,9 @@ class Mender:
         if not any(mask.any() for mask in after.values()) or not runner.kernel:
             return False
         before = overflows(runner, runner.kernel, Options(iterations))
-        is_new = any(after[at].any() and not before[at].any() for at in after.keys() & before)
+        # A NaN that is the fault itself does not show that the kernel was prone to overflow.
+        prone = {at for at, mask in before.items() if mask.any() and not self.case.has_stray_nan}
+        is_new = any((after[at] & ~before[at]).any() for at in (after.keys() & before) - prone)
         return None if is_new else True
 
     def _mathematics_left(self, found: Candidate) -> float | None:

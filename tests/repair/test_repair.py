@@ -503,7 +503,26 @@ SLIPS = {
 FAULTY = {name: edited(text, edit) for name, (text, *edit) in SLIPS.items()}
 FIRST_ROW = "pypto.view(weight, [1, WIDTH], [0, 0])"
 VALID_ROW = "pypto.view(weight, [1, WIDTH], [0, 0], valid_shape=[1, WIDTH])"
+EMPTY_ROW = """
+import pypto
+import torch
+
+
+@pypto.frontend.jit
+def shares(x: pypto.Tensor(), out: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(16, 32)
+    mass = pypto.exp(x - pypto.amax(x, -1, True))
+    out[:] = mass / pypto.maximum(pypto.sum(mass, -1, True), 1e-30)
+
+
+torch.manual_seed(0)
+x, out = torch.randn(16, 32), torch.zeros(16, 32)
+x[3] = -torch.inf
+shares(x, out)
+torch.testing.assert_close(out, x.softmax(-1).nan_to_num())
+"""
 OTHERS = {
+    "empty row": EMPTY_ROW,
     "store outside and wrong values": edited(
         CONCATENATED, (CUT, JOINED), ("True) / WIDTH", "True) / TILE")
     ),
@@ -611,6 +630,12 @@ def test_no_edit_hides_a_missing_rescale_by_freezing_the_maximum(explain):
     offered = offered_for(explain, "rescale")
     assert offered
     assert all("1], -30.0, " in text and "maximum(peak, pypto.amax(s" in text for text in offered)
+
+
+def test_no_edit_gets_rid_of_a_nan_by_giving_up_the_shift(explain):
+    offered = offered_for(explain, "empty row")
+    assert offered
+    assert all("exp(x - " in text for text in offered)
 
 
 def test_two_slips_get_one_patch(explain):
