@@ -151,5 +151,7 @@ def overflows(runner: Runner, kernel: Kernel, options: Options) -> dict[int, Arr
 
 
 def _has_room(values: Array) -> bool:
-    limit = np.finfo("f4").max / _STRETCH
-    return bool(-limit < values.min(initial=0) and values.max(initial=0) < limit)
+    """An infinity, as of a mask, stays what it is."""
+    limit, finite = np.finfo("f4").max / _STRETCH, np.isfinite(values)
+    least, most = values.min(initial=0, where=finite), values.max(initial=0, where=finite)
+    return bool(-limit < least and most < limit)

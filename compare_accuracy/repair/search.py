@@ -94,7 +94,7 @@ class Search:
                 yield batch
 
     def _rivals(self, edit: Edit, edits: Sequence[Ranked]) -> Iterator[Edit]:
-        """Others of its statements; and plainer ones around them, as it may only cancel a slip."""
+        """Others of its statements; its parts; and plain ones around, as it may cancel a slip."""
         own = self._statements(edit)
         left = [found for found in edits if found.edit.key not in self._tried]
         score = next((score for score, known in edits if known is edit), None)
@@ -106,6 +106,7 @@ class Search:
             plain = (e for _, e in left if e.traits[0] in _PLAIN_SLIPS)
             around = set() if edit.traits[0] in _PLAIN_SLIPS else self._around(edit)
             turns = [(e for e in plain if self._statements(e) <= around), _akin_first(near, edit)]
+            turns.append(e for _, e in left if e.changes.items() < edit.changes.items())
         rivals = itertools.zip_longest(*(itertools.islice(turn, _RIVALS) for turn in turns))
         return filter(None, itertools.chain(*rivals))
 

@@ -634,8 +634,8 @@ def test_no_edit_hides_a_missing_rescale_by_freezing_the_maximum(explain):
 
 def test_no_edit_gets_rid_of_a_nan_by_giving_up_the_shift(explain):
     offered = offered_for(explain, "empty row")
-    assert offered
-    assert all("exp(x - " in text for text in offered)
+    guard = ("pypto.amax(x, -1, True)", "pypto.maximum(pypto.amax(x, -1, True), -1e30)")
+    assert offered[0] == edited(EMPTY_ROW, guard)
 
 
 def test_two_slips_get_one_patch(explain):
