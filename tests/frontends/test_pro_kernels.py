@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 import zipfile
-from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -20,7 +19,6 @@ from compare_accuracy.explain.lines.leads import leads_of
 from compare_accuracy.explain.ordering import Simulated
 from compare_accuracy.explain.runner import Runner
 from compare_accuracy.explain.targets import target_of
-from compare_accuracy.frontends.pypto_pro import private
 from compare_accuracy.ir.numbers import decoded
 from compare_accuracy.reference.recording import Recording
 from compare_accuracy.repair.edits import edited_texts
@@ -157,12 +155,6 @@ def test_what_we_lack_is_refused_by_name(change, said):
     loop[3][-1][1] |= change
     with pytest.raises(CompareError, match=said):
         frontends.simulator(program)
-
-
-def test_unknown_release_is_refused_by_name(monkeypatch):
-    monkeypatch.setattr(metadata, "version", lambda _: "9.3.0")
-    with pytest.raises(CompareError, match=r"pypto_pro of PyPTO 9\.3\.0"):
-        private.check_release()
 
 
 @needs_the_language

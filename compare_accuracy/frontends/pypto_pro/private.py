@@ -88,8 +88,10 @@ def check_release() -> None:
 
 
 def _release() -> str:
+    """PyPTO's wheel has kept the version 0.2.1, and names its release in a field of its own."""
     try:
-        return metadata.version("pypto")
+        fields = metadata.metadata("pypto")
+        return fields["X-Run-Version" if "X-Run-Version" in fields else "Version"]
     except metadata.PackageNotFoundError:
         return "(unknown release)"
 
