@@ -231,9 +231,9 @@ GUARDED = kernel(
     (
         "        root =",
         "        if IS_SHIFTED:\n            mean = mean + 1.0\n"
-        "        mean = mean / WIDTH\n        root =",
+        "        mean = mean * 0.5 + 0.25\n        root =",
     ),
-    ("True) / WIDTH", "True)"),
+    ("variance + 1e-6", "torch.lerp(variance, torch.tensor(0.5), 0.5) + 1e-6"),
 )
 IN_TWO_FACTORS = kernel(
     "rms_norm",
@@ -451,7 +451,7 @@ SLIPS = {
     "decay": (DECAYED, "scaled * pypto.exp(gate)", "scaled"),
     "helper's result as an operand": (CENTRED, "block - row_mean(block)", "block"),
     "valid shape that an op loses": (CONCATENATED, CUT, JOINED),
-    "statement in a branch": (GUARDED, "        mean = mean / W", "            mean = mean / W"),
+    "statement in a branch": (GUARDED, "        mean = mean * 0", "            mean = mean * 0"),
     "factor that two names make": (IN_TWO_FACTORS, " / (HEADS * LAYERS)", ""),
     "state that is never updated": (kernel("online_softmax"), "        peak[:] = higher\n", ""),
     "state that is never reset": (
