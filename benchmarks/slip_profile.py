@@ -28,7 +28,7 @@ import torch
 PROFILE = Path(__file__).parents[1] / "compare_accuracy/repair/profile.json"
 PUNCTUATION = str.maketrans("", "", "\\,()")
 KNOWN_PENALTY, NEW_PENALTY, LEAST_WEIGHT, FOLDS = 2, 0.7, 0.1, 5
-ALL_UP_TO, STEP = 300, 12
+ALL_UP_TO, STEP, ALIKE = 300, 12, 0.7
 
 
 def plain(text):
@@ -58,6 +58,11 @@ def noted(mender, correct_folder):
     others = {file: correct_folder / Path(file).relative_to(Path.cwd()) for file in own}
     correct = {file: path.read_text("utf-8") for file, path in others.items() if path.exists()}
     faulty = {(f, n) for f, text in correct.items() for n in changed_lines(source.text(f), text)}
+    lost = "".join(
+        plain("".join(text.split("\n")[number - 1 : number]))
+        for file, text in correct.items()
+        for number in sorted(changed_lines(text, source.text(file)))
+    )
 
     def is_near(statement, reach):
         last = statement.body[0].lineno - 1 if hasattr(statement, "body") else statement.end_lineno
@@ -71,18 +76,24 @@ def noted(mender, correct_folder):
         texts = edited_texts(source, edit).items()
         return all(is_same_code(text, correct.get(file, "")) for file, text in texts)
 
+    def promise(edit):
+        """A new line that is like the lost one comes first, then the edits of the faulty line."""
+        added = plain([*edit.changes.values()][-1].rpartition("\n")[2])
+        likeness = difflib.SequenceMatcher(None, added, lost).ratio()
+        return likeness * (likeness > ALIKE), any(is_near(s, 0) for s in statements(edit))
+
     near = [found for found in edits if any(is_near(s, 2) for s in statements(found.edit))]
     mending = [found.edit for found in near if restores(found.edit)]
     if not mending:
-        near.sort(key=lambda found: not any(is_near(s, 0) for s in statements(found.edit)))
+        near.sort(key=lambda found: promise(found.edit), reverse=True)
         mending = [found.edit for found in next(mender.holding(near), [])]
     changes = [edit.changes for edit in mending]
-    at_fault = next(
-        filter(None, ([s for s in mender.statements if is_near(s, n)] for n in (0, 1))), []
-    )
+    # Real code has no `pass` where a statement is lost, so nothing is learned from one.
+    ranked = {s: traits for s, traits in mender.statements.items() if not isinstance(s, ast.Pass)}
+    at_fault = next(filter(None, ([s for s in ranked if is_near(s, n)] for n in (0, 1))), [])
     lines = [
         {"traits": traits, "mends": statement in at_fault, "line": str(source.line_of(statement))}
-        for statement, traits in mender.statements.items()
+        for statement, traits in ranked.items()
     ]
     rows = [
         {

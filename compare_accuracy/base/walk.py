@@ -1,10 +1,12 @@
-"""The one walk through a data flow, whatever its nodes are."""
+"""The one walk through a data flow, whatever its nodes are; and through several lists at once."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import chain, zip_longest
 from typing import TypeVar
 
 Node = TypeVar("Node", bound=Hashable)
+Item = TypeVar("Item")
 
 
 def upstream(
@@ -26,6 +28,11 @@ def upstream(
         kept = [source for source in new if not stops_at(source)]
         pending.extend(kept) if is_a_step(node) else pending.extendleft(reversed(kept))
     return found
+
+
+def in_turns(lists: Iterable[Iterable[Item]]) -> Iterator[Item]:
+    """The first of each, then the second of each, and so on."""
+    return (item for item in chain.from_iterable(zip_longest(*lists)) if item is not None)
 
 
 def parting(

@@ -18,6 +18,7 @@ from ..reference.values import TapedReference
 from ..source.index import SourceIndex
 from ..source.lines import Line
 from ..source.statements import scalar_lines
+from ..tensors.dtypes import Array
 from .bench import Bench
 from .focus import Focus, Iterations
 from .lines.matcher import Matches
@@ -101,9 +102,8 @@ class Case:
         ops, runner = self.ops, self.bench.runners[-1]
         is_thinned = any(len(op.samples) < op.count for op in ops if op.computes)
         focus = self.focus if is_thinned else None
-        if runner.kernel and focus and (wrong := focus.iterations or focus.dependent):
-            arguments, needs_others = runner.arguments(runner.kernel), not focus.iterations
-            add_focused(self._sampled, runner.kernel, arguments, wrong, needs_others=needs_others)
+        if runner.kernel and focus and focus.of_wrong_tile:
+            add_focused(self._sampled, runner.kernel, runner.arguments(runner.kernel), focus)
         return Matches(ops, self.reference, self.argument_values)
 
     @cached_property
@@ -131,9 +131,10 @@ class Case:
         return {target: own for target, own in found.items() if own}
 
     @cached_property
-    def leaves_gaps(self) -> bool:
-        """Whether there are wrong elements that no store reaches. No rounding does that."""
-        return any(t.never_stored(own).any() for t, own in self.stores_of_failing.items())
+    def gaps(self) -> dict[Target, Array]:
+        """Of those, the wrong elements that no store reaches, if any. No rounding does that."""
+        found = {target: target.never_stored(own) for target, own in self.stores_of_failing.items()}
+        return {target: left for target, left in found.items() if left.any()}
 
     @cached_property
     def wrong_tiles(self) -> set[OutputTile | None]:

@@ -48,44 +48,51 @@ class Focus:
         """Empty if no tile comes out of a part of the run as it does in all of it."""
         self.box: tuple[slice, ...] = ()
         """Of the first failing output, a wrong tile that they store."""
+        self.of_wrong_tile: Iterations = {}
+        """Those in which a wrong tile is made, whether or not it needs earlier ones."""
         self.dependent: Iterations = {}
         """Those of a wrong tile that comes out otherwise by itself."""
         for iterations in filter(None, self._choices(own)):
             if self._is_faithful(kernel, iterations):
-                self.iterations, self.dependent = iterations, {}
+                self.iterations, self.of_wrong_tile, self.dependent = iterations, iterations, {}
                 break
-            self.dependent = self.dependent or iterations
+            self.of_wrong_tile = self.dependent = self.dependent or iterations
         else:
-            self.iterations = self._from_the_start(kernel, own)
+            self._begin_earlier(kernel, own)
 
-    def _from_the_start(self, kernel: Kernel, own: Sequence[Store]) -> Iterations:
-        """A loop that carries a state runs from its beginning up to its first wrong tile."""
-        first = next(filter(self._wrong_share, own), None)
+    def _begin_earlier(self, kernel: Kernel, own: Sequence[Store]) -> None:
+        """A loop that carries a state runs from its beginning up to its first wrong tile; or to its
+        end, if that state is an output too."""
+        first = next(iter(self._plainly_wrong(own)), None)
         if not first or self._unwritten or not (iterations := _iterations_at(first, (0,))):
-            return {}
+            return
         *outer, inner = iterations
         tiles = (dict(store.tile) for store in own[: own.index(first)])
         earlier = (
             t for t in tiles if inner in t and all({t.get(n)} == iterations[n] for n in outer)
         )
-        iterations = {**iterations, inner: iterations[inner] | {tile[inner] for tile in earlier}}
-        return iterations if self._is_faithful(kernel, iterations) else {}
+        whole = {index: iterations[index] for index in outer}
+        begun = {**whole, inner: iterations[inner] | {tile[inner] for tile in earlier}}
+        for longer in filter(None, (begun, whole)):
+            if self._is_faithful(kernel, longer):
+                self.iterations, self.of_wrong_tile = longer, iterations
+                return
 
     def _choices(self, own: Sequence[Store]) -> Iterator[Iterations]:
         if own and self._unwritten:  # The tile before the gap, and the one that should come next.
             starts = [tuple(span.start for span in store.box) for store in own]
             before = [at for at, start in enumerate(starts) if start <= self._unwritten]
             yield _iterations_at(own[max(before, key=starts.__getitem__, default=0)], (0, 1))
-        elif shares := {at: s for at, store in enumerate(own) if (s := self._wrong_share(store))}:
-            # Where few elements are wrong, rounding may have done it.
-            most = max(shares.values())
-            plain = [own[at] for at, share in shares.items() if 2 * share >= most]
+        elif plain := self._plainly_wrong(own):
             yield _iterations_at(min(plain[::-1], key=lambda store: store.work), (0,))
             yield _iterations_at(plain[-1], (0,))  # No later one can have overwritten it.
 
-    def _wrong_share(self, store: Store) -> float:
-        wrong = self._target.wrong[store.box]
-        return float(wrong.mean()) if wrong.size else 0
+    def _plainly_wrong(self, stores: Sequence[Store]) -> list[Store]:
+        """Where few elements are wrong, rounding may have done it."""
+        tiles = (self._target.wrong[store.box] for store in stores)
+        shares = [float(wrong.mean()) if wrong.size else 0 for wrong in tiles]
+        least = max(shares, default=0) / 2
+        return [store for store, share in zip(stores, shares, strict=True) if share >= least > 0]
 
     def _is_faithful(self, kernel: Kernel, iterations: Iterations) -> bool:
         for tiles in self._tiles(kernel, iterations, None):

@@ -90,6 +90,7 @@ _LINES = {
     "first_to_part": "Its output is the first that {other} does not have.",
     "partly": "It agrees in only {agreeing} of {executions} executions.",
     "scaled": "Its values are {factor:n4} times the reference's.",
+    "shifted": "It has the reference's values, but perhaps from other places than it should.",
     "first_unmatched": "It is the first line whose values are not in the reference.",
     "left_out": "Without the {op} in `{text}`, on line {line}, the reference gives the kernel's "
     "output.",

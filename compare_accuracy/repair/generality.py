@@ -1,5 +1,6 @@
 """Asks whether an edit that gives the golden mends the fault, and would for other inputs too."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -26,7 +27,7 @@ class Conduct(NamedTuple):
     """Of one run of a kernel."""
 
     traffic: int
-    """The elements that it views and stores."""
+    """The elements that it views and stores, and those of the tensors that it stores to."""
     stores: Sequence[Store]
     is_defined: bool
     """Whether nothing undefined reaches a checked element."""
@@ -47,6 +48,7 @@ def conduct_of(runner: Runner, kernel: Kernel, targets: Sequence[Target]) -> Con
     is_defined = not any(
         t.compared(left[at]).any() for t in own if (at := t.check.output.place) in left
     )
+    sizes += (math.prod(op.output.tile) for op in kernel.ops if op.opcode == STORE)
     return Conduct(sum(sizes), stores, is_defined)
 
 

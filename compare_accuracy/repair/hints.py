@@ -18,6 +18,7 @@ from ..source.lines import Line
 from ..source.statements import index_name
 from .edits import filled
 
+WRONG_OUTPUT = "a wrong output"
 _MAX_STEPS, _MAX_TEXT, _MAX_FACTORS = 8, 150, 3
 _SAME_NAME = "abs cos exp floor ceil log reciprocal relu round rsqrt sigmoid sin sqrt tanh neg"
 _TEMPLATES = {
@@ -61,6 +62,10 @@ class Hints:
         self._case, self._tape = case, case.bench.tape
         self.key = cache(self._key)
         self.left_out = {self.key(value.id) for value in left_out}
+        self.outputs = {target.name: "a right output" for target in case.targets}
+        self.outputs |= dict.fromkeys(case.names, WRONG_OUTPUT)
+        self.outputs |= {target.name: "an output with gaps" for target in case.gaps}
+        """By name."""
         self.has_nan = case.has_stray_nan
         self.right_at_first = {index_name(case.source, at) for at in case.loops_right_at_first}
         """The indices of those loops."""

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..base.facts import Fact, fact
+from ..base.walk import in_turns
 from ..errors import CompareError
 from ..explain.bench import Setup
 from ..explain.case import Case
@@ -33,9 +34,10 @@ from .generality import (
     overflows,
 )
 from .hints import Hints
+from .names import NAMES_WRONG_OUTPUT
 from .ranking import Ranked, Ranking, likeliest
 from .rebuilding import Rebuilder
-from .screen import score_of
+from .screen import Screen, score_of
 from .search import Candidate, Gain, Search
 from .slips.context import SLIPS, Context
 from .trial import MAX_TRIALS, Trial, TrialOutcome, TrialResult
@@ -44,6 +46,8 @@ from .tries import SHARE_FOR_SINGLES
 if TYPE_CHECKING:
     from ..explain.precision.exact import Exact
 
+NO_STORE = "no store"
+"""The symptom of a failing output that the kernel has no store to."""
 _FP32_CONSTANTS = 1e-7
 """The error that they leave. A little more shows an epsilon too many, or too few."""
 _TRIES_FOR_A_BETTER = 60
@@ -60,15 +64,26 @@ class Mending(NamedTuple):
     """Whether it edits only the code around the kernel."""
 
 
-class Goal(NamedTuple):
-    """What is known of the fault."""
+class Account(NamedTuple):
+    """One way to explain a failure."""
 
     leads: Sequence[Lead]
     symptoms: Traits = ()
+
+
+class Goal(NamedTuple):
+    """What is known of the fault."""
+
+    accounts: Sequence[Account]
+    """The likeliest first. Their edits take turns."""
     left_out: Sequence[ReferenceValue] = ()
     exact: "Exact | None" = None
     math_error: float = 0
     is_precision: bool = False
+
+    @property
+    def leads(self) -> Sequence[Lead]:
+        return self.accounts[0].leads
 
 
 class Means(NamedTuple):
@@ -101,6 +116,7 @@ class Mender:
         self.case, self._goal, self._trial, self._seconds = case, goal, means.trial, means.seconds
         self._rebuilder = means.rebuilder or Rebuilder(case)
         self._search: Search | None = None
+        self._has_promise = False
         self.hard_coding: list[Edit] = []
         """Those that give the golden with a constant in place of an argument."""
 
@@ -112,18 +128,17 @@ class Mender:
 
     @cached_property
     def statements(self) -> dict[ast.stmt, Traits]:
-        return self._ranking.statements(self._goal.leads, self._goal.symptoms)
+        return self._ranking.statements(*self._goal.accounts[0])
 
     @cached_property
     def edits(self) -> list[Ranked]:
-        edits = self._ranking.edits(self._goal.leads, self._goal.symptoms)
-        if self.case.call.faults and any(t.check.verdict == "rejected" for t in self.case.failing):
-            # The wrong values may have a cause of their own, so the two orders take turns.
-            leads = [lead for lead in self._goal.leads if "undefined" not in lead.traits]
-            turns = dict[object, Ranked]()
-            for found in itertools.chain(*zip(edits, self._ranking.edits(leads, ()), strict=True)):
-                turns.setdefault(found.edit.key, found)
-            edits = list(turns.values())
+        orders = [self._ranking.edits(*account) for account in self._goal.accounts]
+        if NO_STORE in self._goal.accounts[0].symptoms:  # Few other edits can make a store.
+            orders.append([found for found in orders[0] if NAMES_WRONG_OUTPUT in found.edit.traits])
+        firsts = dict[object, Ranked]()
+        for found in in_turns(orders):
+            firsts.setdefault(found.edit.key, found)
+        edits = list(firsts.values())
         # Any other edit could only hide a loss of precision, on these inputs.
         if self.case.has_stray_nan:  # An overflow has other remedies, such as a shift.
             return edits
@@ -180,10 +195,9 @@ class Mender:
 
     def much_nearer(self) -> Iterator[Candidate]:
         """Those that take away most of the error. Any other may pass by luck of the rounding."""
-        case = self.case
-        before = sum(target.base_error for target in case.failing)
+        before = sum(target.base_error for target in self.case.failing)
         for found in self._candidates():
-            yield from [found] * (2 * score_of(case.bench, found.setup).error <= before)
+            yield from [found] * (2 * found.error <= before)
 
     def _is_around(self, found: Candidate) -> bool:
         if not found.setup.kernels:
@@ -195,8 +209,8 @@ class Mender:
 
     def _try_early(self, edit: Edit) -> None:
         """To weigh an edit of a large kernel takes as long as its trial, so that does not wait."""
-        source = self.case.source
-        if self._trial and self.case.is_large:
+        source, is_first, self._has_promise = self.case.source, not self._has_promise, True
+        if self._trial and is_first and self.case.is_large:
             self._trial.begin(edited_texts(source, in_shorter_lines(source, edit)))
 
     def _counterpart(self, found: Candidate) -> Site | None:
@@ -221,7 +235,8 @@ class Mender:
 
     def holding(self, edits: Sequence[Ranked]) -> Iterator[list[Candidate]]:
         """Each time, rivals that give the golden for a good reason, the best first."""
-        self._search = Search(self.case, self._rebuilder, self._seconds, self._try_early)
+        screen = Screen(self.case, self._rebuilder, self._is_exact)
+        self._search = Search(self.case, screen, self._seconds, self._try_early)
         postponed = []
         for batch in self._search.holding(edits):
             self.hard_coding += (c.edit for c in batch if self._ranking.hard_codes(c.edit))
@@ -296,6 +311,10 @@ class Mender:
         is_new = any((after[at] & ~before[at]).any() for at in (after.keys() & before) - prone)
         return None if is_new else True
 
+    def _is_exact(self, setup: Setup) -> bool:
+        exact = None if self._goal.is_precision else self._goal.exact
+        return bool(exact and exact.is_same(exact.math_error(setup, in_full=True)))
+
     def _mathematics_left(self, found: Candidate) -> float | None:
         """What is left if it makes that the reference's, 1 if it comes much nearer, else None."""
         exact, before = self._goal.exact, self._goal.math_error
@@ -334,9 +353,8 @@ class Mender:
             edits = proposals(values, preparing)
             for found in itertools.takewhile(lambda _: time.monotonic() < until, edits):
                 with suppress(CompareError):
-                    holds = score_of(bench, found.setup).holds and not removes_a_trap(
-                        bench, found.setup
-                    )
+                    score = score_of(bench, found.setup)
+                    holds = score.holds and not removes_a_trap(bench, found.setup)
                     if holds and self._mathematics_left(found) is not None:
-                        yield found
+                        yield found._replace(error=score.error)
         yield from cleared_memory(case.source, self._goal.leads)

@@ -9,10 +9,12 @@ from functools import cache, reduce
 
 from ..source.nodes import bound_names, statements_in
 from .edits import Edit
+from .hints import WRONG_OUTPUT
 from .slips.context import Context, words_in
 from .values import Library, Tensor, is_index, is_number
 
 HARD_CODES = "puts a constant for an argument"
+NAMES_WRONG_OUTPUT = f"names {WRONG_OUTPUT}"
 
 _NAMES = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?!\w*=[^=])")
 _OPERANDS = re.compile(r"(?<![\w.])[\w.]+(?![\w.(])")
@@ -45,6 +47,8 @@ class Names:
                 yield from self._roles(name, statement)
             elif not self._values.use_counts[results[name]]:
                 yield from ("uses what was unused", "uses a result that was unused")
+        if statement not in self._values.kernel_statements:
+            yield "on the host"
         for name, count in lost.items():
             if is_last := self._is_last_use(name, count, statement):
                 yield "leaves a name unused"
@@ -112,6 +116,8 @@ class Names:
             "uses what only the reference does": not context.used[name]
             and name in context.hints.names,
             "uses an index": name in context.indices(statement),
+            "uses the innermost index": name in context.indices(statement)[:1],
+            f"names {(output := context.output_role(name, statement))}": output,
             "uses an argument": isinstance(value, Tensor) and is_argument,
             "uses what is read too little": name in context.hints.read_too_little,
         }
@@ -125,6 +131,9 @@ class Names:
             "takes what its result is named after": is_new_named and not is_old_named,
             "drops what its result is named after": is_old_named and not is_new_named,
             next((f"{how} alike" for least, how in _LOOKALIKES if ratio >= least), "not alike"): 1,
+            "is one index for another": {new, old} <= set(self._context.indices(statement)),
+            "takes what its statement has": new in self._old_names(statement)
+            and not hasattr(statement, "body"),
             "takes what is made from it": old in self._made_from(new, statement),
             "takes what it is made from": new in self._made_from(old, statement),
             "was in the statement twice": self._old_names(statement)[old] > 1

@@ -2,11 +2,11 @@
 
 import ast
 import itertools
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ..base.walk import upstream
+from ..base.walk import in_turns, upstream
 from ..errors import CompareError, InternalError
 from ..explain.bench import Setup
 from ..explain.case import Case
@@ -16,13 +16,14 @@ from ..ir.outline import outline
 from ..source.nodes import bound_names, names_in
 from .edits import Edit, are_apart
 from .ranking import Ranked
-from .rebuilding import Rebuilder
 from .screen import Screen
 from .tries import SHARE_FOR_SINGLES, Tries
 
 _MOST_EDITS, _FIRST_HALVES, _SECOND_HALVES = 2000, 3, 40
 _RIVALS, _RIVALS_SECONDS, _RIVALS_SCORE = 12, 2, 4
 """The first edit that holds may do so by chance, so a few others are tried."""
+_REFUSALS = 3
+"""After so many edits of one slip and place that do not compile, the others there wait."""
 _PLAIN_SLIPS = ("extra_step", "other_operator")
 _PARTIAL_GAIN, MUCH_MENDED = 0.9, 0.5
 """The share of what was wrong that such an edit leaves, at most."""
@@ -52,19 +53,20 @@ class Search:
     def __init__(
         self,
         case: Case,
-        rebuilder: Rebuilder,
+        screen: Screen,
         seconds: float,
         on_promise: Callable[[Edit], None],
     ) -> None:
-        """`on_promise` hears at once of the first edit that holds on the screen."""
-        self._on_promise = on_promise
-        self._case, self._rebuilder, self._screen = case, rebuilder, Screen(case, rebuilder)
+        """`on_promise` hears at once of each edit that holds on the screen."""
+        self._case, self._screen, self._on_promise = case, screen, on_promise
+        self._values = screen.rebuilder.values.values()
         self.gains: list[Gain] = []
+        self._refusals: Counter[Hashable] = Counter()
         self._tried: set[Hashable] = set()
         self._urgent, kernels = deque[Edit](), self._screen.kernels
         self._max_iterations = _longer(case.steps)
         self._seen = {_key({number: kernel}) for number, kernel in kernels.items()}
-        self._base = self._screen.score(Setup(kernels, max_iterations=self._max_iterations))
+        self._base = screen.base
         self.tries = Tries(self._screen.start, seconds)
 
     def holding(self, edits: Sequence[Ranked]) -> Iterator[list[Candidate]]:
@@ -81,8 +83,7 @@ class Search:
             [first.joined(e) for e in seconds if are_apart(source, first, e)][:_SECOND_HALVES]
             for first in firsts
         ]
-        pairs = filter(None, itertools.chain(*itertools.zip_longest(*partners)))
-        yield from self._with_rivals(pairs, self.tries.seconds, edits)
+        yield from self._with_rivals(in_turns(partners), self.tries.seconds, edits)
 
     def _with_rivals(
         self, waiting: Iterable[Edit], until: float, edits: Sequence[Ranked]
@@ -107,8 +108,7 @@ class Search:
             around = set() if edit.traits[0] in _PLAIN_SLIPS else self._around(edit)
             turns = [(e for e in plain if self._statements(e) <= around), _akin_first(near, edit)]
             turns.append(e for _, e in left if e.changes.items() < edit.changes.items())
-        rivals = itertools.zip_longest(*(itertools.islice(turn, _RIVALS) for turn in turns))
-        return filter(None, itertools.chain(*rivals))
+        return in_turns(itertools.islice(turn, _RIVALS) for turn in turns)
 
     def _in_place_of(self, part: ast.stmt, edit: Edit, edits: Sequence[Ranked]) -> Iterator[Edit]:
         statement_of = self._case.source.statement_of
@@ -122,23 +122,30 @@ class Search:
         bound = {name for statement in own for name, _ in bound_names(statement)}
         found = own | {n for s in own for n in source.after(s) if bound & names_in(n)}
         if all(source.segment(node) in new for node, new in edit.changes.items()):
-            for values in self._rebuilder.values.values():
+            for values in self._values:
                 found.update(map(source.statement_of, upstream(edit.changes, values.flow.sources)))
         return found
 
     def _holding(
         self, edits: Iterable[Edit], until: float, rival: Candidate | None = None
     ) -> Iterator[Candidate]:
-        waiting = iter(edits)
+        waiting, postponed = iter(edits), deque[Edit]()
 
         def following() -> Edit | None:
-            return self._urgent.popleft() if self._urgent else next(waiting, None)
+            if self._urgent:
+                return self._urgent.popleft()
+            for edit in waiting:
+                if self._refusals[self._kind_of(edit)] < _REFUSALS:
+                    return edit
+                postponed.append(edit)
+            return postponed.popleft() if postponed else None
 
         for edit, built in self.tries.of(iter(following, None), until):
             self._tried.add(edit.key)
             try:
                 setup = Setup(built(), max_iterations=self._max_iterations)
                 key = _key(setup.kernels)
+                self._refusals[self._kind_of(edit)] -= _REFUSALS
                 if rival and key == rival.graph and edit.clumsiness < rival.edit.clumsiness:
                     yield rival._replace(edit=edit)
                 if not setup.kernels or key in self._seen:
@@ -146,13 +153,13 @@ class Search:
                 self._seen.add(key)
                 if (score := self._screen.score(setup)).holds:
                     self._on_promise(edit)
-                    self._on_promise = lambda edit: None
-                    setup, score = self._screen.confirmed(edit, setup, score)
+                whole = self._screen.confirmed(edit, setup, score)
             except (CompareError, InternalError, LookupError):  # Such a graph makes no sense.
+                self._refusals[self._kind_of(edit)] += 1
                 continue
-            if score.holds:
-                yield Candidate(edit, setup, score.error, key)
-            elif gain := self._gain(edit, score):
+            if whole.score.holds:
+                yield Candidate(edit, whole.setup, whole.score.error, key)
+            elif gain := self._gain(edit, score._replace(faults=whole.score.faults)):
                 self._urgent.extendleft(self._with_other_gains(gain))
                 if min(gain.wrong, score.error) < _PARTIAL_GAIN:  # Zeros, too, tame a wild output.
                     self._urgent.extendleft(self._elsewhere_too(edit))
@@ -178,13 +185,16 @@ class Search:
     def _elsewhere_too(self, edit: Edit) -> Iterator[Edit]:
         """A slip is often copied along with its line."""
         (node, new), *others = edit.changes.items()
-        old, values = self._case.source.segment(node), self._rebuilder.values.values()
-        nodes = (n for own in values for n in own.expressions if type(n) is type(node))
+        old = self._case.source.segment(node)
+        nodes = (n for own in self._values for n in own.expressions if type(n) is type(node))
         same = [n for n in nodes if n is not node and self._case.source.segment(n) == old]
         if same and not others:
             nearest = min(same, key=lambda other: abs(other.lineno - getattr(node, "lineno", 0)))
             for twins in [same, [nearest]] if len(same) > 1 else [same]:
                 yield edit.joined(Edit(dict.fromkeys(twins, new)))
+
+    def _kind_of(self, edit: Edit) -> Hashable:
+        return next(iter(edit.changes)), edit.traits[:1]
 
     def _statements(self, edit: Edit) -> set[ast.stmt]:
         return set(map(self._case.source.statement_of, edit.changes))

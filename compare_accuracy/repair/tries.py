@@ -14,6 +14,8 @@ from .edits import Edit
 
 Job = TypeVar("Job")
 
+_CORES = min(os.cpu_count() or 1, 6)
+"""More would build edits faster than one process runs them, and each fork takes memory."""
 SHARE_FOR_SINGLES = 0.8
 """Of the time. The rest is for edits that are joined."""
 
@@ -36,7 +38,8 @@ class Tries(Generic[Job]):
         waiting, building = iter(edits), deque[tuple[Edit, Job]]()
         while self.elapsed < until and self.count < self._most:
             progress.announce("repairing", int(self.elapsed), int(self.seconds))
-            further = islice(waiting, (os.cpu_count() or 1) - len(building))
+            # An early hit wastes what is begun. Later, a slow build must leave no core idle.
+            further = islice(waiting, _CORES + min(2, self.count // 4) - len(building))
             building.extend((edit, self._start(edit)) for edit in further)
             if not building:
                 return

@@ -265,10 +265,13 @@ class Values:
         return (_is_read(node) or is_augmented) and (not is_target or _is_read(parent))
 
     def is_passed(self, name: str, node: ast.AST) -> bool:
-        """Whether it is a parameter of the kernel, or a helper's name for one."""
+        return self.parameter_behind(name, node) is not None
+
+    def parameter_behind(self, name: str, node: ast.AST) -> ast.arg | None:
+        """The kernel's parameter that it is, or that it is a helper's name for."""
         origins = upstream(list[ast.AST](self.flow.bindings(name, node)), self._same_as)
         parameters = (origin for origin in origins if isinstance(origin, ast.arg))
-        return any(self.source.function_of(given) is self._kernel for given in parameters)
+        return next((p for p in parameters if self.source.function_of(p) is self._kernel), None)
 
     def origin(self, node: ast.AST) -> ast.AST:
         """Where its value is computed, under whichever names it has come here."""

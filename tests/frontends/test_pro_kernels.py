@@ -103,9 +103,7 @@ def edited(name, most):
     case = Case(recording, number, checks, [c for c in checks if c.verdict == "rejected"])
     found = Simulated(case, case.bench.runners[-1].simulator)
     with np.errstate(all="ignore"):
-        edits = list(
-            itertools.islice(proposals(found, found.leads() or leads_of(case, ())[0]), most)
-        )
+        edits = list(itertools.islice(proposals(found, found.leads() or leads_of(case)[0]), most))
     return [text for edit in edits for text in edited_texts(case.source, edit).values()]
 
 

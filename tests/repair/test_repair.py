@@ -423,7 +423,66 @@ ROOTED = kernel(
     ("assemble(scaled,", "assemble(scaled * TILE**-0.5,"),
     ("+ 1e-6) * weight", "+ 1e-6) * weight * TILE**-0.5"),
 )
+ROTATED = """
+import pypto
+import torch
+
+
+def turned(x):
+    return pypto.concat([x[:, 16:32] * -1.0, x[:, 0:16]], -1)
+
+
+@pypto.frontend.jit
+def rope(x: pypto.Tensor(), angles: pypto.Tensor(), out: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(16, 32)
+    cos, sin = angles[0:16, :], angles[16:32, :]
+    out[:] = x * cos + turned(x) * sin
+
+
+torch.manual_seed(0)
+x, angles, out = torch.randn(16, 32), torch.randn(32, 32), torch.zeros(16, 32)
+rope(x, angles, out)
+turn = torch.cat([-x[:, 16:], x[:, :16]], -1)
+torch.testing.assert_close(out, x * angles[:16] + turn * angles[16:])
+"""
+STATES = """
+import pypto
+import torch
+
+
+@pypto.frontend.jit
+def step(states: pypto.Tensor(), out: pypto.Tensor(), new_states: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(1, 16, 32)
+    for b in pypto.loop(3):
+        state = states[b]
+        pypto.set_vec_tile_shapes(16, 32)
+        newer = pypto.exp(state) * 0.5
+        pypto.assemble(newer + 1.0, [b * 16, 0], out)
+        new_states[b] = newer
+
+
+torch.manual_seed(0)
+states, out, new_states = torch.randn(3, 16, 32), torch.zeros(48, 32), torch.zeros(3, 16, 32)
+step(states, out, new_states)
+torch.testing.assert_close(out, states.exp().view(48, 32) / 2 + 1)
+torch.testing.assert_close(new_states, states.exp() / 2)
+"""
+TOLERANT = kernel(
+    "rms_norm",
+    (
+        "expected = x * torch.rsqrt(variance + 1e-6)",
+        "expected = x / (variance + 1e-6).sqrt().half()",
+    ),
+    (
+        "torch.testing.assert_close(out.cpu(), expected)",
+        "assert (~torch.isclose(out.cpu(), expected, rtol=4e-4)).sum() < 0.2 * out.numel()",
+    ),
+)
 SLIPS = {
+    "term whose factor lies unused": (ROTATED, " + turned(x) * sin", ""),
+    "store at the index of a load": (STATES, "        new_states[b] = newer\n", ""),
+    "name in the shape of scratch": (COPIED, "[TILE, HEAD + REST]", "[REST, HEAD + REST]"),
+    "check that lets some elements be wrong": (TOLERANT, "True) / WIDTH", "True) / TILE"),
     "name in a formula": (ROOTED, "scaled * TILE**", "scaled * WIDTH**"),
     "block of a matrix": (BLOCKS, "    first[16:32, 0:64] = lower\n", ""),
     "sum for a mean of two lengths": (TWO_MEANS, " / x.shape[-1]", ""),
@@ -523,6 +582,22 @@ torch.testing.assert_close(out, x.softmax(-1).nan_to_num())
 """
 OTHERS = {
     "empty row": EMPTY_ROW,
+    "overlapping views": edited(SQUARE, ("WIDTH], [i * TILE, 0]", "WIDTH], [i * TILE // 2, 0]")),
+    "next row": kernel(
+        "rms_norm",
+        ("= 40, 32, 16", "= 6, 32, 1"),
+        ("WIDTH], [i * TILE, 0]", "WIDTH], [(i + 1).min(ROWS - 1), 0]"),
+    ),
+    "faint way to a right output": edited(
+        SHARED,
+        ("scaled + 1.0", "scaled * 1e-9 + pypto.exp(x)"),
+        ("x * 2.0 + 1.0", "x.exp()"),
+    ),
+    "last element not stored": kernel(
+        "rms_norm",
+        ("(x.shape[0] - i * TILE)", "(x.shape[0] - 1 - i * TILE)"),
+        ("    variance =", "    x[-1] *= 1e-7\n    variance ="),
+    ),
     "store outside and wrong values": edited(
         CONCATENATED, (CUT, JOINED), ("True) / WIDTH", "True) / TILE")
     ),
@@ -731,8 +806,40 @@ def test_constant_inputs_prove_nothing(explain):
     ],
 )
 def test_without_a_search_the_line_comes_from_the_evidence(recordings, name, start, evidence):
-    first = check_recording(opened(recordings[name]), Settings(), search_seconds=0).suspect_ops[0]
+    first = without_a_search(recordings, name).suspect_ops[0]
     assert (first.source.startswith(start), evidence in first.evidence) == (True, True)
+
+
+def without_a_search(recordings, name):
+    return check_recording(opened(recordings[name]), Settings(), search_seconds=0)
+
+
+@pytest.mark.parametrize("name", ["overlapping views", "next row"])
+def test_tile_from_another_place_is_not_said_to_be_right(recordings, name):
+    report = without_a_search(recordings, name)
+    assert "nothing_right" in kinds(report)
+    assert "from other places" in " ".join(op.evidence or "" for op in report.suspect_ops)
+
+
+def test_output_that_hardly_depends_on_a_line_does_not_clear_it(recordings):
+    from compare_accuracy.explain.case import Case
+    from compare_accuracy.explain.lines.leads import leads_of
+
+    recording = opened(recordings["faint way to a right output"])
+    case = Case(recording, 0, recording.checks, recording.checks[1:])
+    own = (lead for lead in leads_of(case)[0] if "x * 2.0" in case.source.at(lead.line).source)
+    assert "depth 0, warily" in next(own).traits
+
+
+def test_output_with_no_store_is_said_to_have_none(recordings):
+    report = without_a_search(recordings, "store at the index of a load")
+    assert "has no store to new_states" in " ".join(report.next_step)
+
+
+def test_element_that_is_not_stored_is_never_put_down_to_rounding(recordings):
+    report = without_a_search(recordings, "last element not stored")
+    assert report.blame not in ("tolerance", "reference")
+    assert "No store reaches" in report.suspect_ops[0].evidence
 
 
 def test_fault_of_ours_in_the_search_leaves_the_rest_of_the_answer(explain, monkeypatch):

@@ -35,14 +35,34 @@ torch.testing.assert_close(out, expected.view(24, 256))
 FAULTY = edited(SCAN, ("* 0.25", "* -0.25"))
 
 
+WITH_STATES = edited(
+    FAULTY,
+    ("out: pypto.Tensor()", "out: pypto.Tensor(), last: pypto.Tensor()"),
+    ("0], out)\n", "0], out)\n            pypto.assemble(state * 1.0, [b, 0], last)\n"),
+    ("256), out)", "256), out, last := torch.zeros(3, 256))"),
+    ("torch.testing.assert_close(out,", "print(torch.allclose(out,"),
+    (
+        "expected.view(24, 256))",
+        "expected.view(24, 256), atol=1e-4))\nassert torch.allclose(last, expected[:, -1])",
+    ),
+)
+
+
 @pytest.fixture(scope="module")
-def case(tmp_path_factory):
+def cases(tmp_path_factory):
     from compare_accuracy.explain.case import Case
 
-    recording = opened(record({"scan": FAULTY}, tmp_path_factory.mktemp("scan"))["scan"])
-    found = Case(recording, 0, recording.checks, recording.checks)
-    assert found.ops
+    found, scripts = {}, {"scan": FAULTY, "with states": WITH_STATES}
+    for name, folder in record(scripts, tmp_path_factory.mktemp("scan")).items():
+        recording = opened(folder)
+        found[name] = Case(recording, 0, recording.checks, recording.checks)
+        assert found[name].ops
     return found
+
+
+@pytest.fixture(scope="module")
+def case(cases):
+    return cases["scan"]
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +70,7 @@ def screen(case):
     from compare_accuracy.repair.rebuilding import Rebuilder
     from compare_accuracy.repair.screen import Screen
 
-    return Screen(case, Rebuilder(case))
+    return Screen(case, Rebuilder(case), lambda setup: False)
 
 
 def test_draft_has_one_copy_of_an_unrolled_body(case, screen):
@@ -62,3 +82,25 @@ def test_draft_has_one_copy_of_an_unrolled_body(case, screen):
 
 def test_loop_with_a_state_runs_up_to_its_first_wrong_tile(screen):
     assert list(screen.focus.iterations.values()) == [{0}, {0, 1, 2}]
+
+
+def test_loop_whose_state_is_an_output_runs_to_its_end(cases):
+    focus = cases["with states"].focus
+    assert list(focus.iterations.values()) == [{0}]
+    assert list(focus.of_wrong_tile.values()) == [{0}, {2}]
+
+
+def test_edits_wait_where_others_like_them_do_not_compile(case, screen, monkeypatch):
+    from compare_accuracy.repair.edits import Edit
+    from compare_accuracy.repair.ranking import Ranked
+    from compare_accuracy.repair.search import Search
+
+    (values,) = screen.rebuilder.values.values()
+    nodes = {case.source.segment(node): node for node in values.expressions}
+    hopeless = [Edit({nodes["0.5"]: f"unknown_{n}"}, ("slip",)) for n in range(30)]
+    right = Edit({nodes["-0.25"]: "0.25"}, ("slip",))
+    monkeypatch.setattr("compare_accuracy.repair.tries._CORES", 1)
+    monkeypatch.setattr("compare_accuracy.repair.search._RIVALS", 0)
+    search = Search(case, screen, 600, lambda edit: None)
+    (found,) = next(search.holding([Ranked(0, edit) for edit in (*hopeless, right)]))
+    assert (found.edit, search.tries.count) == (right, 4)

@@ -17,7 +17,7 @@ from ...explain.ranking import Lead, Rank, Strength
 from ...explain.undefined import undefined_behaviour
 from ...reference.values import ReferenceValue
 from ...repair.edits import Edit, edited_texts
-from ...repair.mending import Goal, Means, Mender, Mending
+from ...repair.mending import NO_STORE, Account, Goal, Means, Mender, Mending
 from ...repair.patches import patch_of
 from ...repair.rebuilding import Rebuilder
 from ...repair.search import MUCH_MENDED, Candidate
@@ -74,7 +74,7 @@ def explain_failure(case: Case, means: Means) -> Answer:
         return _of_undefined(case, means, *found)
     if not case.failing:
         answer.conclusion = [fact("rejected", names=case.names)]
-        shown = [lead for lead in leads_of(case, ())[0] if lead.rank.strength == Strength.SHOWN]
+        shown = [lead for lead in leads_of(case)[0] if lead.rank.strength == Strength.SHOWN]
         return _with_leads(case, answer, shown)
     exact, math_error, left_out = None, math.inf, list[ReferenceValue]()
     with own_faults(answer.notes):
@@ -101,9 +101,11 @@ def explain_failure(case: Case, means: Means) -> Answer:
     symptoms = [*["slight"] * is_slight, *["NaN"] * case.has_stray_nan]
     symptoms += [*["some tiles right"] * bool(case.right_tiles), *["left out"] * bool(left_out)]
     symptoms += [*_extent(case), *["right only at first"] * bool(case.loops_right_at_first)]
-    symptoms += ["not stored"] * case.leaves_gaps
+    symptoms += [*["not stored"] * bool(case.gaps), *["large"] * case.is_large]
     symptoms += ["misread"] * any(lead.traits[:1] in _MISREADS for lead in leads)
-    goal = Goal(leads, (*symptoms, *["large"] * case.is_large), left_out, exact, math_error)
+    symptoms += [NO_STORE] * bool(unstored := list(_missing_stores(case)))
+    symptoms += ["a shift"] * any("shifted" in lead.traits for lead in leads)
+    goal = Goal([Account(leads, tuple(symptoms))], left_out, exact, math_error)
     if may_be_rounding:
         mended = exact and _mended(case, Answer(answer.conclusion), means, goal)
         if mended and mended.patch:
@@ -112,7 +114,7 @@ def explain_failure(case: Case, means: Means) -> Answer:
         return answer
     answer.steps += [
         *[fact("not_only_rounding", error=math_error)] * bool(is_slight and exact),
-        *known,
+        *(unstored or known),
     ]
     return _mended(case, answer, means, goal)
 
@@ -120,7 +122,7 @@ def explain_failure(case: Case, means: Means) -> Answer:
 def _is_slight(case: Case, exact: "Exact", math_error: float) -> bool:
     least_error = min(1, *(target.base_error for target in case.failing))
     is_slight = exact.is_same(math_error) or _SLIGHT * math_error < least_error
-    return is_slight and not case.leaves_gaps
+    return is_slight and not case.gaps
 
 
 def _extent(case: Case) -> list[str]:
@@ -133,8 +135,12 @@ def _extent(case: Case) -> list[str]:
 def _of_undefined(case: Case, means: Means, fault: Fact, own: Sequence[Lead]) -> Answer:
     is_accepted = bool(case.targets) and all(t.check.verdict == "accepted" for t in case.targets)
     answer = Answer([fact("passes_but" if is_accepted else "plainly", fault=fault)], "kernel")
-    leads = sorted([*own, *leads_of(case, ())[0]], key=lambda lead: lead.rank)
-    answer = _mended(case, answer, means, Goal(leads, own[0].traits[1:2] if own else ()))
+    leads = sorted([*own, *leads_of(case)[0]], key=lambda lead: lead.rank)
+    accounts = [Account(leads, own[0].traits[1:2] if own else ())]
+    if case.call.faults and any(target.check.verdict == "rejected" for target in case.failing):
+        # The wrong values may have a cause of their own.
+        accounts.append(Account([lead for lead in leads if "undefined" not in lead.traits]))
+    answer = _mended(case, answer, means, Goal(accounts))
     if answer.patch and own and own[0].evidence:
         answer.conclusion.insert(1, fact("at_line", place=own[0].line, what=own[0].evidence[0]))
     answer.blame = "kernel"
@@ -152,7 +158,7 @@ def _of_simulated(found: Simulated, means: Means) -> Answer:
     elif case.failing and all(target.is_within_rounding for target in case.failing):
         return Answer([*answer.conclusion, fact("may_be_rounding")])
     elif case.failing:
-        others, answer.steps = leads_of(case, ())
+        others, answer.steps = leads_of(case)
         leads += others
     answer.conclusion += found.remarks()
     mending = None
@@ -160,7 +166,7 @@ def _of_simulated(found: Simulated, means: Means) -> Answer:
         if means.seconds and case.targets and case.recording.scratch:
             search = SimulatedSearch(found, means.seconds)
             candidates = search.holding(proposals(found, leads))
-            mending = Mender(case, Goal(leads), means).first_passing(candidates)
+            mending = Mender(case, Goal([Account(leads)]), means).first_passing(candidates)
             answer.notes += [] if mending else [fact("tried_in_vain", count=search.tries.count)]
     _with_mending(case, answer, mending, leads) if mending else _with_leads(case, answer, leads)
     if faults:  # The values are those of one schedule, or are garbage.
@@ -255,7 +261,7 @@ def _of_precision(
     from ...repair.reference_edits import widenings
 
     blame, conclusion, losses = who_lost_precision(case, exact)
-    goal = Goal((), ("precision",), (), exact, math_error, is_precision=True)
+    goal = Goal([Account((), ("precision",))], (), exact, math_error, is_precision=True)
     with own_faults(answer.notes):
         is_open = blame in (None, "tolerance") and any(map(exact.rounds_on_the_way, case.failing))
         if is_open and means.trial and means.seconds:
@@ -282,7 +288,7 @@ def _of_precision(
     ]
     mending = None
     with own_faults(answer.notes):
-        mender = Mender(case, goal._replace(leads=leads), means)
+        mender = Mender(case, goal._replace(accounts=[Account(leads, ("precision",))]), means)
         found: list[Candidate] = []
         if blame == "reference":
             steps = [
@@ -339,8 +345,6 @@ def _with_leads(case: Case, answer: Answer, leads: Sequence[Lead]) -> Answer:
         is_shown = leads[0].rank.strength == Strength.SHOWN
         answer.certainty = "possible"
         answer.steps.append(fact("likeliest_shown" if is_shown else "likeliest_weak", place=blamed))
-    elif not leads and case.failing and answer.blame is None:
-        answer.steps += _missing_stores(case)
     return answer
 
 

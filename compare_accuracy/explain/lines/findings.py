@@ -13,7 +13,6 @@ from ...ir.graph import STORE, Loop, Op, nested
 from ...ir.ops import computes
 from ...ir.scalars import State
 from ...ir.stores import Store
-from ...source.index import SourceIndex
 from ...source.lines import Line
 from ...source.statements import condition_above, index_name
 from ..case import Case
@@ -25,18 +24,17 @@ def findings(case: Case) -> Iterator[Lead]:
     yield from _nonfinite_origin(case)
     yield from _never_run(case)
     for target, stores in case.stores_of_failing.items():
-        yield from _never_stored(case.source, target, stores)
+        yield from _never_stored(case, target, stores) if target in case.gaps else ()
         yield from _stored_twice(target, stores)
     yield from _left_over(case)
     yield from _suspicions(case)
 
 
-def _never_stored(source: SourceIndex, target: Target, stores: list[Store]) -> Iterator[Lead]:
-    if not (left := target.never_stored(stores)).any():
-        return
+def _never_stored(case: Case, target: Target, stores: list[Store]) -> Iterator[Lead]:
+    left = case.gaps[target]
     evidence, last = [fact("never_stored", elements=mask_text(left), name=target.name)], stores[-1]
     lines = [(loop.line, "LOOP") for loop, _ in last.iteration if loop in last.moving]
-    if guard := last.op.line and condition_above(source, last.op.line):
+    if guard := last.op.line and condition_above(case.source, last.op.line):
         lines.append((guard, "BRANCH"))
     is_rest_right = not (target.wrong & ~left).any()
     lines.insert(len(lines) if is_rest_right else 0, (last.op.line, last.op.opcode))

@@ -8,27 +8,35 @@ from ...reference.values import ReferenceValue
 from ..case import Case
 from ..ranking import Lead, Rank, Strength
 from .findings import findings
-from .parting import Parting
+from .parting import Parting, Reading
 
-_MOSTLY = 0.5
-"""A wrong formula is wrong in every execution, so a line that mostly agrees has the right one."""
 _MOST_STEPS = 10_000
 """Of both sides. Each experiment on the inputs takes them all again."""
+_OF_SHIFTS = ("shifted", "feeds a shifted tile")
 
 
-def leads_of(case: Case, left_out: Sequence[ReferenceValue]) -> tuple[list[Lead], list[Fact]]:
+def leads_of(case: Case, left_out: Sequence[ReferenceValue] = ()) -> tuple[list[Lead], list[Fact]]:
     """The likeliest first; and what is known to be right. `left_out` are the steps without which
     the reference agrees."""
-    parting = Parting(case, left_out)
-    leads = [*findings(case), *_misreads(case), *_calling_code(case, parting.doubted_arguments())]
-    lenient = Parting(case, (), least_share=_MOSTLY).leads()
-    for lead, other in zip(parting.leads(), lenient, strict=True):
-        leads.append(lead._replace(traits=(*lead.traits, f"{other.traits[0]}, leniently")))
+    plain, lenient, wary = (Parting(case, left_out, reading) for reading in Reading)
+    leads = [*findings(case), *_misreads(case), *_calling_code(case, plain.doubted_arguments())]
+    leads += map(_weighed, plain.leads(), lenient.leads(), wary.leads())
     known = [fact("nothing_right")] if case.failing else []
-    if (op := parting.last_right()) and (value := case.matches[op].counterpart) and value.site:
+    if (op := wary.last_right()) and (value := case.matches[op].counterpart) and value.site:
         kind, site = "right_inside" if value.is_inner else "right_up_to", value.site
         known = [fact(kind, place=op.line, theirs=site.place, text=site.text)]
     return sorted(leads, key=lambda lead: lead.rank), known
+
+
+def _weighed(plain: Lead, lenient: Lead, wary: Lead) -> Lead:
+    """The three readings of one op, as one lead."""
+    traits = [*plain.traits, f"{lenient.traits[0]}, leniently"]
+    if wary.traits[0] == plain.traits[0]:
+        return plain._replace(traits=tuple(traits))
+    traits += [f"{wary.traits[0]}, warily", *(t for t in wary.traits if t in _OF_SHIFTS)]
+    rank = min(plain.rank, wary.rank._replace(strength=Strength.UPSTREAM))
+    evidence = wary.evidence if "shifted" in traits else plain.evidence
+    return plain._replace(rank=rank, evidence=evidence, traits=tuple(traits))
 
 
 def _misreads(case: Case) -> Iterator[Lead]:

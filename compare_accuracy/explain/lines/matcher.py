@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 from ...base import progress
@@ -41,6 +42,16 @@ class Match:
     @property
     def missed_tiles(self) -> list[OutputTile | None]:
         return [tile for place, tile in enumerate(self.output_tiles) if place not in self.found]
+
+    @property
+    def is_off_the_grid(self) -> bool:
+        """Whether a tile starts in the middle of another's place."""
+        found = [(self.tiles[place].values.shape, at) for place, at in self.found.items()]
+        axes = [
+            axis for shape, at in found for axis in zip(at.strides, shape, at.starts, strict=True)
+        ]
+        whole = {stride: length for stride, length, _ in sorted(axes)}
+        return any(start % whole[stride] for stride, _, start in axes)
 
     @property
     def counterpart(self) -> ReferenceValue | None:
@@ -120,6 +131,20 @@ class Matches(dict[Sampled, Match]):
 
     def agrees(self, op: Sampled, least_share: float = 1) -> bool:
         return self.can_tell(op) and len(self[op].found) >= least_share * len(self[op].tiles)
+
+    def is_shifted(self, op: Sampled) -> bool:
+        """Whether its tiles may be from other places than they should. A view that is a row off has
+        values that the reference has too. But so has a sliding window, which is right."""
+        match = self[op]
+        value = match.counterpart if len(match.tiles) == len(op.samples) else None
+        return match.is_off_the_grid or bool(value and (value.site, value.op) in self._not_begun)
+
+    @cached_property
+    def _not_begun(self) -> set[object]:
+        """The reference's expressions whose very first element is in no tile."""
+        firsts = {(v.site, v.op): v for v in reversed(self.reference.values.values())}
+        begun = {at.value for own in self.values() for at in own.found.values() if not at.offset}
+        return {key for key, value in firsts.items() if value not in begun}
 
     def can_tell(self, op: Sampled) -> bool:
         """Whether it has values that would not match just anywhere."""

@@ -1,6 +1,7 @@
 """Works back from the wrong elements to the ops that are not known to be right."""
 
 from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 
 from ...base.facts import Fact, fact
 from ...base.walk import parting, upstream
@@ -14,7 +15,19 @@ from .samples import Sampled
 
 _FORGIVING = ("amax", "amin", "maximum", "minimum", "where", "cast")
 """They can be right where an operand is partly wrong."""
+_MOSTLY = 0.5
 _DEPTHS = ("0", "1", "2 or 3", "4 to 7", "8 or more")
+
+
+class Reading(Enum):
+    """Of the ops that agree."""
+
+    PLAIN = auto()
+    LENIENT = auto()
+    """A wrong formula is wrong in every execution, so one that mostly agrees is right."""
+    WARY = auto()
+    """A shifted tile does not agree. And an op is not cleared if it also reaches the wrong output
+    by another way: what agrees may hardly depend on it, as a decayed state does."""
 
 
 class Parting:
@@ -25,22 +38,27 @@ class Parting:
     """
 
     def __init__(
-        self, case: Case, left_out: Sequence[ReferenceValue], least_share: float = 1
+        self, case: Case, left_out: Sequence[ReferenceValue], reading: Reading = Reading.PLAIN
     ) -> None:
-        """An op counts as right if that share of its executions agree."""
         self._case, self._matches, self._left_out = case, case.matches, left_out
         self._order = {op: place for place, op in enumerate(case.ops)}
         ops = case.ops_by_call[case.number]
         self._stores = [op for op in ops if op.writes in case.names]
         self._behind = upstream(self._stores, _sources)
+        share, is_wary = _MOSTLY if reading is Reading.LENIENT else 1, reading is Reading.WARY
+        self._shifted = {op for op in self._behind if is_wary and self._matches.is_shifted(op)}
+        agreeing = {op for op in case.ops if self._matches.agrees(op, share)} - self._shifted
         passing = {target.name for target in case.targets} - set(case.names)
-        right = [
-            op for op in case.ops if self._matches.agrees(op, least_share) or op.writes in passing
-        ]
+        right = [op for op in case.ops if op in agreeing or op.writes in passing]
         self._cleared = {*right, *upstream(filter(_is_telling, right), self._sources_within_tile)}
+        bypassing = parting(self._stores, _sources, agreeing.__contains__)
         # A norm hides a factor from what follows it, but not from what goes round it.
-        bypassing = parting(self._stores, _sources, self._matches.agrees)
         self._cleared -= {op for op in bypassing if self._matches[op].scaled}
+        reopened = [
+            op for op in bypassing & self._cleared if is_wary and self._matches.can_tell(op)
+        ]
+        self._cleared -= parting(reopened, _sources, agreeing.__contains__)
+        self._shifting = parting(self._shifted, _sources, agreeing.__contains__) - self._shifted
         self._open = [op for op in self._behind if op not in self._cleared and op.count]
         self._depths = self._count_depths()
         first = (op for op in self._open if self._depths[op] == 0)
@@ -83,6 +101,7 @@ class Parting:
         """The op nearest to the wrong output whose whole line is known to be right."""
         doubted = {op.line for op in self._open if op.computes}
         right = (op for op in self._behind if self._matches.agrees(op) and _is_telling(op))
+        right = (op for op in right if op not in self._shifted)
         return next((op for op in right if op.line and op.line not in doubted), None)
 
     def _sources_within_tile(self, op: Sampled) -> list[Sampled]:
@@ -116,7 +135,9 @@ class Parting:
 
     def _traits(self, op: Sampled) -> Iterator[str]:
         match, case = self._matches[op], self._case
-        yield match.status if op.computes else "moves"
+        yield "shifted" if op in self._shifted else match.status if op.computes else "moves"
+        if op in self._shifting:
+            yield "feeds a shifted tile"
         if match.scaled:
             yield "scaled by row" if match.scaled.factor is None else "scaled"
         if op.computes and match.tiles and not self._is_lacking(op):
@@ -131,7 +152,9 @@ class Parting:
     def _evidence(self, op: Sampled) -> Iterator[Fact]:
         match = self._matches[op]
         factor = match.scaled and match.scaled.factor
-        if match.status == "partly" and op.computes:
+        if op in self._shifted:
+            yield fact("shifted")
+        elif match.status == "partly" and op.computes:
             yield fact("partly", agreeing=len(match.found), executions=len(match.tiles))
         elif factor and number(factor, 4) != "1":
             yield fact("scaled", factor=factor)

@@ -20,7 +20,7 @@ from ...ir.stores import Stores
 from ...reference.values import Reference, ReferenceValue, Visitor
 from ...source.lines import Line
 from ...tensors.dtypes import DTYPES, Array, DType
-from ..focus import Iterations
+from ..focus import Focus
 
 _MOST_SAMPLES = 8
 _MOST_ELEMENTS = 1 << 19
@@ -130,15 +130,10 @@ def evaluated(
 
 
 def add_focused(
-    ops: Mapping[Op, Sampled],
-    kernel: Kernel,
-    arguments: Sequence[Array],
-    iterations: Iterations,
-    *,
-    needs_others: bool,
+    ops: Mapping[Op, Sampled], kernel: Kernel, arguments: Sequence[Array], focus: Focus
 ) -> None:
-    """Of each op: its first two executions in these iterations, and its last. If they need a state
-    from the others, those run too."""
+    """Of each op: its first two executions for the wrong tile, and its last."""
+    iterations = focus.of_wrong_tile
     tile_of = _tiling(kernel, Stores(kernel))
 
     def watch(op: Op, state: State) -> None:
@@ -147,7 +142,7 @@ def add_focused(
             ops[op].focused[2:] = [Sample(values, tile)]
 
     watched = {op for op, sampled in ops.items() if op.line and sampled.computes}
-    Evaluator(kernel).run(arguments, Options({} if needs_others else iterations, watch, watched))
+    Evaluator(kernel).run(arguments, Options(focus.iterations, watch, watched))
 
 
 def _tiling(kernel: Kernel, stores: Stores) -> Callable[[Op, State], OutputTile]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +29,8 @@ class Location(NamedTuple):
     offset: int = 0
     strides: Shape = ()
     """Of the tile, without its axes of length 1, in the value's memory."""
+    starts: Shape = ()
+    """Along each of those axes. 0 where the tile reaches the end, as a slice or a tail does."""
 
 
 class Tile:
@@ -197,8 +199,15 @@ class Haystack:
             if (error := error_between(ours, theirs * factor)) <= allowed:
                 constant = None if np.ndim(factor) else float(factor)
                 start = self._start + offset % self._each
-                return Location(self.values[which], error, constant, start, strides)
+                starts = tuple(map(partial(self._start_along, start), strides, ours.shape))
+                return Location(self.values[which], error, constant, start, strides, starts)
         return None
+
+    def _start_along(self, offset: int, stride: int, length: int) -> int:
+        spans = (self.values[0].size, *row_major_strides(self._shape))
+        span = min(n for n in spans if n > stride * (length - 1))
+        start = offset % span // stride
+        return 0 if (start + length) * stride >= span else start
 
 
 def _margin(noise: Any, typical: Any, wanted: Any) -> Any:

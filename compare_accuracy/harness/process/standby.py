@@ -27,7 +27,7 @@ from .jobs import Jobs, leaves_no_trace
 from .workshop import FAILURE, PIPE, REPLY, REQUEST, Reply
 
 _LARGE_BYTES = 1 << 20
-_REAP_SECONDS = 0.05
+_REAP_SECONDS, _IDLE_SECONDS = 0.05, 5
 _JOBS_FOR_A_FORK = 20
 """PyPTO does not free all that it builds."""
 
@@ -78,9 +78,14 @@ def _serve(build: Build, folder: Path, requests: int, lifeline: int) -> None:
     orders: dict[int, tuple[int, int]] = {}
     running: dict[int, tuple[Path, float]] = {}
     while True:
-        ready = select.select([requests, lifeline], [], [], _REAP_SECONDS if running else None)[0]
-        if lifeline in ready:
+        patience = _REAP_SECONDS if running else _IDLE_SECONDS if idle else None
+        if lifeline in (ready := select.select([requests, lifeline], [], [], patience)[0]):
             return
+        while idle and not (ready or running):  # It would hold its memory to the end.
+            os.kill(process := idle.pop(), signal.SIGKILL)
+            os.waitpid(process, 0)
+            for end in orders.pop(process):
+                os.close(end)
         for word in os.read(requests, 1 << 16).decode().split() if ready else ():
             if word.isdecimal():
                 idle += [int(word)] * bool(running.pop(int(word), None))

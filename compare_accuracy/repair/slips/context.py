@@ -134,6 +134,7 @@ class Context:
 
     def _names_by_likelihood(self, node: ast.stmt) -> list[tuple[str, Any]]:
         found = [(name, value) for name, value in self.values.names(node).items() if name[0] != "_"]
+        found = [(name, value) for name, value in found if not self._is_of_other_arm(name, node)]
 
         def rank(pair: tuple[str, Any]) -> tuple[bool, ...]:
             name, owner = pair[0], pair[0].partition(".")[0]
@@ -141,6 +142,13 @@ class Context:
             return not self.values.is_unused(name, node), not self.used[name], is_foreign
 
         return sorted(found, key=rank)
+
+    def _is_of_other_arm(self, name: str, statement: ast.stmt) -> bool:
+        outers = set(self.source.around(statement))
+        branches = (n for n in outers if isinstance(n, ast.If) and not outers.isdisjoint(n.orelse))
+        others = {other for branch in branches for other in branch.body}
+        bindings = self.values.flow.bindings(name, statement) if others else []
+        return bool(bindings) and all(others & set(self.source.around(b)) for b in bindings)
 
     def indices(self, node: ast.AST) -> list[str]:
         """Of the loops around it, the innermost first; in a helper, its symbolic parameters."""
@@ -241,6 +249,11 @@ class Context:
             return "never stored"
         is_here = any(name in self.stores_in(own) for own in self.source.block_of(statement))
         return "stored here" if is_here else "stored elsewhere"
+
+    def output_role(self, name: str, statement: ast.stmt) -> str:
+        """How the test has judged the argument that the name stands for. Empty for any other."""
+        argument = self.values.parameter_behind(name, statement)
+        return self.hints.outputs.get(argument.arg, "") if argument else ""
 
     def _stores_to(self, name: str) -> list[ast.stmt]:
         return [own for own in self.values.kernel_statements if name in self.stores_in(own)]

@@ -127,6 +127,9 @@ def extra_term(context: Context) -> Iterator[Proposal]:
                     context.text(divisor)
                 )
                 kind = "of a ceiling" if is_ceiling else "one" if is_one else kind
+                if kind == "one":
+                    kind += "; from a part" * isinstance(context.parent[node], ast.BinOp)
+                    kind += "; from Python's" * getattr(context.value(kept), "is_plain", True)
                 yield {node: context.text(kept)}, kind
         elif isinstance(node, ast.Call) and called_name(node) in ("min", "max"):
             sides = [getattr(node.func, "value", node), *node.args][-2:]
@@ -190,9 +193,16 @@ def other_index(context: Context) -> Iterator[Proposal]:
     for node in context.expressions:  # A tile's shape goes with its valid shape and its offsets.
         if type(context.value(node)) is int and context.is_shape(node):
             alike.get((context.source.statement_of(node), context.text(node)), []).append(node)
+            if isinstance(node, ast.Name) and _sizes_scratch(context, node):
+                others = (o for o in _others(context, node) if "to constant" in o[1])
+                yield from (({node: text}, f"of scratch, {kind}") for text, kind in others)
     for nodes in alike.values():
         for text, kind in _others(context, nodes[0]) if len(nodes) > 1 else ():
             yield dict.fromkeys(nodes, text), f"throughout, {kind}"
+
+
+def _sizes_scratch(context: Context, node: ast.expr) -> bool:
+    return called_name(context.parent[context.parent[node]]) in ("tensor", "Tensor")
 
 
 def _others(context: Context, node: ast.expr) -> Iterator[tuple[str, str]]:

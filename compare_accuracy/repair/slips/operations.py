@@ -145,7 +145,7 @@ def other_option(context: Context) -> Iterator[Proposal]:
     for node in context.expressions:
         value = context.value(node)
         if isinstance(node, ast.Constant) and isinstance(value, bool):
-            yield {node: str(not value)}, "flag"
+            yield {node: str(not value)}, f"flag; {getattr(context.parent[node], 'arg', '')}"
         elif isinstance(node, ast.Attribute) and isinstance(value, Member) and not _is_dtype(value):
             for other in set(context.values.enums.get(value.enum, ())) - {value.name}:
                 yield {node: context.text(node).removesuffix(node.attr) + other}, other

@@ -13,7 +13,7 @@ from .context import Context, Proposal, nth, slip
 _WITH_TENSOR = ("mul", "add", "div", "sub", "maximum", "minimum")
 _COMMON = ("neg", "abs", "exp", "sqrt", "rsqrt", "sigmoid", "log")
 _PADDING = {"zeros": "0.0", "a mask": 'float("-inf")'}
-_ENDS = ("at a bare copy", "at a bare store", "at the end")
+_ENDS = ("at a bare copy", "at a bare store", "at a constant", "at the end")
 _MAX_BORROWED, _MAX_PASSED = 6, 4
 _MAX_REPEATED = 30
 """Nobody types a longer expression twice."""
@@ -54,6 +54,8 @@ def _places(context: Context, *, at_any_use: bool = False) -> Iterator[tuple[ast
         if is_whole and (isinstance(node, ast.Name) or function == "clone"):
             is_stored = context.stores_in(context.source.statement_of(node))
             yield node, "at a bare store" if is_stored else "at a bare copy"
+        elif function == "full":
+            yield node, "at a constant"
         elif not isinstance(node, ast.Name):
             yield node, "at the end" if is_whole else "inside"
         elif context.definition(node) is node or context.use_count(node) > 1:
@@ -92,6 +94,27 @@ def missing_operand(context: Context) -> Iterator[Proposal]:
                 is_rescale = step == "mul" and name in context.rescales and context.is_state(node)
                 kind = "as the reference" if is_shown else "a rescale" if is_rescale else step
                 yield {node: context.spelled_step(node, step, own, text)}, f"{place}; {kind}; {how}"
+
+
+@slip("step")
+def missing_product(context: Context) -> Iterator[Proposal]:
+    """A term whose factor lies unused, as the sine's does if half of a rotation is left out."""
+    for node, place in _float_places(context):
+        own, wanted = context.text(node), context.value(node)
+        named = context.named(node, lambda value: isinstance(value, Tensor))
+        tensors = [
+            (n, t) for n, t in named if t.dtype == wanted.dtype and _broadcasts(t, wanted.tile)
+        ]
+        idle = [name for name, _ in tensors if context.values.is_unused(name, node)]
+        if not idle or place != "at the end":
+            continue
+        names = [n for n, tensor in tensors if tensor == wanted and n in context.names_in(node)]
+        helpers = _unary_helpers(context, context.source.files[node], context.library(node))
+        terms = dict.fromkeys(names, "a name")
+        terms |= {f"{f.name}({name})": _use_of(context, f) for f in helpers for name in names}
+        for (term, kind), factor, step in itertools.product(terms.items(), idle, ("add", "sub")):
+            product = context.spelled_step(node, "mul", term, factor)
+            yield {node: context.spelled_step(node, step, own, product)}, f"{step}; {kind}"
 
 
 @slip("step")
@@ -231,11 +254,15 @@ def missing_helper(context: Context) -> Iterator[Proposal]:
         for function in unary(context.source.files[node], context.library(node)):
             if function is not context.source.function_of(node):
                 text = f"{function.name}({(own := context.text(node))})"
-                use = "used" if context.used[function.name] else "unused"
+                use = _use_of(context, function)
                 yield {node: text}, f"{place}; {use}"
                 for step in ("sub", "mul", "div") if isinstance(node, ast.Name) else ():
                     change = {node: context.spelled_step(node, step, own, text)}
                     yield change, f"{place}; {use}; as an operand"
+
+
+def _use_of(context: Context, helper: ast.FunctionDef) -> str:
+    return "used" if context.used[helper.name] else "unused"
 
 
 def _unary_helpers(context: Context, file: str, library: str) -> Iterator[ast.FunctionDef]:

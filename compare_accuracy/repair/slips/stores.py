@@ -163,19 +163,36 @@ def _stores_of(
             value = f"{library}.cast({name}, {context.spelled_dtype(statement, tensor.dtype)})"
         if tensor.tile == result.tile:
             yield target, f"{target}[:] = {value}", "as it is" if value == name else "cast"
-            for step in ("add", "maximum"):
-                joined = context.spelled_step(statement, step, target, value)
-                yield target, f"{target}[:] = {joined}", step
-            for factor in context.rescales & context.values.names(statement).keys():
-                yield target, f"{target}[:] = {target} * {factor} + {value}", "rescaled"
+            for update, kind in _updates(context, statement, target, value):
+                yield target, f"{target}[:] = {update}", kind
         elif len(tensor.tile) == len(result.tile):
             lists = context.named(
                 statement, lambda v: isinstance(v, list) and len(v) == len(result.tile)
             )
-            texts = [n for n, _ in lists if context.values.is_unused(n, statement)]
+            own = (n for n, _ in lists if context.used[n])
+            texts = [n for n in own if context.values.is_unused(n, statement)]
             texts += map(context.text, _offsets(context, statement, len(result.tile)))
             for offsets in texts[:4]:
                 yield target, f"{library}.assemble({value}, {offsets}, {target})", "at an offset"
+        else:
+            for index in _indices_to(context, statement, tensor, result)[:_MAX_PIECES]:
+                yield target, f"{target}[{index}] = {value}", "as it is loaded"
+
+
+def _updates(context: Context, node: ast.stmt, state: str, value: str) -> Iterator[tuple[str, str]]:
+    """The ways in which a state takes in a new value."""
+    yield from ((context.spelled_step(node, s, state, value), s) for s in ("add", "maximum"))
+    for factor in context.rescales & context.values.names(node).keys():
+        yield f"{state} * {factor} + {value}", "rescaled"
+
+
+def _indices_to(context: Context, node: ast.stmt, whole: Tensor, part: Tensor) -> list[str]:
+    """Those with which the kernel picks such a part from a tensor of that rank."""
+    known = context.values.names(node).keys()
+    picks = (n for n in context.loads if isinstance(n, ast.Subscript) and names_in(n) <= known)
+    ranked = (n for n in picks if len(context.value(n.value).tile) == len(whole.tile))
+    own = (context.text(n.slice) for n in ranked if context.value(n).tile == part.tile)
+    return list(dict.fromkeys(own))
 
 
 @slip("store")
@@ -294,10 +311,6 @@ def _variants_of(context: Context, store: ast.stmt) -> Iterator[tuple[str, str]]
             values = {text: "the same"}
             values |= {context.text(part): "a part" for part in context.operands(value)}
             if context.value(target) == context.value(value):
-                values |= {
-                    context.spelled_step(store, s, name, text): s for s in ("add", "maximum")
-                }
-                factors = context.rescales & context.values.names(store).keys()
-                values |= {f"{name} * {factor} + {text}": "rescaled" for factor in factors}
+                values.update(_updates(context, store, name, text))
             for new in (new for new in values if new != name):
                 yield context.with_parts(store, {value: new}), values[new]
