@@ -24,6 +24,8 @@ class Score(NamedTuple):
     """The share of the elements that are wrong, summed over all outputs."""
     faults: int = 0
     """The lines that store outside a tensor."""
+    breaks: bool = False
+    """Whether an output that passed does not hold."""
 
 
 FAILURE = Score(False, np.inf, 1)

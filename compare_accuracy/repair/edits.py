@@ -44,6 +44,13 @@ class Edit(NamedTuple):
         """Of two that build the same, the author would type fewer changes and fewer fractions."""
         return len(self.changes), sum(map(bool, map(_FRACTION.fullmatch, self.changes.values())))
 
+    def pads(self, other: "Edit") -> bool:
+        """Whether it writes all that the other does, in the same places, and something more."""
+        if self.changes.keys() != other.changes.keys() or self.changes == other.changes:
+            return False
+        words = ((f" {new} ", f" {other.changes[node]} ") for node, new in self.changes.items())
+        return all(theirs.strip() and theirs in ours for ours, theirs in words)
+
     def joined(self, other: "Edit") -> "Edit":
         return Edit({**self.changes, **other.changes}, self.traits + other.traits)
 

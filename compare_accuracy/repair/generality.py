@@ -48,17 +48,27 @@ def conduct_of(runner: Runner, kernel: Kernel, targets: Sequence[Target]) -> Con
     is_defined = not any(
         t.compared(left[at]).any() for t in own if (at := t.check.output.place) in left
     )
-    sizes += (math.prod(op.output.tile) for op in kernel.ops if op.opcode == STORE)
+    sizes += (abs(math.prod(op.output.tile)) for op in kernel.ops if op.opcode == STORE)
     return Conduct(sum(sizes), stores, is_defined)
 
 
 def adds_empty_stores(now: Sequence[Store], before: Sequence[Store]) -> bool:
     """As a loop does that goes on past the end."""
-    ours, theirs = (
-        sum(any(span.start >= span.stop for span in store.box) for store in stores)
-        for stores in (now, before)
-    )
+    ours, theirs = (sum(map(_is_empty, stores)) for stores in (now, before))
     return len(now) > len(before) and ours > theirs
+
+
+def _is_empty(store: Store) -> bool:
+    return any(span.start >= span.stop for span in store.box)
+
+
+def makes_one_tile_of_all(now: Sequence[Store], before: Sequence[Store]) -> bool:
+    """A loop that runs only once hides whatever is wrong with its offsets or its state."""
+    ours, theirs = (
+        {(store.place, repr(store.box)) for store in own if not _is_empty(store)}
+        for own in (now, before)
+    )
+    return len(ours) == len({place for place, _ in ours}) < len(theirs)
 
 
 def fails_at_other_lengths(runner: Runner, kernel: Kernel, max_iterations: int) -> bool:

@@ -30,6 +30,7 @@ from .generality import (
     conduct_of,
     fails_at_other_lengths,
     inputs_read,
+    makes_one_tile_of_all,
     outputs_read,
     overflows,
 )
@@ -262,7 +263,8 @@ class Mender:
             least = _steps_in(r.kernel for r in runners if r.number in setup.kernels)
             # A step less may be an epsilon, so it counts only if both compute the same.
             steps = _steps_in(setup.kernels.values())
-            return merit, max(least, steps), errors.index(error), steps, edit.clumsiness
+            is_padded = any(edit.pads(other.edit) for _, other in sound)
+            return merit, max(least, steps), errors.index(error), steps, is_padded, edit.clumsiness
 
         return sorted(sound, key=key)
 
@@ -279,6 +281,8 @@ class Mender:
                 now = conduct_of(runner, kernel, self.case.targets)
                 before = self.case.stores_by_call[runner.number]
                 if not now.is_defined or adds_empty_stores(now.stores, before):
+                    return None
+                if not runner.call.faults and makes_one_tile_of_all(now.stores, before):
                     return None
                 is_moved = [s.box for s in now.stores] != [s.box for s in before]
                 if is_moved and not self.case.targets:  # Else it would do to store nothing.

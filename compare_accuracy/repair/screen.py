@@ -94,7 +94,7 @@ class Screen:
 
 def _is_near(score: Score, before: Score) -> bool:
     is_much_less = score.wrong < _NEAR * before.wrong or score.error < _NEAR * min(1, before.error)
-    return is_much_less and not score.faults
+    return is_much_less and not (score.faults or score.breaks)
 
 
 def _if_faithful(focus: Focus | None) -> Focus | None:
@@ -109,4 +109,5 @@ def score_of(bench: Bench, setup: Setup) -> Score:
     wrong = sum(target.wrong_share(values) for target, values in missed)
     is_better = not failing or error <= sum(target.base_error for target, _ in failing)
     holds = is_better and not setup.faults and not missed
-    return Score(holds, error, wrong, len(setup.faults))
+    breaks = any(not target.is_failing for target, _ in missed)
+    return Score(holds, error, wrong, len(setup.faults), breaks)

@@ -22,6 +22,8 @@ from .tries import SHARE_FOR_SINGLES, Tries
 _MOST_EDITS, _FIRST_HALVES, _SECOND_HALVES = 2000, 3, 40
 _RIVALS, _RIVALS_SECONDS, _RIVALS_SCORE = 12, 2, 4
 """The first edit that holds may do so by chance, so a few others are tried."""
+_MOST_COPIES = 3
+"""What stands in more places is no slip that was copied."""
 _REFUSALS = 3
 """After so many edits of one slip and place that do not compile, the others there wait."""
 _PLAIN_SLIPS = ("extra_step", "other_operator")
@@ -91,6 +93,8 @@ class Search:
         for found in self._holding(waiting, until):
             rivals = self._rivals(found.edit, edits)
             batch = [found, *self._holding(rivals, self.tries.elapsed + _RIVALS_SECONDS, found)]
+            shorter = (e for known in batch for _, e in edits if known.edit.pads(e))
+            batch += list(self._holding(shorter, self.tries.elapsed + _RIVALS_SECONDS))
             with self.tries.paused():
                 yield batch
 
@@ -186,11 +190,11 @@ class Search:
         """A slip is often copied along with its line."""
         (node, new), *others = edit.changes.items()
         old = self._case.source.segment(node)
-        nodes = (n for own in self._values for n in own.expressions if type(n) is type(node))
+        nodes = (n for own in self._values for n in own.expressions if _is_like(n, node))
         same = [n for n in nodes if n is not node and self._case.source.segment(n) == old]
         if same and not others:
             nearest = min(same, key=lambda other: abs(other.lineno - getattr(node, "lineno", 0)))
-            for twins in [same, [nearest]] if len(same) > 1 else [same]:
+            for twins in [same, [nearest]] if 1 < len(same) <= _MOST_COPIES else [[nearest]]:
                 yield edit.joined(Edit(dict.fromkeys(twins, new)))
 
     def _kind_of(self, edit: Edit) -> Hashable:
@@ -207,6 +211,12 @@ def _akin_first(others: Iterable[Edit], edit: Edit) -> Iterator[Edit]:
         return other.traits[0] in edit.traits and other.changes.keys() <= edit.changes.keys()
 
     return iter(sorted(others, key=is_akin, reverse=True))
+
+
+def _is_like(other: ast.AST, node: ast.AST) -> bool:
+    """A use of a name is not like its binding."""
+    kinds = {(type(own), type(getattr(own, "ctx", None))) for own in (other, node)}
+    return len(kinds) == 1
 
 
 def _longer(count: int) -> int:

@@ -478,7 +478,14 @@ TOLERANT = kernel(
         "assert (~torch.isclose(out.cpu(), expected, rtol=4e-4)).sum() < 0.2 * out.numel()",
     ),
 )
+STATIC = edited(SQUARE, ("pypto.DYNAMIC", "ROWS"))
 SLIPS = {
+    "offset that one large tile would hide": (
+        STATIC,
+        "H], [i * TILE, 0]",
+        "H], [i * TILE // 2, 0]",
+    ),
+    "overlapping views": (SQUARE, "WIDTH], [i * TILE, 0]", "WIDTH], [i * TILE // 2, 0]"),
     "term whose factor lies unused": (ROTATED, " + turned(x) * sin", ""),
     "store at the index of a load": (STATES, "        new_states[b] = newer\n", ""),
     "name in the shape of scratch": (COPIED, "[TILE, HEAD + REST]", "[REST, HEAD + REST]"),
@@ -582,7 +589,6 @@ torch.testing.assert_close(out, x.softmax(-1).nan_to_num())
 """
 OTHERS = {
     "empty row": EMPTY_ROW,
-    "overlapping views": edited(SQUARE, ("WIDTH], [i * TILE, 0]", "WIDTH], [i * TILE // 2, 0]")),
     "next row": kernel(
         "rms_norm",
         ("= 40, 32, 16", "= 6, 32, 1"),
@@ -590,6 +596,7 @@ OTHERS = {
     ),
     "faint way to a right output": edited(
         SHARED,
+        ("scaled = x * 2.0", "scaled = x * 2.0 + 0.25"),
         ("scaled + 1.0", "scaled * 1e-9 + pypto.exp(x)"),
         ("x * 2.0 + 1.0", "x.exp()"),
     ),
@@ -817,7 +824,7 @@ def without_a_search(recordings, name):
 @pytest.mark.parametrize("name", ["overlapping views", "next row"])
 def test_tile_from_another_place_is_not_said_to_be_right(recordings, name):
     report = without_a_search(recordings, name)
-    assert "nothing_right" in kinds(report)
+    assert "No line is known to be right" in " ".join(report.next_step)
     assert "from other places" in " ".join(op.evidence or "" for op in report.suspect_ops)
 
 
@@ -826,9 +833,10 @@ def test_output_that_hardly_depends_on_a_line_does_not_clear_it(recordings):
     from compare_accuracy.explain.lines.leads import leads_of
 
     recording = opened(recordings["faint way to a right output"])
-    case = Case(recording, 0, recording.checks, recording.checks[1:])
-    own = (lead for lead in leads_of(case)[0] if "x * 2.0" in case.source.at(lead.line).source)
-    assert "depth 0, warily" in next(own).traits
+    rejected = [check for check in recording.checks if check.verdict == "rejected"]
+    case = Case(recording, 0, recording.checks, rejected)
+    own = (lead for lead in leads_of(case)[0] if "0.25" in case.source.at(lead.line).source)
+    assert {"cleared", "depth 0, warily"} <= {trait for lead in own for trait in lead.traits}
 
 
 def test_output_with_no_store_is_said_to_have_none(recordings):

@@ -55,7 +55,8 @@ def cases(tmp_path_factory):
     found, scripts = {}, {"scan": FAULTY, "with states": WITH_STATES}
     for name, folder in record(scripts, tmp_path_factory.mktemp("scan")).items():
         recording = opened(folder)
-        found[name] = Case(recording, 0, recording.checks, recording.checks)
+        checks = sorted(recording.checks, key=lambda check: check.output.place)
+        found[name] = Case(recording, 0, checks, checks)
         assert found[name].ops
     return found
 
@@ -87,7 +88,7 @@ def test_loop_with_a_state_runs_up_to_its_first_wrong_tile(screen):
 def test_loop_whose_state_is_an_output_runs_to_its_end(cases):
     focus = cases["with states"].focus
     assert list(focus.iterations.values()) == [{0}]
-    assert list(focus.of_wrong_tile.values()) == [{0}, {2}]
+    assert list(focus.of_wrong_tile.values()) == [{0}, {0}]  # The first four steps are unrolled.
 
 
 def test_edits_wait_where_others_like_them_do_not_compile(case, screen, monkeypatch):
