@@ -282,7 +282,8 @@ class Mender:
                 before = self.case.stores_by_call[runner.number]
                 if not now.is_defined or adds_empty_stores(now.stores, before):
                     return None
-                if not runner.call.faults and makes_one_tile_of_all(now.stores, before):
+                were_tiles_right = not (runner.call.faults or self.case.gaps)
+                if were_tiles_right and makes_one_tile_of_all(now.stores, before):
                     return None
                 is_moved = [s.box for s in now.stores] != [s.box for s in before]
                 if is_moved and not self.case.targets:  # Else it would do to store nothing.

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache, reduce
 
 from ..source.nodes import bound_names, statements_in
-from .edits import Edit
+from .edits import LEAVES_UNUSED, Edit
 from .hints import WRONG_OUTPUT
 from .slips.context import Context, words_in
 from .values import Library, Tensor, is_index, is_number
@@ -51,7 +51,7 @@ class Names:
             yield "on the host"
         for name, count in lost.items():
             if is_last := self._is_last_use(name, count, statement):
-                yield "leaves a name unused"
+                yield LEAVES_UNUSED
             is_replaced = name not in new and (
                 len(lost) == len(gained) == 1 or all(context.text(n) == name for n in edit.changes)
             )

@@ -480,6 +480,11 @@ TOLERANT = kernel(
 )
 STATIC = edited(SQUARE, ("pypto.DYNAMIC", "ROWS"))
 SLIPS = {
+    "bound that parts one growing tile": (
+        edited(IN_BATCHES, ("= 40, 32, 4", "= 16, 32, 4")),
+        "// TILE, unroll",
+        "// TILE - 1, unroll",
+    ),
     "offset that one large tile would hide": (
         STATIC,
         "H], [i * TILE, 0]",
