@@ -74,6 +74,11 @@ class Bench:
         """Whether there is one call, whose outputs the test checks as they are."""
         return len(self.runners) == 1 and all(target.check.is_direct for target in self.targets)
 
+    @property
+    def base_error(self) -> float:
+        """Summed over the failing outputs, as they were recorded."""
+        return sum(target.base_error for target in self.targets if target.is_failing)
+
     def results(self, setup: Setup) -> list[Array]:
         """For each target."""
         is_widened = setup.rounding is not None and any(step.rounds for step in self.calling_steps)

@@ -164,6 +164,13 @@ class Case:
         return {line for line, own in seen.items() if len(own) > 1 and right[line] == {min(own)}}
 
     @cached_property
+    def loops_that_overwrite(self) -> set[Line]:
+        """Those that store to one place again and again, in an output that is left with gaps."""
+        stores = (store for target in self.gaps for store in self.stores_of_failing[target])
+        still = ((loop, at) for s in stores for loop, at in s.iteration if loop not in s.moving)
+        return {loop.line for loop, at in still if loop.line and at != loop.start}
+
+    @cached_property
     def argument_values(self) -> dict[str, list[int]]:
         """By name: the reference's values that each argument is, or is a copy of."""
         makers = self.bench.tape.makers

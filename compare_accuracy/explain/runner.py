@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from typing import Any
 
 from .. import frontends
 from ..frontends.pypto.program.loader import EXTRAS
@@ -19,23 +20,25 @@ class Runner:
         self._inputs: list[Array] = []
 
     @cached_property
+    def program(self) -> Any:
+        return self._recording.program(self.call)
+
+    @cached_property
     def kernel(self) -> Kernel | None:
         """As PyPTO compiled it. None if its interpreter ran the call, or a simulator."""
         has_graph = self.call.program and not self.call.is_simulated
-        return frontends.load(self._recording.program(self.call)) if has_graph else None
+        return frontends.load(self.program) if has_graph else None
 
     @cached_property
     def simulator(self) -> Simulator | None:
-        is_simulated = self.call.is_simulated
-        return frontends.simulator(self._recording.program(self.call)) if is_simulated else None
+        return frontends.simulator(self.program) if self.call.is_simulated else None
 
     @cached_property
     def dynamic_axes(self) -> list[Sequence[int]]:
         """Of each argument, as far as they are known."""
         if not self.kernel:
             return [() for _ in self.call.arguments]
-        arguments = self._recording.program(self.call)[EXTRAS]["arguments"]
-        return [given.get("dynamic", ()) for given in arguments]
+        return [given.get("dynamic", ()) for given in self.program[EXTRAS]["arguments"]]
 
     @cached_property
     def passed(self) -> list[Passed]:

@@ -54,6 +54,8 @@ class Options:
     undefined: Undefined = field(default_factory=Undefined)
     iteration_count: int = 0
     """Of all loops together, so far."""
+    begun: set[Loop] = field(default_factory=set)
+    """The loops that have had an iteration."""
 
 
 def is_quantizing(op: Op) -> bool:
@@ -119,6 +121,8 @@ class Evaluator:
                     raise ValueError(f"it takes the kernel past {limit} iterations")
             except _SCALAR_FAULTS as error:
                 raise KernelError(loop, error) from error
+            if values:
+                self._options.begun.add(loop)
             for done, state[index] in enumerate(values):
                 if shows_progress:
                     progress.announce("iterations", done, len(values))

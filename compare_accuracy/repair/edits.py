@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 from ..source.index import SourceIndex
 
-LEAVES_UNUSED = "leaves a name unused"
-
 _LEVELS = (
     (ast.IfExp, ast.Lambda, ast.NamedExpr),
     (ast.Or,),
@@ -45,15 +43,6 @@ class Edit(NamedTuple):
     def clumsiness(self) -> tuple[int, int]:
         """Of two that build the same, the author would type fewer changes and fewer fractions."""
         return len(self.changes), sum(map(bool, map(_FRACTION.fullmatch, self.changes.values())))
-
-    def pads(self, other: "Edit") -> bool:
-        """Whether it writes all that the other does, in the same places, and something needless."""
-        if LEAVES_UNUSED in other.traits:  # A name that is at hand is there to be used.
-            return False
-        if self.changes.keys() != other.changes.keys() or self.changes == other.changes:
-            return False
-        words = ((f" {new} ", f" {other.changes[node]} ") for node, new in self.changes.items())
-        return all(theirs.strip() and theirs in ours for ours, theirs in words)
 
     def joined(self, other: "Edit") -> "Edit":
         return Edit({**self.changes, **other.changes}, self.traits + other.traits)

@@ -31,7 +31,7 @@ def evidence_of(context: Context, leads: Sequence[Lead]) -> dict[ast.stmt, Evide
             has_standing = any(trait.startswith(_STANDINGS) for trait in traits)
             new = (t for t in lead.traits if not (has_standing and t.startswith(_STANDINGS)))
             own[statement] = Evidence(first, tuple(dict.fromkeys((*traits, *new))))
-    found, walk = dict(own), _Walk(context, set(own))
+    found, walk = dict(own), _Walk(context, {*own, *context.hints.with_ops})
     for statement, (place, traits) in own.items():
         for other, how in walk.serving(statement):
             found.setdefault(other, Evidence(place + 0.5, (*traits, f"through {how}")))

@@ -67,8 +67,11 @@ class Hints:
         self.outputs |= {target.name: "an output with gaps" for target in case.gaps}
         """By name."""
         self.has_nan = case.has_stray_nan
-        self.right_at_first = {index_name(case.source, at) for at in case.loops_right_at_first}
-        """The indices of those loops."""
+        loops = case.loops_right_at_first | case.loops_that_overwrite
+        self.lacking_indices = {index_name(case.source, line) for line in loops}
+        """Of the loops that an offset seems not to follow."""
+        lines = {op.line for op in case.ops if op.line}
+        self.with_ops = set(filter(None, map(case.source.statement_at, lines)))
         facts = (found for lead in leads for found in lead.evidence)
         self.read_too_little = {f["name"] for f in facts if f["kind"] == "reads_too_little"}
         losing = (lead for lead in leads if fact("loses_valid_shape") in lead.evidence)

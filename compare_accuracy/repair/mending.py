@@ -35,8 +35,7 @@ from .generality import (
     overflows,
 )
 from .hints import Hints
-from .names import NAMES_WRONG_OUTPUT
-from .ranking import Ranked, Ranking, likeliest
+from .ranking import Ranked, Ranking, is_on_the_way, likeliest, pads
 from .rebuilding import Rebuilder
 from .screen import Screen, score_of
 from .search import Candidate, Gain, Search
@@ -47,8 +46,6 @@ from .tries import SHARE_FOR_SINGLES
 if TYPE_CHECKING:
     from ..explain.precision.exact import Exact
 
-NO_STORE = "no store"
-"""The symptom of a failing output that the kernel has no store to."""
 _FP32_CONSTANTS = 1e-7
 """The error that they leave. A little more shows an epsilon too many, or too few."""
 _TRIES_FOR_A_BETTER = 60
@@ -65,26 +62,17 @@ class Mending(NamedTuple):
     """Whether it edits only the code around the kernel."""
 
 
-class Account(NamedTuple):
-    """One way to explain a failure."""
-
-    leads: Sequence[Lead]
-    symptoms: Traits = ()
-
-
 class Goal(NamedTuple):
     """What is known of the fault."""
 
-    accounts: Sequence[Account]
-    """The likeliest first. Their edits take turns."""
+    leads: Sequence[Lead]
+    symptoms: Traits = ()
     left_out: Sequence[ReferenceValue] = ()
     exact: "Exact | None" = None
     math_error: float = 0
     is_precision: bool = False
-
-    @property
-    def leads(self) -> Sequence[Lead]:
-        return self.accounts[0].leads
+    other_leads: Sequence[Lead] = ()
+    """Those of a second fault, if there may be one."""
 
 
 class Means(NamedTuple):
@@ -129,13 +117,15 @@ class Mender:
 
     @cached_property
     def statements(self) -> dict[ast.stmt, Traits]:
-        return self._ranking.statements(*self._goal.accounts[0])
+        return self._ranking.statements(self._goal.leads, self._goal.symptoms)
 
     @cached_property
     def edits(self) -> list[Ranked]:
-        orders = [self._ranking.edits(*account) for account in self._goal.accounts]
-        if NO_STORE in self._goal.accounts[0].symptoms:  # Few other edits can make a store.
-            orders.append([found for found in orders[0] if NAMES_WRONG_OUTPUT in found.edit.traits])
+        goal = self._goal
+        likely = self._ranking.edits(goal.leads, goal.symptoms)
+        others = self._ranking.edits(goal.other_leads, ()) if goal.other_leads else []
+        # With many outputs, even a likely edit may have nothing to do with the wrong one.
+        orders = [likely, others, [found for found in likely if is_on_the_way(found.edit)]]
         firsts = dict[object, Ranked]()
         for found in in_turns(orders):
             firsts.setdefault(found.edit.key, found)
@@ -147,7 +137,7 @@ class Mender:
         return [
             found
             for found in edits
-            if not self._goal.is_precision or found.edit.traits[0] in (*widening, "swapped_steps")
+            if not goal.is_precision or found.edit.traits[0] in (*widening, "swapped_steps")
         ]
 
     def notes(self) -> list[Fact]:
@@ -196,9 +186,8 @@ class Mender:
 
     def much_nearer(self) -> Iterator[Candidate]:
         """Those that take away most of the error. Any other may pass by luck of the rounding."""
-        before = sum(target.base_error for target in self.case.failing)
         for found in self._candidates():
-            yield from [found] * (2 * found.error <= before)
+            yield from [found] * (2 * found.error <= self.case.bench.base_error)
 
     def _is_around(self, found: Candidate) -> bool:
         if not found.setup.kernels:
@@ -263,7 +252,7 @@ class Mender:
             least = _steps_in(r.kernel for r in runners if r.number in setup.kernels)
             # A step less may be an epsilon, so it counts only if both compute the same.
             steps = _steps_in(setup.kernels.values())
-            is_padded = any(edit.pads(other.edit) for _, other in sound)
+            is_padded = any(pads(edit, other.edit) for _, other in sound)
             return merit, max(least, steps), errors.index(error), steps, is_padded, edit.clumsiness
 
         return sorted(sound, key=key)

@@ -8,12 +8,13 @@ from collections.abc import Iterable, Iterator
 from functools import cache, reduce
 
 from ..source.nodes import bound_names, statements_in
-from .edits import LEAVES_UNUSED, Edit
+from .edits import Edit
 from .hints import WRONG_OUTPUT
 from .slips.context import Context, words_in
 from .values import Library, Tensor, is_index, is_number
 
 HARD_CODES = "puts a constant for an argument"
+LEAVES_UNUSED = "leaves a name unused"
 NAMES_WRONG_OUTPUT = f"names {WRONG_OUTPUT}"
 
 _NAMES = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?!\w*=[^=])")
@@ -60,9 +61,9 @@ class Names:
             )
             if is_fixed or (is_last and self._cuts_off_an_argument(name, gained, statement)):
                 yield HARD_CODES
-        for index in context.hints.right_at_first:
+        for index in context.hints.lacking_indices:
             if index in gained or any(index in self._made_from(n, statement) for n in gained):
-                yield "brings in the index that is right only at first"
+                yield "brings in a lacking index"
             elif index in context.names_in(parent := context.parent[node]):
                 yield from ["is beside that index"] * isinstance(parent, ast.BinOp)
         if len(gained) == len(lost) == 1:

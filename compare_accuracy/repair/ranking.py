@@ -18,7 +18,7 @@ from ..source.index import SourceIndex
 from ..source.nodes import bound_names
 from .edits import Edit
 from .evidence import Evidence, Traits, evidence_of
-from .names import HARD_CODES, Names
+from .names import HARD_CODES, LEAVES_UNUSED, NAMES_WRONG_OUTPUT, Names
 from .slips import proposals
 from .slips.context import Context
 from .values import Tensor
@@ -96,6 +96,21 @@ class Ranking:
                 own = (kind, *place, *_around(context, statement))
                 found[statement] = (*place, *_within("line", own), *_within(kind, place + symptoms))
         return found
+
+
+def is_on_the_way(edit: Edit) -> bool:
+    """Whether a wrong output is computed from its statement, or it names that output."""
+    return _NO_EVIDENCE.traits[0] not in edit.traits or NAMES_WRONG_OUTPUT in edit.traits
+
+
+def pads(edit: Edit, other: Edit) -> bool:
+    """Whether it writes all that the other does, in the same places, and something needless."""
+    if edit.changes.keys() != other.changes.keys() or edit.changes == other.changes:
+        return False
+    if LEAVES_UNUSED in other.traits:  # A name that is at hand is there to be used.
+        return False
+    words = ((f" {new} ", f" {other.changes[node]} ") for node, new in edit.changes.items())
+    return all(theirs.strip() and theirs in ours for ours, theirs in words)
 
 
 def _by_score(edits: Iterable[Ranked]) -> list[Ranked]:

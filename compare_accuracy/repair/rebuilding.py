@@ -58,7 +58,7 @@ class Rebuilder:
         ask, (listing, built, _) = Workshop(self._scratch, standby).ask, self._unedited(standby)
         self._case.source.add(texts := _checked(listing.reply())["files"])
         probe, on_host = (ask(job, files=list(texts)) for job in ("probe", "probe_host"))
-        again = self._loaded(runner.number, _checked(built.reply())) if runner.kernel else None
+        again = _loaded(runner, built.reply()) if runner.kernel else None
         if again and runner.kernel and outline(again) != outline(runner.kernel):
             raise CompareError("it is built differently each time")
         seen = {"seen_on_host": (), **on_host.reply(), **_checked(probe.reply())}
@@ -98,7 +98,7 @@ class Rebuilder:
     ) -> dict[int, Kernel]:
         replies = {standby: job.reply() for standby, job in pending.items()}
         own = (runner for runner in runners if runner.call.standby in replies)
-        return {r.number: self._loaded(r.number, _checked(replies[r.call.standby])) for r in own}
+        return {r.number: _loaded(r, replies[r.call.standby]) for r in own}
 
     def _is_on_host(self, edit: Edit, standby: int | None) -> bool:
         values = self.values.get(standby or 0)
@@ -106,9 +106,9 @@ class Rebuilder:
             values and set(map(values.statement_that_ran, edit.changes)) <= values.kernel_statements
         )
 
-    def _loaded(self, number: int, reply: Mapping[str, Any]) -> Kernel:
-        recording = self._case.recording
-        return frontends.load(reply["program"], recording.program(recording.calls[number]))
+
+def _loaded(runner: Runner, reply: Mapping[str, Any]) -> Kernel:
+    return frontends.load(_checked(reply)["program"], runner.program)
 
 
 def _checked(reply: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -38,9 +38,8 @@ class Screen:
         """As `start` gives them with no edit."""
         is_long = case.steps > _SHORT_RUN or case.is_large
         self.focus = _if_faithful(case.focus) if is_long and case.bench.is_plain else None
-        error = sum(target.base_error for target in case.failing)
         wrong = sum(float(target.wrong.mean()) for target in case.failing)
-        self._recorded = Score(False, error, wrong, len(case.call.faults))
+        self._recorded = Score(False, case.bench.base_error, wrong, len(case.call.faults))
         self._is_drafted, base = False, None
         with suppress(CompareError):
             base = self._take_if_alike(rebuilder.drafts())
@@ -107,7 +106,6 @@ def score_of(bench: Bench, setup: Setup) -> Score:
     error = sum(target.error(values) for target, values in failing)
     missed = [(target, values) for target, values in pairs if not target.holds(values)]
     wrong = sum(target.wrong_share(values) for target, values in missed)
-    is_better = not failing or error <= sum(target.base_error for target, _ in failing)
-    holds = is_better and not setup.faults and not missed
+    holds = error <= bench.base_error and not setup.faults and not missed
     breaks = any(not target.is_failing for target, _ in missed)
     return Score(holds, error, wrong, len(setup.faults), breaks)

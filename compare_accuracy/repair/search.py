@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import math
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from ..ir.graph import Kernel
 from ..ir.outline import outline
 from ..source.nodes import bound_names, names_in
 from .edits import Edit, are_apart
-from .ranking import Ranked
+from .ranking import Ranked, pads
 from .screen import Screen
 from .tries import SHARE_FOR_SINGLES, Tries
 
@@ -25,7 +26,8 @@ _RIVALS, _RIVALS_SECONDS, _RIVALS_SCORE = 12, 2, 4
 _MOST_COPIES = 3
 """What stands in more places is no slip that was copied."""
 _REFUSALS = 3
-"""After so many edits of one slip and place that do not compile, the others there wait."""
+"""If so many edits of one slip and place do not compile, and none does, the others there wait."""
+_LONGER, _MORE_ITERATIONS = 4, 64
 _PLAIN_SLIPS = ("extra_step", "other_operator")
 _PARTIAL_GAIN, MUCH_MENDED = 0.9, 0.5
 """The share of what was wrong that such an edit leaves, at most."""
@@ -64,9 +66,10 @@ class Search:
         self._values = screen.rebuilder.values.values()
         self.gains: list[Gain] = []
         self._refusals: Counter[Hashable] = Counter()
+        self._compiled: set[Hashable] = set()
         self._tried: set[Hashable] = set()
         self._urgent, kernels = deque[Edit](), self._screen.kernels
-        self._max_iterations = _longer(case.steps)
+        self._max_iterations = _most_iterations(case)
         self._seen = {_key({number: kernel}) for number, kernel in kernels.items()}
         self._base = screen.base
         self.tries = Tries(self._screen.start, seconds)
@@ -85,7 +88,9 @@ class Search:
             [first.joined(e) for e in seconds if are_apart(source, first, e)][:_SECOND_HALVES]
             for first in firsts
         ]
-        yield from self._with_rivals(in_turns(partners), self.tries.seconds, edits)
+        rest = (edit for _, edit in edits[:_MOST_EDITS] if edit.key not in self._tried)
+        waiting = itertools.chain(in_turns(partners), rest)
+        yield from self._with_rivals(waiting, self.tries.seconds, edits)
 
     def _with_rivals(
         self, waiting: Iterable[Edit], until: float, edits: Sequence[Ranked]
@@ -93,7 +98,7 @@ class Search:
         for found in self._holding(waiting, until):
             rivals = self._rivals(found.edit, edits)
             batch = [found, *self._holding(rivals, self.tries.elapsed + _RIVALS_SECONDS, found)]
-            shorter = (e for known in batch for _, e in edits if known.edit.pads(e))
+            shorter = (e for known in batch for _, e in edits if pads(known.edit, e))
             batch += list(self._holding(shorter, self.tries.elapsed + _RIVALS_SECONDS))
             with self.tries.paused():
                 yield batch
@@ -139,7 +144,9 @@ class Search:
             if self._urgent:
                 return self._urgent.popleft()
             for edit in waiting:
-                if self._refusals[self._kind_of(edit)] < _REFUSALS:
+                if (kind := self._kind_of(edit)) in self._compiled or self._refusals[
+                    kind
+                ] < _REFUSALS:
                     return edit
                 postponed.append(edit)
             return postponed.popleft() if postponed else None
@@ -149,7 +156,7 @@ class Search:
             try:
                 setup = Setup(built(), max_iterations=self._max_iterations)
                 key = _key(setup.kernels)
-                self._refusals[self._kind_of(edit)] -= _REFUSALS
+                self._compiled.add(self._kind_of(edit))
                 if rival and key == rival.graph and edit.clumsiness < rival.edit.clumsiness:
                     yield rival._replace(edit=edit)
                 if not setup.kernels or key in self._seen:
@@ -219,9 +226,13 @@ def _is_like(other: ast.AST, node: ast.AST) -> bool:
     return len(kinds) == 1
 
 
-def _longer(count: int) -> int:
-    """How long an edit may make a kernel run."""
-    return 4 * count + 64
+def _most_iterations(case: Case) -> int:
+    """How long an edit may make a kernel run. The fault may be that it hardly runs."""
+    direct = (target for target in case.failing if target.check.is_direct)
+    unstored = (t for t in direct if t in case.gaps or t not in case.stores_of_failing)
+    rows = sum(math.prod(target.golden.shape[:-1]) for target in unstored)
+    ops = sum(len(runner.kernel.ops) for runner in case.bench.runners if runner.kernel)
+    return _LONGER * (case.steps + rows + ops) + _MORE_ITERATIONS
 
 
 def _key(kernels: Mapping[int, Kernel]) -> int:

@@ -17,7 +17,7 @@ from ...explain.ranking import Lead, Rank, Strength
 from ...explain.undefined import undefined_behaviour
 from ...reference.values import ReferenceValue
 from ...repair.edits import Edit, edited_texts
-from ...repair.mending import NO_STORE, Account, Goal, Means, Mender, Mending
+from ...repair.mending import Goal, Means, Mender, Mending
 from ...repair.patches import patch_of
 from ...repair.rebuilding import Rebuilder
 from ...repair.search import MUCH_MENDED, Candidate
@@ -103,9 +103,9 @@ def explain_failure(case: Case, means: Means) -> Answer:
     symptoms += [*_extent(case), *["right only at first"] * bool(case.loops_right_at_first)]
     symptoms += [*["not stored"] * bool(case.gaps), *["large"] * case.is_large]
     symptoms += ["misread"] * any(lead.traits[:1] in _MISREADS for lead in leads)
-    symptoms += [NO_STORE] * bool(unstored := list(_missing_stores(case)))
+    symptoms += ["no store"] * bool(unstored := list(_missing_stores(case)))
     symptoms += ["a shift"] * any("shifted" in lead.traits for lead in leads)
-    goal = Goal([Account(leads, tuple(symptoms))], left_out, exact, math_error)
+    goal = Goal(leads, tuple(symptoms), left_out, exact, math_error)
     if may_be_rounding:
         mended = exact and _mended(case, Answer(answer.conclusion), means, goal)
         if mended and mended.patch:
@@ -136,11 +136,11 @@ def _of_undefined(case: Case, means: Means, fault: Fact, own: Sequence[Lead]) ->
     is_accepted = bool(case.targets) and all(t.check.verdict == "accepted" for t in case.targets)
     answer = Answer([fact("passes_but" if is_accepted else "plainly", fault=fault)], "kernel")
     leads = sorted([*own, *leads_of(case)[0]], key=lambda lead: lead.rank)
-    accounts = [Account(leads, own[0].traits[1:2] if own else ())]
+    goal = Goal(leads, own[0].traits[1:2] if own else ())
     if case.call.faults and any(target.check.verdict == "rejected" for target in case.failing):
         # The wrong values may have a cause of their own.
-        accounts.append(Account([lead for lead in leads if "undefined" not in lead.traits]))
-    answer = _mended(case, answer, means, Goal(accounts))
+        goal = goal._replace(other_leads=[lead for lead in leads if "undefined" not in lead.traits])
+    answer = _mended(case, answer, means, goal)
     if answer.patch and own and own[0].evidence:
         answer.conclusion.insert(1, fact("at_line", place=own[0].line, what=own[0].evidence[0]))
     answer.blame = "kernel"
@@ -166,7 +166,7 @@ def _of_simulated(found: Simulated, means: Means) -> Answer:
         if means.seconds and case.targets and case.recording.scratch:
             search = SimulatedSearch(found, means.seconds)
             candidates = search.holding(proposals(found, leads))
-            mending = Mender(case, Goal([Account(leads)]), means).first_passing(candidates)
+            mending = Mender(case, Goal(leads), means).first_passing(candidates)
             answer.notes += [] if mending else [fact("tried_in_vain", count=search.tries.count)]
     _with_mending(case, answer, mending, leads) if mending else _with_leads(case, answer, leads)
     if faults:  # The values are those of one schedule, or are garbage.
@@ -261,7 +261,7 @@ def _of_precision(
     from ...repair.reference_edits import widenings
 
     blame, conclusion, losses = who_lost_precision(case, exact)
-    goal = Goal([Account((), ("precision",))], (), exact, math_error, is_precision=True)
+    goal = Goal((), ("precision",), (), exact, math_error, is_precision=True)
     with own_faults(answer.notes):
         is_open = blame in (None, "tolerance") and any(map(exact.rounds_on_the_way, case.failing))
         if is_open and means.trial and means.seconds:
@@ -288,7 +288,7 @@ def _of_precision(
     ]
     mending = None
     with own_faults(answer.notes):
-        mender = Mender(case, goal._replace(accounts=[Account(leads, ("precision",))]), means)
+        mender = Mender(case, goal._replace(leads=leads), means)
         found: list[Candidate] = []
         if blame == "reference":
             steps = [

@@ -62,14 +62,18 @@ def _stored_twice(target: Target, stores: list[Store]) -> Iterator[Lead]:
 
 def _never_run(case: Case) -> Iterator[Lead]:
     """A loop or a branch that never ran, though a wrong output is made from what it writes."""
-    if (kernel := case.bench.runners[-1].kernel) is None:
+    if (kernel := (runner := case.bench.runners[-1]).kernel) is None:
         return
     behind = set(kernel.upstream(op for at in case.failing_places for op in kernel.stores_to(at)))
     ran = {op.line for op in case.ops if op.count}
     idle = [op for op in kernel.ops if op in behind and op.line and op.line not in ran]
-    seen = set()
+    around = {loop for op in idle for loop in kernel.loops_around[op]}
+    still, seen = {loop.line for loop in around if _is_idle(loop, ran)}, set()
+    if still:  # Such a loop may go round, and only one inside it not.
+        runner.run(kernel, None, options := Options())
+        still -= {loop.line for loop in options.begun}
     for op in idle:
-        loops = [loop for loop in kernel.loops_around[op] if _is_idle(loop, ran)]
+        loops = [loop for loop in kernel.loops_around[op] if loop.line in still]
         line = loops[0].line if loops else op.line and condition_above(case.source, op.line)
         if line and line not in seen:
             seen.add(line)
@@ -110,8 +114,8 @@ def _left_over(case: Case) -> Iterator[Lead]:
 def _suspicions(case: Case) -> Iterator[Lead]:
     lines = {op.line for op in case.ops if op.line}
     for runner in (runner for runner in case.bench.runners if runner.kernel):
-        program = case.recording.program(runner.call)
-        for line, found in frontends.suspicions(program, runner.call.kernel, case.source, lines):
+        suspicions = frontends.suspicions(runner.program, runner.call.kernel, case.source, lines)
+        for line, found in suspicions:
             yield Lead(Rank(Strength.SHOWN, distance=-4), line, "", [found], (found["kind"],))
 
 

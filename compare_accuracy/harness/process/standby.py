@@ -84,8 +84,7 @@ def _serve(build: Build, folder: Path, requests: int, lifeline: int) -> None:
         while idle and not (ready or running):  # It would hold its memory to the end.
             os.kill(process := idle.pop(), signal.SIGKILL)
             os.waitpid(process, 0)
-            for end in orders.pop(process):
-                os.close(end)
+            _close(orders.pop(process))
         for word in os.read(requests, 1 << 16).decode().split() if ready else ():
             if word.isdecimal():
                 idle += [int(word)] * bool(running.pop(int(word), None))
@@ -103,10 +102,14 @@ def _serve(build: Build, folder: Path, requests: int, lifeline: int) -> None:
         for process, (place, seconds) in list(running.items()):
             if (waited := os.waitpid(process, os.WNOHANG))[0]:
                 del running[process]
-                for end in orders.pop(process):
-                    os.close(end)
+                _close(orders.pop(process))
                 if code := os.waitstatus_to_exitcode(waited[1]):
                     _reply(place, {"trouble": _trouble(code, seconds)})
+
+
+def _close(pipe: Iterable[int]) -> None:
+    for end in pipe:
+        os.close(end)
 
 
 def _request(jobs: Jobs, folder: Path) -> dict[str, Any]:

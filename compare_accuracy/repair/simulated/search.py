@@ -81,7 +81,7 @@ class SimulatedSearch:
         recording, standby = self._case.recording, self._case.call.standby
         assert recording.scratch
         self._workshop = Workshop(recording.scratch, standby or 0)
-        self._recorded = recording.program(self._case.call)
+        self._recorded = self._case.bench.runners[-1].program
         self._gains: list[tuple[int, Edit]] = []
         """The edits that leave fewer faults, each after how many."""
         self.tries = Tries(self._start, seconds)

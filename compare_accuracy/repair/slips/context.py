@@ -59,7 +59,7 @@ class Context:
         self.reads_in, self.stores_in = cache(self._reads_in), cache(self._stores_in)
         self.names_in, self.spelled_length = cache(names_in), cache(self._spelled_length)
         self._by_likelihood = cache(self._names_by_likelihood)
-        self._nearest = cache(self._nearest_of)
+        self._nearest, self._unary_helpers = cache(self._nearest_of), cache(self._helpers_in)
         self.stores_to = cache(self._stores_to)
         self.reduction_after = cache(self._reduction_after)
         self.spelled_number, self.spelled_near = (
@@ -150,13 +150,16 @@ class Context:
         bindings = self.values.flow.bindings(name, statement) if others else []
         return bool(bindings) and all(others & set(self.source.around(b)) for b in bindings)
 
-    def indices(self, node: ast.AST) -> list[str]:
-        """Of the loops around it, the innermost first; in a helper, its symbolic parameters."""
+    def loop_indices(self, node: ast.AST) -> list[str]:
+        """Of the loops around it, the innermost first."""
         loops = (outer for outer in self.source.around(node) if isinstance(outer, ast.For))
         own = (loop for loop in loops if loop.iter not in self.source.around(node))
-        names = [n.id for loop in own for n in ast.walk(loop.target) if isinstance(n, ast.Name)]
+        return [n.id for loop in own for n in ast.walk(loop.target) if isinstance(n, ast.Name)]
+
+    def indices(self, node: ast.AST) -> list[str]:
+        """Those that are symbolic. In a helper, its symbolic parameters may be."""
         function = self.source.function_of(node)
-        names = names or [given.arg for given in (function.args.args if function else ())]
+        names = self.loop_indices(node) or [a.arg for a in (function.args.args if function else ())]
         return [name for name in names if isinstance(self.values.names(node).get(name), Symbol)]
 
     @cached_property
@@ -186,6 +189,21 @@ class Context:
                 divisions = (n for n in parts if isinstance(getattr(n, "op", 0), ast.FloorDiv))
                 pairs += ({self.text(loop.target), self.text(n.right)} for n in divisions)  # type: ignore[attr-defined]
         return pairs
+
+    @cached_property
+    def counts_added_to(self) -> dict[str, list[str]]:
+        """For each term that a loop's index is added to, the counts of those loops."""
+        found: dict[str, list[str]] = {}
+        for node in self.scalars:
+            name, *sides = self.binary(node) or ("",)
+            for term, index in itertools.permutations(sides) if name == "add" else ():
+                for loop in self.source.around(node):
+                    match loop:
+                        case ast.For(own, ast.Call(_, [count])) if self.text(own) == self.text(
+                            index
+                        ):
+                            found.setdefault(self.text(term), []).append(self.text(count))
+        return found
 
     @cached_property
     def valid_lengths(self) -> list[tuple[ast.expr, ast.expr]]:
@@ -226,6 +244,16 @@ class Context:
             for state, factor in itertools.permutations(sides)
             if isinstance(factor, ast.Name) and self.is_state(state)
         }
+
+    def unary_helpers(self, node: ast.AST) -> list[ast.FunctionDef]:
+        """The author's functions in its file that take one tensor."""
+        return self._unary_helpers(self.source.files[node], self.library(node))
+
+    def _helpers_in(self, file: str, library: str) -> list[ast.FunctionDef]:
+        own = (
+            function for function in self.source.functions(file) if library in names_in(function)
+        )
+        return [f for f in own if len(f.args.args) - len(f.args.defaults) == 1]
 
     def is_state(self, node: ast.expr) -> bool:
         return isinstance(node, ast.Name) and bool(self.stores_to(node.id))

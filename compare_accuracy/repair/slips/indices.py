@@ -64,6 +64,7 @@ def _partners(context: Context, node: ast.expr, factor: str) -> list[str]:
     parent = context.parent[node]
     beside = {factor} if factor else names_in(parent if isinstance(parent, ast.BinOp) else node)
     found = [text for pair in context.products if pair & beside for text in sorted(pair)]
+    found[:0] = _inner_counts(context, node)
     for inner in context.source.around(node):
         offsets = context.parent.get(inner)
         view = context.parent.get(offsets) if offsets else None
@@ -77,8 +78,16 @@ def _partners(context: Context, node: ast.expr, factor: str) -> list[str]:
     return found
 
 
+def _inner_counts(context: Context, node: ast.expr) -> list[str]:
+    """Of each loop whose index is added to it, as `n` is in `i * n + j`."""
+    parent = context.parent[node]
+    own = parent.targets[0] if isinstance(parent, ast.Assign) else node
+    return context.counts_added_to.get(context.text(own), [])
+
+
 def _symbols(context: Context, node: ast.expr) -> list[str]:
-    return [name for name, _ in context.named(node, lambda v: isinstance(v, Symbol))][:_MAX_NAMES]
+    names = (name for name, _ in context.named(node, lambda value: isinstance(value, Symbol)))
+    return sorted(names, key=lambda name: name not in context.hints.lacking_indices)[:_MAX_NAMES]
 
 
 def _is_symbolic(context: Context, node: ast.AST) -> bool:
@@ -233,13 +242,22 @@ def _others(context: Context, node: ast.expr) -> Iterator[tuple[str, str]]:
 @slip("index")
 def missing_term(context: Context) -> Iterator[Proposal]:
     """A stride, a base, a limit or a 1 that is left out."""
+    for changes, kind in _with_a_term(context):
+        (node,) = changes
+        is_copy = isinstance(node, ast.Name) and isinstance(context.parent[node], ast.Assign)
+        yield changes, kind + "; at a bare copy" * is_copy
+
+
+def _with_a_term(context: Context) -> Iterator[Proposal]:
     for node in _indices(context):
         if isinstance(node, ast.Name | ast.Subscript) and _is_symbolic(context, node):
             for at, name in enumerate(_constants(context, node)):
-                yield (
-                    {node: filled("_x * _y", _x=context.text(node), _y=name)},
-                    f"stride, {nth(at)}",
+                kind = f"stride, {nth(at)}" + "; an inner count" * (
+                    name in _inner_counts(context, node)
                 )
+                yield {node: filled("_x * _y", _x=context.text(node), _y=name)}, kind
+            for length in _dynamic_lengths(context, node):
+                yield {node: filled("_x * _y", _x=context.text(node), _y=length)}, "stride, dynamic"
     for node in _wholes(context):
         text, is_zero = context.text(node), context.value(node) == 0
         products = {
@@ -278,6 +296,13 @@ def missing_term(context: Context) -> Iterator[Proposal]:
             yield {node: filled("_x.max(0)", _x=text)}, "floor"
             for at, name in enumerate(_constants(context, node)[:3]):
                 yield {node: filled(f"_x.min({name})", _x=text)}, f"cap, {nth(at)}"
+
+
+def _dynamic_lengths(context: Context, node: ast.expr) -> list[str]:
+    tensors = context.named(node, lambda value: isinstance(value, Tensor))
+    return [f"{name}.shape[{at}]" for name, t in tensors for at, n in enumerate(t.tile) if n < 0][
+        :3
+    ]
 
 
 def _is_length(context: Context, node: ast.expr, name: str) -> bool:
@@ -386,11 +411,10 @@ def _lengths(context: Context, call: ast.Call, axis: int, tile: str) -> Iterator
     indices = context.indices(call)
     tensors = context.named(call, lambda value: isinstance(value, Tensor))
     tables = [name for name, t in tensors if t.dtype.name == "int32" and len(t.tile) == 1]
-    totals = [name for name in _symbols(context, call) if name not in indices]
+    totals = [name for name in _symbols(context, call) if name not in context.loop_indices(call)]
     totals += [f"{table}[{index}]" for table in tables for index in indices or ["0"]]
     yield from ((total, f"whole, {nth(at)}") for at, total in enumerate(totals))
-    shaped = [f"{name}.shape[{at}]" for name, t in tensors for at, n in enumerate(t.tile) if n < 0]
-    yield from ((total, "a dynamic length") for total in shaped[:3])
+    yield from ((total, "a dynamic length") for total in _dynamic_lengths(context, call))
     most = context.value(call).tile[axis] if isinstance(context.value(call), Tensor) else 0
     shorter = [name for name in _constants(context, call) if 0 < known[name] < most]
     yield from ((name, f"a constant, {nth(at)}") for at, name in enumerate(shorter))
@@ -405,7 +429,8 @@ def _lengths(context: Context, call: ast.Call, axis: int, tile: str) -> Iterator
         [context.text(offsets[axis]), *(filled(f"{i} * _t", _t=tile) for i in indices)]
     )
     form = "min(_n - _s, _t)" if context.value(offsets[axis]).is_plain else "(_n - _s).min(_t)"
-    for at, (total, start) in enumerate(itertools.product(totals, starts)):
+    pairs = (pair for pair in itertools.product(totals, starts) if pair[0] not in indices)
+    for at, (total, start) in enumerate(pairs):
         yield filled(form, _n=total, _s=start, _t=tile), f"rest, {nth(at // 2)}"
 
 

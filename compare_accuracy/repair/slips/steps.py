@@ -3,7 +3,6 @@
 import ast
 import itertools
 from collections.abc import Iterator
-from functools import cache
 
 from ...source.nodes import names_in, own_parts
 from ..edits import filled, followed_by, indent_of, moved, preceded_by
@@ -99,17 +98,17 @@ def missing_operand(context: Context) -> Iterator[Proposal]:
 @slip("step")
 def missing_product(context: Context) -> Iterator[Proposal]:
     """A term whose factor lies unused, as the sine's does if half of a rotation is left out."""
-    for node, place in _float_places(context):
+    for node in (node for node, place in _float_places(context) if place == "at the end"):
         own, wanted = context.text(node), context.value(node)
         named = context.named(node, lambda value: isinstance(value, Tensor))
         tensors = [
             (n, t) for n, t in named if t.dtype == wanted.dtype and _broadcasts(t, wanted.tile)
         ]
         idle = [name for name, _ in tensors if context.values.is_unused(name, node)]
-        if not idle or place != "at the end":
+        if not idle:
             continue
         names = [n for n, tensor in tensors if tensor == wanted and n in context.names_in(node)]
-        helpers = _unary_helpers(context, context.source.files[node], context.library(node))
+        helpers = context.unary_helpers(node)
         terms = dict.fromkeys(names, "a name")
         terms |= {f"{f.name}({name})": _use_of(context, f) for f in helpers for name in names}
         for (term, kind), factor, step in itertools.product(terms.items(), idle, ("add", "sub")):
@@ -249,9 +248,8 @@ def sum_for_mean(context: Context) -> Iterator[Proposal]:
 @slip("step")
 def missing_helper(context: Context) -> Iterator[Proposal]:
     """A function of the author's own that takes one tensor, such as a norm or a row's mean."""
-    unary = cache(lambda file, library: list(_unary_helpers(context, file, library)))
     for node, place in _places(context):
-        for function in unary(context.source.files[node], context.library(node)):
+        for function in context.unary_helpers(node):
             if function is not context.source.function_of(node):
                 text = f"{function.name}({(own := context.text(node))})"
                 use = _use_of(context, function)
@@ -263,13 +261,6 @@ def missing_helper(context: Context) -> Iterator[Proposal]:
 
 def _use_of(context: Context, helper: ast.FunctionDef) -> str:
     return "used" if context.used[helper.name] else "unused"
-
-
-def _unary_helpers(context: Context, file: str, library: str) -> Iterator[ast.FunctionDef]:
-    for function in context.source.functions(file):
-        given = function.args
-        if len(given.args) - len(given.defaults) == 1 and library in names_in(function):
-            yield function
 
 
 @slip("step")

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -28,6 +28,7 @@ class ProgramScope:
         """Of the loops so far."""
         self.symbols: dict[str, Scalar] = {}
         """The scalars that branches have set so far."""
+        self._scalars: dict[Hashable, Any] = {}
         self.ids = itertools.count()
         self._by_code = releases.of_program(extras).dtypes
         self.widened = releases.widened_opcodes(extras)
@@ -85,6 +86,12 @@ class ProgramScope:
 
     def scalar(self, code: str | Sequence[Any]) -> Any:
         """Text may give a tuple of scalars."""
+        key = repr(code), *self.symbols.items()
+        if key not in self._scalars:
+            self._scalars[key] = self._scalar(code)
+        return self._scalars[key]
+
+    def _scalar(self, code: str | Sequence[Any]) -> Any:
         try:
             if isinstance(code, str):
                 found = notation.from_text(code, self._call)
