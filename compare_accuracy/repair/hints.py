@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from .edits import filled
 
 WRONG_OUTPUT = "a wrong output"
 _MAX_STEPS, _MAX_TEXT, _MAX_FACTORS = 8, 150, 3
-_SAME_NAME = "abs cos exp floor ceil log reciprocal relu round rsqrt sigmoid sin sqrt tanh neg"
+_SAME_NAME = "abs ceil cos exp floor log neg reciprocal relu round rsqrt sigmoid sin sqrt tanh"
 _TEMPLATES = {
     **{name: f"_p.{name}(_a)" for name in _SAME_NAME.split()},
     "add": "_a + _b",
@@ -28,6 +28,8 @@ _TEMPLATES = {
     "rsub": "_b - _a",
     "mul": "_a * _b",
     "div": "_a / _b",
+    "addcmul": "_a + _b * _c",
+    "linalg_vector_norm": "_p.sqrt(_p.sum(_a * _a, -1, True))",
     "maximum": "_p.maximum(_a, _b)",
     "minimum": "_p.minimum(_a, _b)",
     "clamp_min": "_p.maximum(_a, _b)",
@@ -43,7 +45,7 @@ _TEMPLATES = {
 
 
 class Chain(NamedTuple):
-    """Steps of the reference that make a value from one other alone."""
+    """Steps of the reference that make a value from another."""
 
     template: str
     """Of that other, `_x`, and of the numbers, `_n0` and so on."""
@@ -157,20 +159,32 @@ class Hints:
 
     @cached_property
     def chains(self) -> list[Chain]:
-        starts = {self.key(ref.node): ref for step in self.steps for ref in step.operands}
-        return [chain for key, ref in starts.items() for chain in self._chains_from(key, ref)]
+        return [chain for start in self._operands for chain in self._chains_from(start, {})]
 
-    def _chains_from(self, start: Hashable, like: Ref) -> Iterator[Chain]:
-        made = {start: Chain("_x", (), start, start, 0)}
+    def formulas(self, start: Hashable, known: Mapping[Hashable, str]) -> list[Chain]:
+        """Those that take other values too, which the kernel has under these texts, and that end
+        in one that it lacks."""
+        if start not in self._operands:
+            return []
+        alone = {chain.end for chain in self.chains if chain.start == start}
+        chains = self._chains_from(start, known)
+        return [chain for chain in chains if chain.end not in self.matched | alone]
+
+    @cached_property
+    def _operands(self) -> dict[Hashable, Ref]:
+        return {self.key(ref.node): ref for step in self.steps for ref in step.operands}
+
+    def _chains_from(self, start: Hashable, known: Mapping[Hashable, str]) -> Iterator[Chain]:
+        made = {k: Chain(text, (), start, k, 0) for k, text in {**known, start: "_x"}.items()}
+        own = {start}
         for step in self.steps:
-            keys = [self.key(ref.node) for ref in step.operands]
-            if step.name in MOVES or not all(key in made for key in keys):
+            keys, end = [self.key(ref.node) for ref in step.operands], self._expression(step)
+            if step.name in MOVES or end in known or not all(key in made for key in keys):
                 continue
-            if (
-                chain := _extended([made[key] for key in keys], step, self._expression(step))
-            ) is not None:
-                made[chain.end] = chain
-                if step.results[0].ref.size == like.size:
+            if chain := _extended([made[key] for key in keys], step, end):
+                made[end] = chain
+                own.update([end] * (not own.isdisjoint(keys)))
+                if end in own and step.results[0].ref.size == self._operands[start].size:
                     yield chain
 
 

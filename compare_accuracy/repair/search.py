@@ -117,6 +117,8 @@ class Search:
             around = set() if edit.traits[0] in _PLAIN_SLIPS else self._around(edit)
             turns = [(e for e in plain if self._statements(e) <= around), _akin_first(near, edit)]
             turns.append(e for _, e in left if e.changes.items() < edit.changes.items())
+        if makers := self._left_unused(edit):
+            turns.append(e for _, e in left if self._statements(e) <= makers)
         return in_turns(itertools.islice(turn, _RIVALS) for turn in turns)
 
     def _in_place_of(self, part: ast.stmt, edit: Edit, edits: Sequence[Ranked]) -> Iterator[Edit]:
@@ -124,6 +126,14 @@ class Search:
         rest = {node: new for node, new in edit.changes.items() if statement_of(node) is not part}
         others = _akin_first((e for _, e in edits if self._statements(e) == {part}), edit)
         return (other.joined(Edit(rest)) for other in others) if rest else iter(())
+
+    def _left_unused(self, edit: Edit) -> set[ast.stmt]:
+        """Those whose results it replaces in each use. Their author would rather mend them."""
+        names, found = [node for node in edit.changes if isinstance(node, ast.Name)], set()
+        for values in self._values:
+            uses = Counter(b for name in names for b in values.flow.bindings(name.id, name))
+            found |= {binding for binding in uses if uses[binding] == values.use_counts[binding]}
+        return set(map(self._case.source.statement_of, found))
 
     def _around(self, edit: Edit) -> set[ast.stmt]:
         """Its statements, those that use their results, and for a new step those before it."""

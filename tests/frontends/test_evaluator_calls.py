@@ -52,6 +52,17 @@ def test_unknown_op_goes_to_the_interpreter_with_a_note(exp_by_rows, monkeypatch
     assert_same(outcome.outputs[1], X.exp())
 
 
+def test_argument_that_is_read_and_moved_gets_an_error_with_the_remedy():
+    @jit
+    def kernel(x: p.Tensor(), twice: p.Tensor(), out: p.Tensor()):
+        p.set_vec_tile_shapes(8, 16)
+        twice[:] = x * 2.0
+        out[:] = x
+
+    with pytest.raises(CompareError, match=r"moves an argument.*pypto\.assemble"):
+        outcome_of(kernel, X, torch.zeros(8, 16), torch.zeros(8, 16))
+
+
 def test_later_releases_refuse_a_call_that_does_not_match_the_annotations(monkeypatch):
     @jit
     def kernel(x: p.Tensor([8, 32], p.DT_FP32), out: p.Tensor()):

@@ -4,7 +4,18 @@ import ast
 from collections.abc import Iterator
 
 from ..edits import Edit
-from . import constants, indices, operations, steps, stores  # noqa: F401 (each adds its slips)
+from . import (  # noqa: F401 (each adds its slips)
+    constants,
+    functions,
+    indices,
+    lengths,
+    masks,
+    operands,
+    operations,
+    steps,
+    stores,
+    terms,
+)
 from .context import SLIPS, Context
 
 

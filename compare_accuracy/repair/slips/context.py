@@ -206,6 +206,16 @@ class Context:
         return found
 
     @cached_property
+    def quotients(self) -> list[ast.BinOp]:
+        """Those of an index, that are whole numbers."""
+        own = (
+            n
+            for n in self.scalars
+            if isinstance(n, ast.BinOp) and isinstance(self.value(n), Symbol)
+        )
+        return [node for node in own if isinstance(node.op, ast.FloorDiv)]
+
+    @cached_property
     def valid_lengths(self) -> list[tuple[ast.expr, ast.expr]]:
         """Each symbolic length in a valid shape, after the tile's length there."""
         found = []

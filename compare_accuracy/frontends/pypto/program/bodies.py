@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
+from ....errors import CompareError
 from ....ir.graph import ALLOCATE, ASSIGN, CHECKPOINT, LOAD, RESHAPE, STORE, VIEW, Op, Variable
 from ....ir.scalars import Apply, Scalar, apply
 from ....source.lines import Line
@@ -88,6 +89,12 @@ class Body:
                 stored = self._variable(magic)
                 inputs.append(replace(stored, id=next(self._scope.ids)))
                 yield Op(LOAD, (stored,), (inputs[-1],))
+            elif self._incasts.get(magic) == []:
+                raise CompareError(  # PyPTO's interpreter crashes on such a graph.
+                    "The kernel reads an argument that PyPTO's graph has lost. That comes of "
+                    "`out[:] = x`, which moves an argument and does not copy it. Store it with "
+                    "pypto.assemble."
+                )
             elif magic in self._incasts:
                 slot = self._scope.slot(self._incasts[magic][0], self._variable(magic))
                 if operation["opcode"] == VIEW:
