@@ -8,7 +8,7 @@ import numpy as np
 from ..ir.arguments import written_places
 from ..ir.evaluator import Options
 from ..ir.graph import Kernel
-from ..ir.stores import Store, Stores
+from ..ir.stores import Store, Stores, moving_loops
 from ..tensors.dtypes import Array
 from .runner import Runner
 from .targets import Target
@@ -84,7 +84,13 @@ class Focus:
         if own and self._unwritten:  # The tile before the gap, and the one that should come next.
             starts = [tuple(span.start for span in store.box) for store in own]
             before = [at for at, start in enumerate(starts) if start <= self._unwritten]
-            yield _iterations_at(own[max(before, key=starts.__getitem__, default=0)], (0, 1))
+            store = own[max(before, key=starts.__getitem__, default=0)]
+            # After a loop's last round comes its first, and the gap may be the very first tile.
+            firsts = {loop.index: loop.start for loop, _ in store.iteration[bool(before) :]}
+            yield {
+                index: near | {0, first} if isinstance(first := firsts.get(index), int) else near
+                for index, near in _iterations_at(store, (0, 1)).items()
+            }
         elif plain := self._plainly_wrong(own):
             yield _iterations_at(min(plain[::-1], key=lambda store: store.work), (0,))
             yield _iterations_at(plain[-1], (0,))  # No later one can have overwritten it.
@@ -106,7 +112,11 @@ class Focus:
 
     def score(self, kernel: Kernel, max_iterations: int | None) -> Score:
         score = FAILURE
-        for tiles in self._tiles(kernel, self.iterations, max_iterations):
+        stores = kernel.stores_to(self._target.check.output.place)
+        moving = {loop.index for store in stores for loop in moving_loops(kernel, store)}
+        # A loop that no longer moves the tile may now accumulate it.
+        iterations = {at: own for at, own in self.iterations.items() if at in moving}
+        for tiles in self._tiles(kernel, iterations, max_iterations):
             own = [tile for tile in tiles if tile[0] is self._target]
             if any(_has(box, self._unwritten) for *_, box in own):
                 score = Score(

@@ -9,7 +9,7 @@ from ..tensors.dtypes import Array
 from .arguments import Passed, held, unset_elements, written_places
 from .evaluator import Evaluator, KernelError, Options
 from .graph import Kernel
-from .undefined import OTHERS, USUAL, Garbage, Hazard, Undefined
+from .undefined import OTHERS, USUAL, ZERO, Garbage, Hazard, Undefined
 
 
 def undefined_elements(
@@ -27,7 +27,8 @@ def undefined_elements(
     ):
         return {}
     masks = {place: np.zeros(results[place].shape, bool) for place in places}
-    for garbage in OTHERS:
+    has_truths = any(variable.dtype.kind == "bool" for variable in kernel.variables.values())
+    for garbage in (*OTHERS, *[ZERO] * has_truths):
         others = _results(kernel, passed, unset, Undefined(garbage))
         for place, mask in masks.items():
             mask |= others is None or _differs(results[place], others[place])

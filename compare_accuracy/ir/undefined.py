@@ -28,6 +28,8 @@ USUAL = Garbage(math.nan, -1)
 """A NaN shows in all that is computed from it. With all bits set, memory holds these."""
 OTHERS = (Garbage(3e4, 101), Garbage(-3e4, 0))
 """A comparison or a cast loses a NaN, but tells these apart."""
+ZERO = Garbage(0.0, 0)
+"""All the others are true, and unequal to 0."""
 
 
 class Span(NamedTuple):

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ _LINE_LENGTH = 120
 """As in PyPTO's own code."""
 _ATOM = len(_LEVELS)
 _WORD, _FRACTION = re.compile(r"\w+"), re.compile(r"-?\d*\.\d*[1-9]")
+_NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
 _BLANK = re.compile(r"\b_[a-z]\d?\b")
 _OPENING, _CLOSING, _COMMENT = map(re.compile, (r"\(\s*\Z", r"\s*\)", r"[ \t]*#.*"))
 
@@ -39,13 +41,19 @@ class Edit(NamedTuple):
     def key(self) -> Hashable:
         return frozenset(self.changes.items())
 
-    @property
-    def clumsiness(self) -> tuple[int, int]:
-        """Of two that build the same, the author would type fewer changes and fewer fractions."""
-        return len(self.changes), sum(map(bool, map(_FRACTION.fullmatch, self.changes.values())))
-
     def joined(self, other: "Edit") -> "Edit":
         return Edit({**self.changes, **other.changes}, self.traits + other.traits)
+
+
+def clumsiness(source: SourceIndex, edit: Edit) -> tuple[int, int, int]:
+    """Of two that hold, the author would type fewer changes and fewer fractions, and keep more of
+    their names."""
+    fractions = sum(map(bool, map(_FRACTION.fullmatch, edit.changes.values())))
+    old, new = (
+        Counter(_NAME.findall(" ".join(texts)))
+        for texts in (map(source.segment, edit.changes), edit.changes.values())
+    )
+    return len(edit.changes), fractions, max(0, old.total() - new.total())
 
 
 def filled(template: str, **parts: str) -> str:

@@ -45,6 +45,15 @@ class _Walk:
         ran = (*context.values.kernel_statements, *context.values.launches.values())
         self._functions = set(map(context.source.function_of, ran))
         self._is_foreign = cache(self._is_of_another_kernel)
+        self._setters: dict[str, list[ast.stmt]] = {}
+        """By the name of a list, the statements that set an entry of it."""
+        for own in context.values.kernel_statements:
+            match own:
+                case ast.Assign([ast.Subscript(ast.Name() as name)]) | ast.AugAssign(
+                    ast.Subscript(ast.Name() as name)
+                ):
+                    if isinstance(context.value(name), list):
+                        self._setters.setdefault(name.id, []).append(own)
 
     def _is_of_another_kernel(self, function: ast.FunctionDef | None) -> bool:
         """It may call the same helpers."""
@@ -60,6 +69,8 @@ class _Walk:
             yield source.statement_of(node), "an operand" if is_tensor else "a number"
             if is_tensor and isinstance(node, ast.Name):
                 yield from ((store, "a state") for store in context.stores_to(node.id))
+            elif isinstance(node, ast.Name):
+                yield from ((setter, "a number") for setter in self._setters.get(node.id, ()))
         for outer in list(source.around(statement))[1:]:
             if isinstance(outer, ast.FunctionDef):
                 calls = context.values.flow.calls_of(outer)
@@ -77,7 +88,10 @@ class _Walk:
             own = context.source.statement_of(node)
             is_others = own is not statement and own in self._with_ops
             is_past = node in self._seen or self._is_foreign(context.source.function_of(node))
-            return is_past or (is_others and isinstance(context.value(node), Tensor))
+            is_result = isinstance(getattr(node, "ctx", None), ast.Store)
+            return is_past or (
+                is_others and isinstance(context.value(node), Tensor) and not is_result
+            )
 
         found = upstream(list[ast.AST]([statement]), context.values.flow.sources, is_end)
         self._seen.update(found)

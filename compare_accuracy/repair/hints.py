@@ -179,7 +179,7 @@ class Hints:
         own = {start}
         for step in self.steps:
             keys, end = [self.key(ref.node) for ref in step.operands], self._expression(step)
-            if step.name in MOVES or end in known or not all(key in made for key in keys):
+            if step.name in MOVES or end in (start, *known) or not made.keys() >= set(keys):
                 continue
             if chain := _extended([made[key] for key in keys], step, end):
                 made[end] = chain

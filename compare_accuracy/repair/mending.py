@@ -23,7 +23,7 @@ from ..ir.ops import computes
 from ..reference.values import ReferenceValue
 from ..source.lines import Line, Site
 from ..source.nodes import own_lines
-from .edits import Edit, edited_texts, in_shorter_lines
+from .edits import Edit, clumsiness, edited_texts, in_shorter_lines
 from .evidence import Traits
 from .generality import (
     adds_empty_stores,
@@ -252,8 +252,9 @@ class Mender:
             least = _steps_in(r.kernel for r in runners if r.number in setup.kernels)
             # A step less may be an epsilon, so it counts only if both compute the same.
             steps = _steps_in(setup.kernels.values())
-            is_padded = any(pads(edit, other.edit) for _, other in sound)
-            return merit, max(least, steps), errors.index(error), steps, is_padded, edit.clumsiness
+            is_padded = any(pads(self.case.source, edit, other.edit) for _, other in sound)
+            style = is_padded, clumsiness(self.case.source, edit)
+            return merit, max(least, steps), errors.index(error), steps, style
 
         return sorted(sound, key=key)
 

@@ -7,6 +7,7 @@ around it. profile.json has each trait's measured weight; benchmarks/slip_profil
 import ast
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
@@ -103,14 +104,21 @@ def is_on_the_way(edit: Edit) -> bool:
     return _NO_EVIDENCE.traits[0] not in edit.traits or NAMES_WRONG_OUTPUT in edit.traits
 
 
-def pads(edit: Edit, other: Edit) -> bool:
-    """Whether it writes all that the other does, in the same places, and something needless."""
+def pads(source: SourceIndex, edit: Edit, other: Edit) -> bool:
+    """Whether it writes all that the other does, in the same places, and brings in more."""
     if edit.changes.keys() != other.changes.keys() or edit.changes == other.changes:
         return False
     if LEAVES_UNUSED in other.traits:  # A name that is at hand is there to be used.
         return False
-    words = ((f" {new} ", f" {other.changes[node]} ") for node, new in edit.changes.items())
-    return all(theirs.strip() and theirs in ours for ours, theirs in words)
+    texts = [(source.segment(node), new, other.changes[node]) for node, new in edit.changes.items()]
+    is_around = all(theirs and f" {theirs} " in f" {ours} " for _, ours, theirs in texts)
+    return is_around and any(
+        _words(ours) - _words(f"{old} {theirs}") for old, ours, theirs in texts
+    )
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text))
 
 
 def _by_score(edits: Iterable[Ranked]) -> list[Ranked]:

@@ -16,6 +16,8 @@ from ..ir.outline import outline
 from .edits import Edit, edited_texts
 from .values import Values
 
+_SLOWER, _SPARE_SECONDS = 5, 4
+
 
 class _Unedited(NamedTuple):
     files: Pending
@@ -85,13 +87,19 @@ class Rebuilder:
             standby: Workshop(self._scratch, standby or 0).ask(
                 "program",
                 texts,
-                EDIT_SECONDS,
+                self._patience(standby or 0, is_draft=is_draft),
                 is_on_host=self._is_on_host(edit, standby),
                 unrolling="none" if is_draft else "all",
             )
             for standby in standbys
         }
         return lambda: self._awaited(runners, pending)
+
+    def _patience(self, standby: int, *, is_draft: bool) -> float:
+        """An edit may make a loop of Python's nearly endless, and the search would wait for it."""
+        _, program, draft = self._unedited(standby)
+        usual: float = (draft if is_draft else program).reply().get("seconds", EDIT_SECONDS)
+        return min(EDIT_SECONDS, _SPARE_SECONDS + _SLOWER * usual)
 
     def _awaited(
         self, runners: Iterable[Runner], pending: Mapping[int | None, Pending]

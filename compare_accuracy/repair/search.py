@@ -12,10 +12,10 @@ from ..errors import CompareError, InternalError
 from ..explain.bench import Setup
 from ..explain.case import Case
 from ..explain.focus import FAILURE, Score
-from ..ir.graph import Kernel
+from ..ir.graph import LOAD, VIEW, Kernel
 from ..ir.outline import outline
 from ..source.nodes import bound_names, names_in
-from .edits import Edit, are_apart
+from .edits import Edit, are_apart, clumsiness
 from .ranking import Ranked, pads
 from .screen import Screen
 from .tries import SHARE_FOR_SINGLES, Tries
@@ -27,7 +27,7 @@ _MOST_COPIES = 3
 """What stands in more places is no slip that was copied."""
 _REFUSALS = 3
 """If so many edits of one slip and place do not compile, and none does, the others there wait."""
-_LONGER, _MORE_ITERATIONS = 4, 64
+_LONGER, _MORE_ITERATIONS, _MORE_ELEMENTS = 4, 64, 1 << 20
 _PLAIN_SLIPS = ("extra_step", "other_operator")
 _PARTIAL_GAIN, MUCH_MENDED = 0.9, 0.5
 """The share of what was wrong that such an edit leaves, at most."""
@@ -70,6 +70,9 @@ class Search:
         self._tried: set[Hashable] = set()
         self._urgent, kernels = deque[Edit](), self._screen.kernels
         self._max_iterations = _most_iterations(case)
+        outputs = sum(target.golden.size for target in case.failing)
+        recorded = _elements(filter(None, (runner.kernel for runner in case.bench.runners)))
+        self._max_elements = _LONGER * (recorded + outputs) + _MORE_ELEMENTS
         self._seen = {_key({number: kernel}) for number, kernel in kernels.items()}
         self._base = screen.base
         self.tries = Tries(self._screen.start, seconds)
@@ -98,7 +101,9 @@ class Search:
         for found in self._holding(waiting, until):
             rivals = self._rivals(found.edit, edits)
             batch = [found, *self._holding(rivals, self.tries.elapsed + _RIVALS_SECONDS, found)]
-            shorter = (e for known in batch for _, e in edits if pads(known.edit, e))
+            shorter = (
+                e for known in batch for _, e in edits if pads(self._case.source, known.edit, e)
+            )
             batch += list(self._holding(shorter, self.tries.elapsed + _RIVALS_SECONDS))
             with self.tries.paused():
                 yield batch
@@ -117,6 +122,8 @@ class Search:
             around = set() if edit.traits[0] in _PLAIN_SLIPS else self._around(edit)
             turns = [(e for e in plain if self._statements(e) <= around), _akin_first(near, edit)]
             turns.append(e for _, e in left if e.changes.items() < edit.changes.items())
+            numbers = (e for _, e in left if e.traits[0] == "other_constant")
+            turns.append(e for e in numbers if self._statements(e) <= around - own)
         if makers := self._left_unused(edit):
             turns.append(e for _, e in left if self._statements(e) <= makers)
         return in_turns(itertools.islice(turn, _RIVALS) for turn in turns)
@@ -167,9 +174,9 @@ class Search:
                 setup = Setup(built(), max_iterations=self._max_iterations)
                 key = _key(setup.kernels)
                 self._compiled.add(self._kind_of(edit))
-                if rival and key == rival.graph and edit.clumsiness < rival.edit.clumsiness:
+                if rival and key == rival.graph and self._is_neater(edit, rival.edit):
                     yield rival._replace(edit=edit)
-                if not setup.kernels or key in self._seen:
+                if not setup.kernels or key in self._seen or self._is_oversized(setup):
                     continue
                 self._seen.add(key)
                 if (score := self._screen.score(setup)).holds:
@@ -185,6 +192,13 @@ class Search:
                 if min(gain.wrong, score.error) < _PARTIAL_GAIN:  # Zeros, too, tame a wild output.
                     self._urgent.extendleft(self._elsewhere_too(edit))
                 self.gains.append(gain)
+
+    def _is_neater(self, edit: Edit, other: Edit) -> bool:
+        return clumsiness(self._case.source, edit) < clumsiness(self._case.source, other)
+
+    def _is_oversized(self, setup: Setup) -> bool:
+        """An edit of a tile's length could take all the memory there is."""
+        return _elements(setup.kernels.values()) > self._max_elements
 
     def _gain(self, edit: Edit, score: Score) -> Gain | None:
         base = self._base
@@ -243,6 +257,20 @@ def _most_iterations(case: Case) -> int:
     rows = sum(math.prod(target.golden.shape[:-1]) for target in unstored)
     ops = sum(len(runner.kernel.ops) for runner in case.bench.runners if runner.kernel)
     return _LONGER * (case.steps + rows + ops) + _MORE_ITERATIONS
+
+
+def _elements(kernels: Iterable[Kernel]) -> int:
+    """Of the tiles and the scratch that they compute."""
+    total = 0
+    for kernel in kernels:
+        ops = (
+            o
+            for o in kernel.ops
+            if o.opcode not in (LOAD, VIEW) and "isInplace" not in o.attributes
+        )
+        own = {v.id for op in ops for v in op.outputs} - {a.variable.id for a in kernel.arguments}
+        total += sum(abs(math.prod(kernel.variables[key].tile)) for key in own)
+    return total
 
 
 def _key(kernels: Mapping[int, Kernel]) -> int:

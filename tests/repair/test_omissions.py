@@ -70,6 +70,7 @@ for copy in pypto.loop(out.shape[0]):
     "x[:1].expand(400, -1) * 2",
     rows=400,
 )
+SCALED = script("scale = SIZE ** -0.5\nboth = x * y\nout[:] = both * scale", "x * y * 32**-0.5")
 OMISSIONS = {
     "only round of an inner loop": (MANY_ROUNDS, "SIZE // 32", "SIZE // 32 - 1"),
     "length that a helper is given": (RAGGED, ", valid_shape=[count, SIZE]", ""),
@@ -106,18 +107,43 @@ for h in pypto.loop(SIZE):
         " * pypto.sigmoid(gate)",
         "",
     ),
+    "half of a rotation": (
+        script(
+            """
+low, high = pypto.view(x, [16, SIZE], [0, 0]), pypto.view(x, [16, SIZE], [16, 0])
+angle = pypto.view(y, [16, SIZE], [0, 0])
+cos, sin = pypto.cos(angle), pypto.sin(angle)
+first = low * cos - high * sin
+out[:] = pypto.concat([first, high * cos + low * sin], 0)
+""",
+            "torch.cat([x[:16] * y[:16].cos() - x[16:] * y[:16].sin(),"
+            " x[16:] * y[:16].cos() + x[:16] * y[:16].sin()])",
+        ),
+        " - high * sin",
+        "",
+    ),
+    "scale that is left at 1": (SCALED, "SIZE ** -0.5", "1"),
     "triangle": (
         script("out[:] = pypto.tril(x * y)", "(x * y).tril()"),
         "pypto.tril(x * y)",
         "x * y",
     ),
 }
+MASK_FROM_GARBAGE = script(
+    """
+kept = pypto.view(y, [SIZE, SIZE], [16, 0], valid_shape=[SIZE, SIZE])
+out[:] = pypto.where(pypto.logical_not(kept), 0.0, x)
+""",
+    "x",
+)
 
 
 @pytest.fixture(scope="module")
 def recordings(tmp_path_factory):
     faulty = {name: edited(text, edit) for name, (text, *edit) in OMISSIONS.items()}
-    return record(faulty, tmp_path_factory.mktemp("omissions"))
+    return record(
+        faulty | {"mask from garbage": MASK_FROM_GARBAGE}, tmp_path_factory.mktemp("omissions")
+    )
 
 
 @pytest.mark.parametrize("name", OMISSIONS)
@@ -127,6 +153,17 @@ def test_first_edit_puts_it_back(recordings, name):
     trial = trying(lambda _, texts: offered.extend(texts.values()) or True)
     check_recording(opened(recordings[name]), Settings(), trial, search_seconds=600)
     assert [text.splitlines() for text in offered] == [OMISSIONS[name][0].splitlines()]
+
+
+def test_mask_that_only_garbage_other_than_zero_gets_right_fails(recordings):
+    report = check_recording(opened(recordings["mask from garbage"]), Settings(), search_seconds=0)
+    assert (report.verdict, "outside y" in report.conclusion) == ("fail", True)
+
+
+def test_step_that_changes_nothing_is_not_cleared(recordings):
+    recording = opened(recordings["scale that is left at 1"])
+    first = check_recording(recording, Settings(), search_seconds=0).suspect_ops[0]
+    assert (first.source, "same values" in first.evidence) == ("out[:] = both * scale", True)
 
 
 def test_loop_that_goes_round_is_not_said_never_to_run(recordings):

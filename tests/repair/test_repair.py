@@ -479,7 +479,16 @@ TOLERANT = kernel(
     ),
 )
 STATIC = edited(SQUARE, ("pypto.DYNAMIC", "ROWS"))
+ONE_TILE = kernel("rms_norm", ("= 40, 32, 16", "= 16, 32, 16"))
+LISTS = kernel(
+    "rms_norm",
+    ("        block = ", "        here, origin = [i * TILE, 0], [0, 0]\n        block = "),
+    ("WIDTH], [i * TILE, 0]", "WIDTH], here"),
+    ("root * weight", "root * pypto.view(weight, [1, WIDTH], origin)"),
+)
 SLIPS = {
+    "stride that one tile does not need": (ONE_TILE, "H], [i * TILE, 0]", "H], [i * TILE + 1, 0]"),
+    "list of offsets": (LISTS, "WIDTH], here", "WIDTH], origin"),
     "bound that parts one growing tile": (
         edited(IN_BATCHES, ("= 40, 32, 4", "= 16, 32, 4")),
         "// TILE, unroll",

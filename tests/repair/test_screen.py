@@ -46,6 +46,15 @@ WITH_STATES = edited(
         "expected.view(24, 256), atol=1e-4))\nassert torch.allclose(last, expected[:, -1])",
     ),
 )
+LAST_STATES = edited(
+    SCAN,
+    ("1.0, [b * 8 + t, 0]", "1.0, [b + 0, 0]"),
+    ("torch.zeros(24, 256)", "torch.zeros(3, 256)"),
+    ("expected.view(24, 256)", "expected[:, -1]"),
+    (", unroll_list=[4, 1]", ""),
+    ("loop(3)", "loop(0 * 1, 3)"),
+)
+MISPLACED = {"gap at the start": ("0 * 1", "0 + 2"), "index of the inner loop": ("b + 0", "t + 0")}
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +62,7 @@ def cases(tmp_path_factory):
     from compare_accuracy.explain.case import Case
 
     found, scripts = {}, {"scan": FAULTY, "with states": WITH_STATES}
+    scripts |= {name: edited(LAST_STATES, edit) for name, edit in MISPLACED.items()}
     for name, folder in record(scripts, tmp_path_factory.mktemp("scan")).items():
         recording = opened(folder)
         checks = sorted(recording.checks, key=lambda check: check.output.place)
@@ -91,6 +101,21 @@ def test_loop_whose_state_is_an_output_runs_to_its_end(cases):
     assert list(focus.of_wrong_tile.values()) == [{0}, {0}]  # The first four steps are unrolled.
 
 
+def test_edit_that_makes_a_tile_huge_is_not_run(case, screen, monkeypatch):
+    from compare_accuracy.repair.edits import Edit
+    from compare_accuracy.repair.ranking import Ranked
+    from compare_accuracy.repair.search import Search
+
+    (values,) = screen.rebuilder.values.values()
+    nodes = {case.source.segment(node): node for node in values.expressions}
+    sums = (f"pypto.sum(pypto.expand_clone(state, [{n}, 256]), 0, True)" for n in (2, 1 << 20))
+    edits = [Ranked(0, Edit({nodes["state * 0.5"]: text}, ("slip",))) for text in sums]
+    search, score, scored = Search(case, screen, 600, lambda edit: None), screen.score, []
+    monkeypatch.setattr(screen, "score", lambda setup: scored.append(setup) or score(setup))
+    assert list(search.holding(edits)) == []
+    assert (search.tries.count, len(scored)) == (2, 1)
+
+
 def test_edits_wait_where_others_like_them_do_not_compile(case, screen, monkeypatch):
     from compare_accuracy.repair.edits import Edit
     from compare_accuracy.repair.ranking import Ranked
@@ -105,3 +130,16 @@ def test_edits_wait_where_others_like_them_do_not_compile(case, screen, monkeypa
     search = Search(case, screen, 600, lambda edit: None)
     (found,) = next(search.holding([Ranked(0, edit) for edit in (*hopeless, right)]))
     assert (found.edit, search.tries.count) == (right, 4)
+
+
+@pytest.mark.parametrize("name", MISPLACED)
+def test_screen_takes_the_right_edit_though_it_moves_the_stores(cases, name):
+    from compare_accuracy.repair.edits import Edit
+    from compare_accuracy.repair.rebuilding import Rebuilder
+
+    case, (right, wrong) = cases[name], MISPLACED[name]
+    (values,) = (rebuilder := Rebuilder(case)).values.values()
+    (node,) = (node for node in values.expressions if case.source.segment(node) == wrong)
+    (kernel,) = rebuilder.start(Edit({node: right}))().values()
+    assert case.focus.iterations
+    assert case.focus.score(kernel, None).holds

@@ -132,6 +132,15 @@ class Matches(dict[Sampled, Match]):
     def agrees(self, op: Sampled, least_share: float = 1) -> bool:
         return self.can_tell(op) and len(self[op].found) >= least_share * len(self[op].tiles)
 
+    def changes_nothing(self, op: Sampled) -> bool:
+        """Whether it agrees only as its operand does, as a product with 1 would."""
+
+        def places(own: Sampled) -> dict[int, object]:
+            return {tile: (at.value, at.offset) for tile, at in self[own].found.items()}
+
+        sources = (near for near in self.computed_from(op) if near is not op)
+        return op.opcode != CAST and bool(places(op)) and places(op) in map(places, sources)
+
     def is_shifted(self, op: Sampled) -> bool:
         """Whether its tiles may be from other places than they should. A view that is a row off has
         values that the reference has too. But so has a sliding window, which is right."""

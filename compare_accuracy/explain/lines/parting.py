@@ -48,6 +48,8 @@ class Parting:
         share, is_wary = _MOSTLY if reading is Reading.LENIENT else 1, reading is Reading.WARY
         self._shifted = {op for op in self._behind if is_wary and self._matches.is_shifted(op)}
         agreeing = {op for op in case.ops if self._matches.agrees(op, share)} - self._shifted
+        self._idle = set(filter(self._matches.changes_nothing, agreeing))
+        agreeing -= self._idle
         passing = {target.name for target in case.targets} - set(case.names)
         right = [op for op in case.ops if op in agreeing or op.writes in passing]
         self._cleared = {*right, *upstream(filter(_is_telling, right), self._sources_within_tile)}
@@ -101,7 +103,7 @@ class Parting:
         """The op nearest to the wrong output whose whole line is known to be right."""
         doubted = {op.line for op in self._open if op.computes}
         right = (op for op in self._behind if self._matches.agrees(op) and _is_telling(op))
-        right = (op for op in right if op not in self._shifted)
+        right = (op for op in right if op not in self._shifted | self._idle)
         return next((op for op in right if op.line and op.line not in doubted), None)
 
     def _sources_within_tile(self, op: Sampled) -> list[Sampled]:
@@ -136,6 +138,7 @@ class Parting:
     def _traits(self, op: Sampled) -> Iterator[str]:
         match, case = self._matches[op], self._case
         yield "shifted" if op in self._shifted else match.status if op.computes else "moves"
+        yield from ["changes nothing"] * (op in self._idle)
         if op in self._shifting:
             yield "feeds a shifted tile"
         if match.scaled:
@@ -158,6 +161,8 @@ class Parting:
             yield fact("partly", agreeing=len(match.found), executions=len(match.tiles))
         elif factor and number(factor, 4) != "1":
             yield fact("scaled", factor=factor)
+        elif op in self._idle:
+            yield fact("changes_nothing")
         elif op.computes and "after agreement" in self._traits(op):
             yield fact("first_unmatched")
 

@@ -141,7 +141,8 @@ def _work(jobs: Jobs, folder: Path, orders: int, requests: int) -> NoReturn:
 def _done(jobs: Jobs, request: dict[str, Any], folder: Path) -> Reply:
     signal.setitimer(signal.ITIMER_REAL, request["seconds"])
     try:
-        return jobs.done(request, folder)
+        reply = jobs.done(request, folder)
+        return {**reply, "seconds": request["seconds"] - signal.getitimer(signal.ITIMER_REAL)[0]}
     except RefusedError as error:
         return {"refusal": error.refusal}
     except Exception as error:

@@ -54,6 +54,7 @@ class Context:
         self.value, self.function, self.parent = values.of, values.function, values.source.parents
         self.text, self.span = cache(values.source.segment), cache(values.source.span)
         self.expressions = values.expressions
+        self.is_factor = cache(self._is_factor)
         self.is_shape, self.library = cache(self._is_shape), cache(self._library)
         self.counterparts, self.twins = cache(self._counterparts), cache(self._twins)
         self.reads_in, self.stores_in = cache(self._reads_in), cache(self._stores_in)
@@ -85,11 +86,17 @@ class Context:
             if isinstance(node, ast.Call) and (name := self.function(node)):
                 yield from [node] if name in names or not names else ()
 
-    def is_factor(self, node: ast.expr) -> bool:
+    def _is_factor(self, node: ast.expr) -> bool:
         """Whether it goes into the values of a tensor, and not into an index or an option."""
         for outer in self.source.around(node):
             if type(value := self.value(outer)) is float:
                 return True
+            if isinstance(outer, ast.Assign):
+                uses = (
+                    n for n in self.expressions if isinstance(n, ast.Name) and not _is_target(n)
+                )
+                own = (n for n in uses if n.id == getattr(outer.targets[0], "id", ""))
+                return any(self.definition(n) is outer.value and self.is_factor(n) for n in own)
             if not is_number(value) and not isinstance(outer, ast.keyword):
                 takes_it = isinstance(outer, ast.BinOp) or called_name(outer) in _TAKING_FACTORS
                 return takes_it and isinstance(value, Tensor)

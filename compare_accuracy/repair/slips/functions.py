@@ -1,6 +1,7 @@
 """Steps that are left out: a function, a number, or a run of the reference's steps."""
 
 import ast
+import itertools
 from collections.abc import Hashable, Iterator
 
 from ..edits import filled
@@ -13,7 +14,7 @@ from .places import ENDS, float_places, places_of
 _COMMON = ("neg", "abs", "exp", "sqrt", "rsqrt", "sigmoid", "log")
 _ALONG_AN_AXIS = (("cumsum", ", 0"), ("cumsum", ", -1"), ("softmax", ", -1"))
 _TRIANGLES = (("triu", ""), ("tril", ""))
-_MAX_LENGTHS = 4
+_MAX_LENGTHS, _MAX_PARTS = 4, 3
 _MAX_REPEATED = 30
 """Nobody types a longer expression twice."""
 
@@ -44,13 +45,16 @@ def missing_formula(context: Context) -> Iterator[Proposal]:
     for node, place in float_places(context):
         if not (starts := context.counterparts(node)):
             continue
-        known, dtype = dict[Hashable, str](), context.value(node).dtype
+        texts, dtype = dict[Hashable, list[str]](), context.value(node).dtype
         for text, tensor, _, name in operands_for(context, node):
             for key in context.counterparts(node, name) if name else ():
-                known.setdefault(key, cast_to(context, node, text, tensor, dtype))
-        for chain in (found for start in starts for found in context.hints.formulas(start, known)):
-            if chain.length > 1 and (text := _spelled(context, node, chain)):
-                yield {node: text}, f"{place}; {nth(chain.length - 2)}"
+                texts.setdefault(key, []).append(cast_to(context, node, text, tensor, dtype))
+        # The parts of one tensor have one key, so each is tried in turn.
+        for at, start in itertools.product(range(_MAX_PARTS), starts):
+            known = {key: own[at % len(own)] for key, own in texts.items()}
+            for chain in context.hints.formulas(start, known):
+                if chain.length > 1 and (text := _spelled(context, node, chain)):
+                    yield {node: text}, f"{place}; {nth(chain.length - 2)}"
 
 
 def _spelled(context: Context, node: ast.expr, chain: Chain) -> str:

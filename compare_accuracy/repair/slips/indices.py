@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ...source.nodes import called_name
 from ..edits import filled
-from ..values import Symbol
+from ..values import Symbol, is_index
 from .context import Context, Proposal, nth, slip
 from .scalars import (
     MAX_NAMES,
@@ -121,6 +121,19 @@ def other_index(context: Context) -> Iterator[Proposal]:
     for nodes in alike.values():
         for text, kind in _others(context, nodes[0]) if len(nodes) > 1 else ():
             yield dict.fromkeys(nodes, text), f"throughout, {kind}"
+
+
+@slip("index")
+def other_list(context: Context) -> Iterator[Proposal]:
+    """One list of offsets or lengths for another."""
+    for node in context.expressions:
+        match node, context.value(node):
+            case ast.Name(name, ast.Load()), [*old] if old and all(map(is_index, old)):
+                lists = context.named(node, lambda value: isinstance(value, list))
+                fitting = (n for n, new in lists if n != name and len(new) == len(old))
+                is_set = isinstance(getattr(context.parent[node], "ctx", None), ast.Store)
+                for at, other in enumerate(itertools.islice(fitting, _MAX_LOADS)):
+                    yield {node: other}, nth(at) + "; that is set" * is_set
 
 
 def _sizes_scratch(context: Context, node: ast.expr) -> bool:

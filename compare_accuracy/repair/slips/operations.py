@@ -75,6 +75,10 @@ def other_tensor(context: Context) -> Iterator[Proposal]:
                         role = _hinted(_is_in_reference(context, node, other))
                     elif name in context.stores_in(statement):
                         role = f", not read; {context.store_role(other, statement)}"
+                        block = context.source.block_of(statement)
+                        role += "; was stored twice" * (
+                            len({*block} & {*context.stores_to(name)}) > 1
+                        )
                     elif fit == "alike" and min(old.tile, default=0) >= 0:
                         continue
                     else:

@@ -97,7 +97,8 @@ def missing_scaling(context: Context) -> Iterator[Proposal]:
     """A whole index counts rows where it should count groups of them, or the other way round."""
     for node in whole_indices(context):
         is_named = isinstance(context.parent[node], ast.Assign)
-        if not (is_named and is_symbolic(context, node)):
+        # One of Python's that varies is as a rule a tile's length, in a loop that grows them.
+        if not (is_named and is_symbolic(context, node)) or context.value(node).is_plain:
             continue
         lengths = [name for name in symbols_for(context, node) if _is_length(context, node, name)]
         form = type(node).__name__
