@@ -114,8 +114,9 @@ class Focus:
         score = FAILURE
         stores = kernel.stores_to(self._target.check.output.place)
         moving = {loop.index for store in stores for loop in moving_loops(kernel, store)}
-        # A loop that no longer moves the tile may now accumulate it.
-        iterations = {at: own for at, own in self.iterations.items() if at in moving}
+        iterations = self.iterations
+        if moving - iterations.keys():  # A loop that has given way to another may now accumulate.
+            iterations = {at: own for at, own in iterations.items() if at in moving}
         for tiles in self._tiles(kernel, iterations, max_iterations):
             own = [tile for tile in tiles if tile[0] is self._target]
             if any(_has(box, self._unwritten) for *_, box in own):

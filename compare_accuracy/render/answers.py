@@ -116,7 +116,7 @@ _LINES = {
     "right_up_to": "{place:at} is still right: it gives the reference's `{text}`, at {theirs:at}.",
     "nothing_right": "No line is known to be right throughout.",
     "stored_twice": "Two tiles are stored over each other, at {elements} of {name}.",
-    "changes_nothing": "It gives the same values as its operand.",
+    "changes_nothing": "It gives the same values as its operand, up to rounding.",
     "loop_never_runs": "This loop never runs.",
     "branch_never_taken": "One branch of this condition is never taken.",
     "left_over": "{iteration:it} reads {name:tensor} as an earlier tile left it.",

@@ -140,6 +140,12 @@ def outputs_read(kernel: Kernel) -> int:
     return len({op.inputs[0].id for op in loads} & arguments & kernel.writers.keys())
 
 
+def stores_in_place(kernel: Kernel) -> int:
+    """Those that no loop around them moves. Such an offset does if a test has only one tile."""
+    stores = Stores(kernel).moving.items()
+    return sum(bool(kernel.loops_around[op]) and not moving for op, moving in stores)
+
+
 def overflows(runner: Runner, kernel: Kernel, options: Options) -> dict[int, Array]:
     """By argument, which elements are NaN or Inf if the inputs are much larger.
 

@@ -33,6 +33,7 @@ from .generality import (
     makes_one_tile_of_all,
     outputs_read,
     overflows,
+    stores_in_place,
 )
 from .hints import Hints
 from .ranking import Ranked, Ranking, is_on_the_way, likeliest, pads
@@ -92,6 +93,7 @@ class Merit(NamedTuple):
     math_error: float
     overflows: bool
     """On far larger inputs."""
+    stores_in_place: int
     outputs_less_inputs_read: int
     traffic: int
 
@@ -291,7 +293,8 @@ class Mender:
             return None
         left_wrong = self._calls_left_wrong(found) if has_rivals else 0
         reading = sum(outputs_read(kernel) - inputs_read(kernel) for kernel in kernels.values())
-        return Merit(left_wrong, left, overflowing, reading, traffic)
+        unmoved = sum(map(stores_in_place, kernels.values()))
+        return Merit(left_wrong, left, overflowing, unmoved, reading, traffic)
 
     def _overflows(self, runner: Runner, setup: Setup) -> bool | None:
         """Whether it does on far larger inputs. None if it does and the kernel did not."""

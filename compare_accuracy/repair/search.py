@@ -2,7 +2,6 @@
 
 import ast
 import itertools
-import math
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -12,10 +11,11 @@ from ..errors import CompareError, InternalError
 from ..explain.bench import Setup
 from ..explain.case import Case
 from ..explain.focus import FAILURE, Score
-from ..ir.graph import LOAD, VIEW, Kernel
+from ..ir.graph import Kernel
 from ..ir.outline import outline
 from ..source.nodes import bound_names, names_in
 from .edits import Edit, are_apart, clumsiness
+from .limits import Limits
 from .ranking import Ranked, pads
 from .screen import Screen
 from .tries import SHARE_FOR_SINGLES, Tries
@@ -27,7 +27,6 @@ _MOST_COPIES = 3
 """What stands in more places is no slip that was copied."""
 _REFUSALS = 3
 """If so many edits of one slip and place do not compile, and none does, the others there wait."""
-_LONGER, _MORE_ITERATIONS, _MORE_ELEMENTS = 4, 64, 1 << 20
 _PLAIN_SLIPS = ("extra_step", "other_operator")
 _PARTIAL_GAIN, MUCH_MENDED = 0.9, 0.5
 """The share of what was wrong that such an edit leaves, at most."""
@@ -69,10 +68,7 @@ class Search:
         self._compiled: set[Hashable] = set()
         self._tried: set[Hashable] = set()
         self._urgent, kernels = deque[Edit](), self._screen.kernels
-        self._max_iterations = _most_iterations(case)
-        outputs = sum(target.golden.size for target in case.failing)
-        recorded = _elements(filter(None, (runner.kernel for runner in case.bench.runners)))
-        self._max_elements = _LONGER * (recorded + outputs) + _MORE_ELEMENTS
+        self._limits = Limits(case)
         self._seen = {_key({number: kernel}) for number, kernel in kernels.items()}
         self._base = screen.base
         self.tries = Tries(self._screen.start, seconds)
@@ -114,7 +110,9 @@ class Search:
         left = [found for found in edits if found.edit.key not in self._tried]
         score = next((score for score, known in edits if known is edit), None)
         if score is None:  # Each of its parts has rivals, and one edit may do for them all.
-            turns = [self._in_place_of(statement, edit, edits) for statement in own]
+            turns: list[Iterable[Edit]] = [
+                self._in_place_of(statement, edit, edits) for statement in own
+            ]
             turns.append(e for _, e in left if self._statements(e) < own)
         else:
             near = (e for s, e in left if s > score - _RIVALS_SCORE and self._statements(e) == own)
@@ -125,7 +123,10 @@ class Search:
             numbers = (e for _, e in left if e.traits[0] == "other_constant")
             turns.append(e for e in numbers if self._statements(e) <= around - own)
         if makers := self._left_unused(edit):
-            turns.append(e for _, e in left if self._statements(e) <= makers)
+            there = (e for _, e in left if self._statements(e) <= makers)
+            turns.insert(
+                0, sorted(there, key=lambda e: {*e.changes.values()} != {*edit.changes.values()})
+            )
         return in_turns(itertools.islice(turn, _RIVALS) for turn in turns)
 
     def _in_place_of(self, part: ast.stmt, edit: Edit, edits: Sequence[Ranked]) -> Iterator[Edit]:
@@ -161,9 +162,8 @@ class Search:
             if self._urgent:
                 return self._urgent.popleft()
             for edit in waiting:
-                if (kind := self._kind_of(edit)) in self._compiled or self._refusals[
-                    kind
-                ] < _REFUSALS:
+                kind = self._kind_of(edit)
+                if kind in self._compiled or self._refusals[kind] < _REFUSALS:
                     return edit
                 postponed.append(edit)
             return postponed.popleft() if postponed else None
@@ -171,12 +171,13 @@ class Search:
         for edit, built in self.tries.of(iter(following, None), until):
             self._tried.add(edit.key)
             try:
-                setup = Setup(built(), max_iterations=self._max_iterations)
+                setup = Setup(built(), max_iterations=self._limits.iterations)
                 key = _key(setup.kernels)
                 self._compiled.add(self._kind_of(edit))
                 if rival and key == rival.graph and self._is_neater(edit, rival.edit):
                     yield rival._replace(edit=edit)
-                if not setup.kernels or key in self._seen or self._is_oversized(setup):
+                kernels = setup.kernels.values()
+                if not kernels or key in self._seen or not self._limits.allow(kernels):
                     continue
                 self._seen.add(key)
                 if (score := self._screen.score(setup)).holds:
@@ -195,10 +196,6 @@ class Search:
 
     def _is_neater(self, edit: Edit, other: Edit) -> bool:
         return clumsiness(self._case.source, edit) < clumsiness(self._case.source, other)
-
-    def _is_oversized(self, setup: Setup) -> bool:
-        """An edit of a tile's length could take all the memory there is."""
-        return _elements(setup.kernels.values()) > self._max_elements
 
     def _gain(self, edit: Edit, score: Score) -> Gain | None:
         base = self._base
@@ -248,29 +245,6 @@ def _is_like(other: ast.AST, node: ast.AST) -> bool:
     """A use of a name is not like its binding."""
     kinds = {(type(own), type(getattr(own, "ctx", None))) for own in (other, node)}
     return len(kinds) == 1
-
-
-def _most_iterations(case: Case) -> int:
-    """How long an edit may make a kernel run. The fault may be that it hardly runs."""
-    direct = (target for target in case.failing if target.check.is_direct)
-    unstored = (t for t in direct if t in case.gaps or t not in case.stores_of_failing)
-    rows = sum(math.prod(target.golden.shape[:-1]) for target in unstored)
-    ops = sum(len(runner.kernel.ops) for runner in case.bench.runners if runner.kernel)
-    return _LONGER * (case.steps + rows + ops) + _MORE_ITERATIONS
-
-
-def _elements(kernels: Iterable[Kernel]) -> int:
-    """Of the tiles and the scratch that they compute."""
-    total = 0
-    for kernel in kernels:
-        ops = (
-            o
-            for o in kernel.ops
-            if o.opcode not in (LOAD, VIEW) and "isInplace" not in o.attributes
-        )
-        own = {v.id for op in ops for v in op.outputs} - {a.variable.id for a in kernel.arguments}
-        total += sum(abs(math.prod(kernel.variables[key].tile)) for key in own)
-    return total
 
 
 def _key(kernels: Mapping[int, Kernel]) -> int:

@@ -123,6 +123,26 @@ out[:] = pypto.concat([first, high * cos + low * sin], 0)
         "",
     ),
     "scale that is left at 1": (SCALED, "SIZE ** -0.5", "1"),
+    "store in a loop of one round": (
+        script(
+            """
+for i in pypto.loop(x.shape[0] // SIZE):
+    at = [i * SIZE, 0]
+    right = pypto.view(x, [SIZE, 16], at) * 2.0
+    pypto.assemble(right, [i * SIZE, 16], out)
+    both = pypto.view(x, [SIZE, 16], at) * pypto.view(y, [SIZE, 16], [0, 0])
+    pypto.assemble(both, at, out)
+""",
+            "torch.cat([(x * y)[:, :16], x[:, :16] * 2], 1)",
+        ),
+        "        pypto.assemble(both, at, out)\n",
+        "",
+    ),
+    "divisor that a name holds": (
+        script("share = 1.0 / SIZE\nout[:] = x * y * share", "x * y / 32"),
+        "1.0 / SIZE",
+        "1.0",
+    ),
     "triangle": (
         script("out[:] = pypto.tril(x * y)", "(x * y).tril()"),
         "pypto.tril(x * y)",

@@ -26,7 +26,7 @@ OPERATORS: dict[type, str] = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", a
 SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _TAKING_FACTORS = (*SIGNS, "maximum", "minimum", "clip", "where", "pow", "full", "fillpad", "pad")
 _SHAPE_PARAMETERS = ("shape", "size")
-_MAX_TYPED_DIGITS, _MAX_JOINED, _MAX_NEAR = 8, 16, 3
+_ROUND_DIGITS, _MAX_JOINED, _MAX_NEAR = 3, 16, 3
 _MEASURED = 0.01
 _FORMS: dict[str, Callable[[float], float]] = {
     "_x": lambda x: x,
@@ -418,15 +418,16 @@ class Context:
         named = [pair for pair in self.named(node, is_number) if pair[1]]
         theirs = [pair for pair in named if pair[0].rpartition(".")[2] in self.hints.names]
         named.sort(key=lambda pair: pair not in theirs)
-        is_short = len(f"{number:e}".partition("e")[0].rstrip("0")) <= _MAX_TYPED_DIGITS
-        is_short &= float(f"{number:e}") == number
-        is_computed = number in self.hints.numbers and abs(number) not in self.hints.literals
-        is_typed = is_short and not (is_computed and number % 1)
+        digits = len(f"{abs(number):e}".partition("e")[0].rstrip("0")) - 1
+        is_short, is_literal = float(f"{number:e}") == number, abs(number) in self.hints.literals
+        is_round = is_short and (is_literal or digits <= _ROUND_DIGITS or not number % 1)
+        is_computed = number in self.hints.numbers and not is_literal
+        is_typed = is_round and not (is_computed and number % 1)
         for form, function in list(_FORMS.items())[: 2 if is_typed else None]:
             names = [
                 name
                 for name, value in (named if abs(number) not in (0, 1) else ())
-                if not is_short or type(value) in (float, type(number)) or (name, value) in theirs
+                if not is_round or type(value) in (float, type(number)) or (name, value) in theirs
                 if math.isclose(function(value), number, rel_tol=1e-12)
             ]
             if names:
