@@ -64,6 +64,7 @@ class Names:
         for index in context.hints.lacking_indices:
             if index in gained or any(index in self._made_from(n, statement) for n in gained):
                 yield "brings in a lacking index"
+                yield from ["puts it for a zero"] * (context.text(node) == "0")
             elif index in context.names_in(parent := context.parent[node]):
                 yield from ["is beside that index"] * isinstance(parent, ast.BinOp)
         if len(gained) == len(lost) == 1:

@@ -122,6 +122,8 @@ class Search:
             turns.append(e for _, e in left if e.changes.items() < edit.changes.items())
             numbers = (e for _, e in left if e.traits[0] == "other_constant")
             turns.append(e for e in numbers if self._statements(e) <= around - own)
+            if "cleared" in edit.traits:  # It may spoil a right line to make up for a wrong one.
+                turns.append(e for _, e in left if "cleared" not in e.traits)
         if makers := self._left_unused(edit):
             there = (e for _, e in left if self._statements(e) <= makers)
             turns.insert(
