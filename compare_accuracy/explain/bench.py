@@ -37,6 +37,7 @@ class Setup:
     """Other inputs, by their nodes on the tape."""
     faults: list[Hazard] = field(default_factory=list)
     """The stores outside a tensor that its runs have met."""
+    most_iterations_run: int = 0
 
     @property
     def rounding_ops(self) -> set[Op] | None:
@@ -99,5 +100,6 @@ class Bench:
     ) -> Sequence[Array]:
         options = Options(setup.iterations, max_iterations=setup.max_iterations)
         results = runner.run(self.kernel_of(runner, setup), setup.rounding_ops, options, arguments)
+        setup.most_iterations_run = max(setup.most_iterations_run, options.iteration_count)
         setup.faults += options.undefined.stores.values()
         return results

@@ -4,6 +4,7 @@ otherwise take all the time and memory there is."""
 import math
 from collections.abc import Iterable
 
+from ..explain.bench import Setup
 from ..explain.case import Case
 from ..ir.graph import LOAD, VIEW, Kernel
 
@@ -18,9 +19,17 @@ class Limits:
         unstored = (t for t in direct if t in case.gaps or t not in case.stores_of_failing)
         rows = sum(math.prod(target.golden.shape[:-1]) for target in unstored)
         ops = sum(len(kernel.ops) for kernel in kernels)
-        self.iterations = _TIMES * (case.steps + rows + ops) + _MORE_ITERATIONS
+        self._stores = len(case.stores or ())
+        self._iterations = _TIMES * (case.steps + rows + ops) + _MORE_ITERATIONS
         outputs = sum(target.golden.size for target in case.failing)
         self._elements = _TIMES * (sum(map(_elements, kernels)) + outputs) + _MORE_ELEMENTS
+
+    def iterations(self, holding: Setup | None) -> int:
+        """Beside an edit that holds, a bound that is far wider only adds idle rounds."""
+        if not (holding and holding.most_iterations_run):
+            return self._iterations
+        needed = max(holding.most_iterations_run, self._stores)
+        return min(self._iterations, _TIMES * needed + _MORE_ITERATIONS)
 
     def allow(self, kernels: Iterable[Kernel]) -> bool:
         return sum(map(_elements, kernels)) <= self._elements

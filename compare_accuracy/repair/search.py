@@ -173,7 +173,9 @@ class Search:
         for edit, built in self.tries.of(iter(following, None), until):
             self._tried.add(edit.key)
             try:
-                setup = Setup(built(), max_iterations=self._limits.iterations)
+                setup = Setup(
+                    built(), max_iterations=self._limits.iterations(rival and rival.setup)
+                )
                 key = _key(setup.kernels)
                 self._compiled.add(self._kind_of(edit))
                 if rival and key == rival.graph and self._is_neater(edit, rival.edit):

@@ -143,3 +143,12 @@ def test_screen_takes_the_right_edit_though_it_moves_the_stores(cases, name):
     (kernel,) = rebuilder.start(Edit({node: right}))().values()
     assert case.focus.iterations
     assert case.focus.score(kernel, None).holds
+
+
+def test_rival_may_run_only_a_few_times_as_long_as_the_edit_that_holds(cases):
+    from compare_accuracy.explain.bench import Setup
+    from compare_accuracy.repair.limits import Limits
+
+    limits = Limits(case := cases["scan"])
+    case.bench.results(holding := Setup())
+    assert 0 < holding.most_iterations_run < limits.iterations(holding) < limits.iterations(None)
