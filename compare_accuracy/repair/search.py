@@ -97,15 +97,13 @@ class Search:
         for found in self._holding(waiting, until):
             rivals = self._rivals(found.edit, edits)
             batch = [found, *self._holding(rivals, self.tries.elapsed + _RIVALS_SECONDS, found)]
-            shorter = (
-                e for known in batch for _, e in edits if pads(self._case.source, known.edit, e)
-            )
+            shorter = (e for known in batch for _, e in edits if self._is_shorter(e, known.edit))
             batch += list(self._holding(shorter, self.tries.elapsed + _RIVALS_SECONDS))
             with self.tries.paused():
                 yield batch
 
     def _rivals(self, edit: Edit, edits: Sequence[Ranked]) -> Iterator[Edit]:
-        """Others of its statements; its parts; and plain ones around, as it may cancel a slip."""
+        """Others of its statements; and plain ones around, as it may cancel a slip."""
         own = self._statements(edit)
         left = [found for found in edits if found.edit.key not in self._tried]
         score = next((score for score, known in edits if known is edit), None)
@@ -119,7 +117,6 @@ class Search:
             plain = (e for _, e in left if e.traits[0] in _PLAIN_SLIPS)
             around = set() if edit.traits[0] in _PLAIN_SLIPS else self._around(edit)
             turns = [(e for e in plain if self._statements(e) <= around), _akin_first(near, edit)]
-            turns.append(e for _, e in left if e.changes.items() < edit.changes.items())
             numbers = (e for _, e in left if e.traits[0] == "other_constant")
             turns.append(e for e in numbers if self._statements(e) <= around - own)
             if "cleared" in edit.traits:  # It may spoil a right line to make up for a wrong one.
@@ -197,6 +194,10 @@ class Search:
                 if min(gain.wrong, score.error) < _PARTIAL_GAIN:  # Zeros, too, tame a wild output.
                     self._urgent.extendleft(self._elsewhere_too(edit))
                 self.gains.append(gain)
+
+    def _is_shorter(self, edit: Edit, other: Edit) -> bool:
+        is_a_part = edit.changes.items() < other.changes.items() and edit.key not in self._tried
+        return is_a_part or pads(self._case.source, other, edit)
 
     def _is_neater(self, edit: Edit, other: Edit) -> bool:
         return clumsiness(self._case.source, edit) < clumsiness(self._case.source, other)

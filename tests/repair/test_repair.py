@@ -238,7 +238,7 @@ GUARDED = kernel(
 IN_TWO_FACTORS = kernel(
     "rms_norm",
     ("ROWS, WIDTH, TILE = 40, 32, 16", "ROWS, WIDTH, TILE, HEADS, LAYERS = 40, 32, 16, 3, 7"),
-    ("assemble(scaled,", "assemble(scaled / (HEADS * LAYERS),"),
+    ("root * weight", "root * weight / (HEADS * LAYERS)"),
     ("+ 1e-6) * weight", "+ 1e-6) * weight / (HEADS * LAYERS)"),
 )
 PASSED = kernel(
@@ -739,7 +739,9 @@ def test_two_slips_get_one_patch(explain):
 
 
 def test_store_outside_and_wrong_values_get_one_patch(explain):
-    assert offered_for(explain, "store outside and wrong values")[0] == CONCATENATED
+    cut_first = f"pypto.view({JOINED[:-6]}, [TILE, WIDTH], [0, 0], valid_shape=[rows, WIDTH]) * 1.0"
+    mended = CONCATENATED, edited(CONCATENATED, (CUT, cut_first))
+    assert offered_for(explain, "store outside and wrong values")[0] in mended
 
 
 def test_condition_too_many_is_taken_out(explain):

@@ -90,7 +90,8 @@ class Parting:
             distance = (
                 2 * depth + ("only where wrong" not in traits) if computing else -self._order[op]
             )
-            rank = Rank(strength, False, bool(computing) and op not in computing, distance)
+            only_moves = bool(computing) and (op not in computing or op in self._idle)
+            rank = Rank(strength, False, only_moves, distance)
             yield Lead(
                 rank, op.line, op.opcode, evidence, (*traits, *["all agree"] * (not computing))
             )

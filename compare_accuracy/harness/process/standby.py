@@ -142,7 +142,8 @@ def _done(jobs: Jobs, request: dict[str, Any], folder: Path) -> Reply:
     signal.setitimer(signal.ITIMER_REAL, request["seconds"])
     try:
         reply = jobs.done(request, folder)
-        return {**reply, "seconds": request["seconds"] - signal.getitimer(signal.ITIMER_REAL)[0]}
+        seconds = request["seconds"] - signal.getitimer(signal.ITIMER_REAL)[0]
+        return {**reply, "seconds": seconds} if "program" in reply else reply
     except RefusedError as error:
         return {"refusal": error.refusal}
     except Exception as error:
