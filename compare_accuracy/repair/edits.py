@@ -2,7 +2,6 @@
 
 import ast
 import re
-from collections import Counter
 from collections.abc import Hashable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -49,11 +48,9 @@ def clumsiness(source: SourceIndex, edit: Edit) -> tuple[int, int, int]:
     """Of two that hold, the author would type fewer changes and fewer fractions, and keep more of
     their names."""
     fractions = sum(map(bool, map(_FRACTION.fullmatch, edit.changes.values())))
-    old, new = (
-        Counter(_NAME.findall(" ".join(texts)))
-        for texts in (map(source.segment, edit.changes), edit.changes.values())
-    )
-    return len(edit.changes), fractions, max(0, old.total() - new.total())
+    old = _NAME.findall(" ".join(map(source.segment, edit.changes)))
+    new = _NAME.findall(" ".join(edit.changes.values()))
+    return len(edit.changes), fractions, max(0, len(old) - len(new))
 
 
 def filled(template: str, **parts: str) -> str:

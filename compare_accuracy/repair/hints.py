@@ -167,8 +167,8 @@ class Hints:
         if start not in self._operands:
             return []
         alone = {chain.end for chain in self.chains if chain.start == start}
-        chains = self._chains_from(start, known)
-        return [chain for chain in chains if chain.end not in self.matched | alone]
+        had = self.matched | alone
+        return [chain for chain in self._chains_from(start, known) if chain.end not in had]
 
     @cached_property
     def _operands(self) -> dict[Hashable, Ref]:

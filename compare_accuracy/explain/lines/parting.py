@@ -104,7 +104,7 @@ class Parting:
         """The op nearest to the wrong output whose whole line is known to be right."""
         doubted = {op.line for op in self._open if op.computes}
         right = (op for op in self._behind if self._matches.agrees(op) and _is_telling(op))
-        right = (op for op in right if op not in self._shifted | self._idle)
+        right = (op for op in right if op not in self._shifted and op not in self._idle)
         return next((op for op in right if op.line and op.line not in doubted), None)
 
     def _sources_within_tile(self, op: Sampled) -> list[Sampled]:

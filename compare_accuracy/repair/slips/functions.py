@@ -69,11 +69,9 @@ def _spelled(context: Context, node: ast.expr, chain: Chain) -> str:
 @slip("step")
 def missing_function(context: Context) -> Iterator[Proposal]:
     for node, place in float_places(context):
-        for name in _COMMON:
-            text = f"{context.library(node)}.{name}({context.text(node)})"
-            yield {node: text}, f"{place}; {name}; {context.balance(name)}"
         is_square = len(tile := context.value(node).tile) == 2 and tile[0] == tile[1]
-        for name, rest in (*_ALONG_AN_AXIS, *_TRIANGLES * is_square) if place in ENDS else ():
+        rare = (*_ALONG_AN_AXIS, *_TRIANGLES * is_square) if place in ENDS else ()
+        for name, rest in (*((name, "") for name in _COMMON), *rare):
             text = f"{context.library(node)}.{name}({context.text(node)}{rest})"
             yield {node: text}, f"{place}; {name}; {context.balance(name)}"
 

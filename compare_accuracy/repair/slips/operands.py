@@ -2,7 +2,7 @@
 
 import ast
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ...tensors.dtypes import DType
 from ..values import Tensor
@@ -54,9 +54,8 @@ def missing_product(context: Context) -> Iterator[Proposal]:
         terms |= dict.fromkeys(names, "a name") | dict.fromkeys(numbers, "a number")
         helpers = context.unary_helpers(node)
         terms |= {f"{f.name}({name})": use_of(context, f) for f in helpers for name in names}
-        for (term, kind), (factor, why) in itertools.product(
-            terms.items(), _factors(context, node)
-        ):
+        factors = _factors(context, node, tensors, numbers)
+        for (term, kind), (factor, why) in itertools.product(terms.items(), factors):
             sides = sorted((term, factor), key=lambda s: s in numbers or s.startswith("1 - "))
             if term != factor and sides[0] not in numbers:
                 texts = (
@@ -70,9 +69,10 @@ def missing_product(context: Context) -> Iterator[Proposal]:
                     )
 
 
-def _factors(context: Context, node: ast.expr) -> Iterator[tuple[str, str]]:
+def _factors(
+    context: Context, node: ast.expr, tensors: Collection[str], numbers: Collection[str]
+) -> Iterator[tuple[str, str]]:
     """Those that lie unused. Beside another product: its counterweight, or a name nearby."""
-    tensors, numbers = _near(context, node), _floats(context, node)
     yield from ((name, "") for name in tensors if context.values.is_unused(name, node))
     yield from ((name, "") for name in numbers if not context.used[name])
     step, *sides = context.binary(node) or ("",)

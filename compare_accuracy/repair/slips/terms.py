@@ -30,10 +30,9 @@ def missing_term(context: Context) -> Iterator[Proposal]:
 def _with_a_term(context: Context) -> Iterator[Proposal]:
     for node in indices_of(context):
         if isinstance(node, ast.Name | ast.Subscript) and is_symbolic(context, node):
+            counts = inner_counts(context, node)
             for at, name in enumerate(constants_for(context, node)):
-                kind = f"stride, {nth(at)}" + "; an inner count" * (
-                    name in inner_counts(context, node)
-                )
+                kind = f"stride, {nth(at)}" + "; an inner count" * (name in counts)
                 yield {node: filled("_x * _y", _x=context.text(node), _y=name)}, kind
             for length in dynamic_lengths(context, node):
                 yield {node: filled("_x * _y", _x=context.text(node), _y=length)}, "stride, dynamic"
@@ -49,8 +48,7 @@ def _with_a_term(context: Context) -> Iterator[Proposal]:
             for at, name in enumerate(constants_for(context, node)[:4]):
                 whole = filled("_i // _n * _s + _i % _n", _s=name, **parts)
                 yield {node: whole}, f"+ product, {nth(at)}"
-        lengths = [name for name in symbols_for(context, node) if _is_length(context, node, name)]
-        pairs = itertools.product(context.indices(node), lengths[:3])
+        pairs = itertools.product(context.indices(node), _lengths(context, node))
         products |= {f"{index} * {name}": "dynamic product" for index, name in pairs}
         yield from (
             ({node: term}, f"{'zero' if is_zero else 'all'} to {kind}")
@@ -85,11 +83,15 @@ def _remainders(context: Context, node: ast.expr) -> Iterator[tuple[str, str]]:
             yield filled("_i % _n", **sides), "product, first" if is_own else "remainder"
 
 
-def _is_length(context: Context, node: ast.expr, name: str) -> bool:
-    """Whether it is known only at the launch, and then stays as it is."""
+def _lengths(context: Context, node: ast.expr) -> list[str]:
+    """A few names that are known only at the launch, and then stay as they are."""
     loops = {outer for outer in context.source.around(node) if isinstance(outer, ast.For)}
-    bindings = context.values.flow.bindings(name, node)
-    return all(loops.isdisjoint(context.source.around(binding)) for binding in bindings)
+
+    def is_fixed(name: str) -> bool:
+        bindings = context.values.flow.bindings(name, node)
+        return all(loops.isdisjoint(context.source.around(binding)) for binding in bindings)
+
+    return list(filter(is_fixed, symbols_for(context, node)))[:3]
 
 
 @slip("index")
@@ -100,9 +102,8 @@ def missing_scaling(context: Context) -> Iterator[Proposal]:
         # One of Python's that varies is as a rule a tile's length, in a loop that grows them.
         if not (is_named and is_symbolic(context, node)) or context.value(node).is_plain:
             continue
-        lengths = [name for name in symbols_for(context, node) if _is_length(context, node, name)]
-        form = type(node).__name__
-        for names, kind in ((constants_for(context, node), "constant"), (lengths[:3], "length")):
+        form, lengths = type(node).__name__, _lengths(context, node)
+        for names, kind in ((constants_for(context, node), "constant"), (lengths, "length")):
             for (at, name), sign in itertools.product(enumerate(names), ("//", "%", "*")):
                 text = filled(f"_x {sign} _y", _x=context.text(node), _y=name)
                 yield {node: text}, f"{sign} {kind}; {nth(at)}; {sign} of {form}"
