@@ -10,7 +10,7 @@ from ..ir.graph import Kernel, Op
 from ..ir.simulation import Simulator
 from ..ir.undefined import Hazard
 from ..reference.recording import Recording
-from ..reference.tape import KERNEL, Step
+from ..reference.tape import INPUT, KERNEL, Step
 from ..tensors.dtypes import Array
 from .runner import Runner
 from .targets import Target
@@ -66,6 +66,8 @@ class Bench:
         own = [step for step in ours if step not in of_reference]
         self.calling_steps = [step for step in own if step.op != KERNEL and step.operands]
         """What only the kernel's side computes in torch."""
+        self.preparing = [s for s in own if s in self.prepared and s.op not in (KERNEL, INPUT)]
+        """Those before the call, with those that make a tensor of a number."""
         earlier = [step.state or 0 for step in own if step.op == KERNEL and step in self.prepared]
         self.runners = [Runner(recording, number) for number in (*earlier[1 - _MAX_CALLS :], call)]
         """The failing call is the last, after those that its arguments come from."""

@@ -10,7 +10,7 @@ from ..base.walk import upstream
 from ..compare.closeness import is_distinctive
 from ..errors import UnreadableError
 from ..frontends.pypto.dumps.verify import VerifyFolder
-from ..ir.graph import Op
+from ..ir.graph import Loop, Op
 from ..ir.stores import Store
 from ..reference.recording import Check, Recording
 from ..reference.tape import COPIES, KERNEL
@@ -52,6 +52,8 @@ class Case:
         """Of those that ran on our evaluator, once `ops` is known."""
         self.steps = 0
         """The ops that the calls ran, once `ops` is known."""
+        self.begun: set[Loop] = set()
+        """The loops that had an iteration, once `ops` is known."""
         self._sampled: dict[Op, Sampled] = {}
         self.bench = Bench(recording, self.number, self.targets)
 
@@ -210,8 +212,9 @@ class Case:
 
     def _ops_of(self, runner: Runner) -> list[Sampled]:
         if runner.kernel:
-            ops, stores = evaluated(runner.kernel, runner.arguments(runner.kernel))
+            ops, stores, begun = evaluated(runner.kernel, runner.arguments(runner.kernel))
             self._sampled, self.stores_by_call[runner.number] = ops, stores
+            self.begun |= begun
             self.steps += sum(op.count for op in ops.values())
             return list(ops.values())
         if runner.simulator:

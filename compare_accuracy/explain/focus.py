@@ -9,6 +9,7 @@ from ..ir.arguments import written_places
 from ..ir.evaluator import Options
 from ..ir.graph import Kernel
 from ..ir.stores import Store, Stores, moving_loops
+from ..ir.undecoded import read_only
 from ..tensors.dtypes import Array
 from .runner import Runner
 from .targets import Target
@@ -44,8 +45,7 @@ class Focus:
         self._before = {place: self._arguments[place].copy() for place in written_places(kernel)}
         for place, values in enumerate(self._arguments):
             if place not in self._before:
-                self._arguments[place] = values.view()
-                self._arguments[place].flags.writeable = False
+                self._arguments[place] = read_only(values)
         self.iterations: Iterations = {}
         """Empty if no tile comes out of a part of the run as it does in all of it."""
         self.box: tuple[slice, ...] = ()

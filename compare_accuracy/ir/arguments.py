@@ -1,7 +1,7 @@
 """Puts a call's arguments in the form that the evaluator works on."""
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -9,7 +9,10 @@ from ..base.walk import upstream
 from ..tensors.dtypes import Array
 from .graph import LOAD, STORE, Argument, Kernel, Op, Variable
 from .numbers import decoded
+from .undecoded import Undecoded
 from .undefined import fitted
+
+_LEAST_UNDECODED = 1 << 22
 
 
 class Passed(NamedTuple):
@@ -31,7 +34,12 @@ def held(kernel: Kernel, passed: Sequence[Passed], *, is_wide: bool = False) -> 
     groups: dict[Hashable, list[int]] = {}
     for place, (argument, given) in enumerate(zip(kernel.arguments, passed, strict=True)):
         dtype = argument.variable.dtype
-        values = decoded(np.atleast_1d(given.stored).view(dtype.stored), dtype)
+        stored = np.atleast_1d(given.stored).view(dtype.stored)
+        can_wait = dtype.kind == "float" and dtype.bits in (8, 16) and given.memory not in written
+        if can_wait and stored.size >= _LEAST_UNDECODED:
+            values = cast(Array, Undecoded(stored, dtype.decode))
+        else:
+            values = decoded(stored, dtype)
         arrays.append(values.astype("f8") if is_wide and dtype.kind == "float" else values)
         if given.memory in written:
             groups.setdefault((given.memory, dtype), []).append(place)

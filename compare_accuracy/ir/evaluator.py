@@ -17,6 +17,7 @@ from .graph import CAST, Branch, Kernel, Loop, Op, Statement
 from .memory import Memory
 from .ops import kind_of
 from .scalars import Action, State, compiled, compiled_all
+from .undecoded import Undecoded, is_only_viewed, read_only
 from .undefined import Undefined
 
 Watcher: TypeAlias = Callable[[Op, State], None]
@@ -178,10 +179,11 @@ class Evaluator:
         ids = [argument.variable.id for argument in self.kernel.arguments]
         written = [arguments[place] for place in self._written]
         state: State = dict(zip(ids, arguments, strict=True))
-        for key, values in state.items():
-            if not any(np.may_share_memory(values, other) for other in written):
-                state[key] = values.view()
-                state[key].flags.writeable = False
+        for key, values in zip(ids, arguments, strict=True):
+            if isinstance(values, Undecoded):
+                state[key] = values if is_only_viewed(self.kernel, key) else np.asarray(values)
+            elif not any(np.may_share_memory(values, other) for other in written):
+                state[key] = read_only(values)
         return state
 
 

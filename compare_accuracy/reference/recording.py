@@ -10,12 +10,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from ..base.facts import Fact
 from ..base.inputs import open_input
 from ..errors import UnreadableError
 from ..report import Finding
 from ..source.lines import Site
-from ..tensors.boxes import MAX_RANK, Shape, whole
+from ..tensors.boxes import MAX_RANK, Shape, row_major_strides, whole
 from ..tensors.disk import DataFile, OnDisk
 from ..tensors.dtypes import DTYPES, Array, DType
 from ..tensors.tolerance import Tolerance
@@ -28,7 +30,10 @@ MAX_VALUE_BYTES = 4 << 30
 MAX_STEPS = 200_000
 MAX_SOURCE_BYTES = 1 << 20
 _MAX_EVENT_BYTES = 256 << 20
+ALIGNMENT = 64
 _BLOCK = 1 << 20
+_LEAST_MAPPED_BYTES = 16 << 20
+"""Each map keeps a file open, so there must be few."""
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, zlib.error)
 
 EndingKind: TypeAlias = Literal["ok", "assertion", "error", "skipped"]
@@ -194,6 +199,11 @@ class Recording:
                 f"the recording reached its limit of {MAX_VALUE_BYTES >> 30} GiB before a tensor "
                 "that is needed"
             )
+        layout = tensor.dtype.stored
+        if tensor.strides == row_major_strides(tensor.shape):
+            content = mapped(self.data.path, tensor.start, tensor.size * layout.itemsize)
+            if content is not None:
+                return content.view(layout).reshape(tensor.shape)
         return tensor.read(whole(tensor.shape)).reshape(tensor.shape).copy()
 
     def program(self, call: RecordedCall) -> Any:
@@ -358,6 +368,14 @@ class Recording:
                 is_written = argument.after is not None and call.outcome != "skipped"
                 if is_written or Output(number, place) in checked:
                     yield Output(number, place), argument
+
+
+def mapped(path: Path, start: int, count: int) -> Array | None:
+    """The bytes of a large value, which each replay would otherwise copy. Writes to them do not
+    reach the file. None if it is better read."""
+    if count < _LEAST_MAPPED_BYTES or start % ALIGNMENT:
+        return None
+    return np.asarray(np.memmap(path, np.uint8, "c", start, count))
 
 
 def checksum_of(path: Path) -> tuple[int, int]:

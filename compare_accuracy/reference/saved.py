@@ -8,7 +8,7 @@ import torch
 
 from ..tensors.dtypes import BY_LIBRARY_NAME, DType
 from .functions import dtype_named
-from .recording import VALUES, Recording, Value
+from .recording import VALUES, Recording, Value, mapped
 
 _LIBRARY_NAMES = {dtype: name for name, dtype in BY_LIBRARY_NAME.items()}
 
@@ -52,4 +52,6 @@ class SavedInFile:
         if value.start is None:
             raise ValueError("its value was not saved")
         count = value.size * value.dtype.stored.itemsize
-        return torch.from_numpy(np.fromfile(self._path, np.uint8, count, offset=value.start))
+        if (content := mapped(self._path, value.start, count)) is None:
+            content = np.fromfile(self._path, np.uint8, count, offset=value.start)
+        return torch.from_numpy(content)

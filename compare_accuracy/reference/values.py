@@ -46,6 +46,15 @@ class Reference(ABC):
         return value.size > 1 and bool(value.inputs) and not (is_copy and is_float)
 
     @cached_property
+    def lookups(self) -> set[int]:
+        """Those that only move elements of the inputs, as to gather the pages of a cache."""
+        found: set[int] = set()
+        for value in self.values.values():
+            if value.op in MOVES and all(n in found or n not in self.values for n in value.inputs):
+                found.add(value.id)
+        return found
+
+    @cached_property
     def consumers(self) -> dict[int, list[ReferenceValue]]:
         found: dict[int, list[ReferenceValue]] = {}
         for value in self.values.values():

@@ -25,7 +25,7 @@ _BINDING: dict[type, int] = {kind: level for level, kinds in enumerate(_LEVELS) 
 _LINE_LENGTH = 120
 """As in PyPTO's own code."""
 _ATOM = len(_LEVELS)
-_WORD, _FRACTION = re.compile(r"\w+"), re.compile(r"-?\d*\.\d*[1-9]")
+WORD, _FRACTION = re.compile(r"\w+"), re.compile(r"-?\d*\.\d*[1-9]")
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
 _BLANK = re.compile(r"\b_[a-z]\d?\b")
 _OPENING, _CLOSING, _COMMENT = map(re.compile, (r"\(\s*\Z", r"\s*\)", r"[ \t]*#.*"))
@@ -107,7 +107,7 @@ def _call_in_lines(
     head, old, tail = new.partition(source.segment(statement.value))
     is_around = head.endswith("(") and tail.startswith((",", ")")) and old not in tail
     match statement:
-        case ast.Assign([ast.Name(name)]) if is_around and name not in _WORD.findall(head + tail):
+        case ast.Assign([ast.Name(name)]) if is_around and name not in WORD.findall(head + tail):
             return {statement: followed_by(source, statement, f"{name} = {head}{name}{tail}")}
     function, _, arguments = new[:-1].partition("(")
     indent = indent_of(source, statement)

@@ -16,11 +16,13 @@ from ..ir.evaluator import Options
 from ..ir.graph import LOAD, STORE, VIEW, Kernel, Op
 from ..ir.scalars import Apply, Length, Scalar, State, TableEntry, parts_of
 from ..ir.stores import Store, Stores
+from ..ir.undecoded import Undecoded
 from ..tensors.boxes import Shape
 from ..tensors.dtypes import Array
 
 _STRETCH = 32
 """Logits from inputs that are so many times as large overflow exp in fp32, unless shifted."""
+_ROOM = float(np.finfo("f4").max) / _STRETCH
 
 
 class Conduct(NamedTuple):
@@ -104,7 +106,7 @@ def _filled(
     runner: Runner, kernel: Kernel, shapes: list[Shape], max_iterations: int
 ) -> set[int] | None:
     """The places of the arguments whose every element it stores, and nothing beside them. None if
-    it cannot run. Only where it stores matters, so nothing is computed."""
+    it cannot run. Only where it stores matters, so its arguments are zeros."""
     pairs = zip(runner.arguments(kernel), shapes, strict=True)
     arguments, stores = [np.zeros(shape, like.dtype) for like, shape in pairs], Stores(kernel)
     try:
@@ -155,7 +157,9 @@ def overflows(runner: Runner, kernel: Kernel, options: Options) -> dict[int, Arr
     if not exponentials:
         return {}
     arguments = runner.arguments(kernel, is_wide=True)
-    floats = [values for values in arguments if values.dtype.kind == "f" and _has_room(values)]
+    floats = [x for x in arguments if isinstance(x, np.ndarray) and x.dtype.kind == "f"]
+    floats = list(filter(_has_room, floats))
+    arguments = [x.mapped(_stretched) if isinstance(x, Undecoded) else x for x in arguments]
     distinct = {x.__array_interface__["data"][0]: x for x in floats}.values()
     try:
         for values in distinct:  # In place, as they may be large. A power of two loses nothing.
@@ -168,8 +172,12 @@ def overflows(runner: Runner, kernel: Kernel, options: Options) -> dict[int, Arr
             values /= _STRETCH
 
 
+def _stretched(values: Array) -> Array:
+    return np.where(np.abs(values) < _ROOM, values * _STRETCH, values)
+
+
 def _has_room(values: Array) -> bool:
     """An infinity, as of a mask, stays what it is."""
-    limit, finite = np.finfo("f4").max / _STRETCH, np.isfinite(values)
+    finite = np.isfinite(values)
     least, most = values.min(initial=0, where=finite), values.max(initial=0, where=finite)
-    return bool(-limit < least and most < limit)
+    return bool(max(-least, most) < _ROOM)

@@ -16,7 +16,7 @@ from ..reference.tape import COPIES, MOVES, Ref, Step
 from ..reference.values import ReferenceValue, scalars_of
 from ..source.lines import Line
 from ..source.statements import index_name
-from .edits import filled
+from .edits import WORD, filled
 
 WRONG_OUTPUT = "a wrong output"
 _MAX_STEPS, _MAX_TEXT, _MAX_FACTORS = 8, 150, 3
@@ -131,13 +131,13 @@ class Hints:
     def names(self) -> set[str]:
         """Those in the reference's expressions, and their fields."""
         texts = (step.site.text for step in self.steps if step.site)
-        return set(re.findall(r"\w+", " ".join(texts)))
+        return set(WORD.findall(" ".join(texts)))
 
     @cached_property
     def literals(self) -> set[float]:
         """The numbers that are typed in the reference's expressions."""
         texts = (step.site.text for step in self.steps if step.site)
-        return set(map(float, re.findall(r"\b\d+\.?\d*(?:e-?\d+)?", " ".join(texts))))
+        return literals_in(texts)
 
     def lacks(self, name: str, *operands: set[Hashable]) -> bool:
         """Whether the reference has such a step on such operands, and the kernel has not."""
@@ -186,6 +186,10 @@ class Hints:
                 own.update([end] * (not own.isdisjoint(keys)))
                 if end in own and step.results[0].ref.size == self._operands[start].size:
                     yield chain
+
+
+def literals_in(texts: Iterable[str]) -> set[float]:
+    return set(map(float, re.findall(r"\b\d+\.?\d*(?:e-?\d+)?", " ".join(texts))))
 
 
 def _typed_numbers(step: Step) -> list[float]:

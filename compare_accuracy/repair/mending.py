@@ -35,8 +35,8 @@ from .generality import (
     overflows,
     stores_in_place,
 )
-from .hints import Hints
-from .ranking import Ranked, Ranking, is_on_the_way, likeliest, pads
+from .hints import Hints, literals_in
+from .ranking import Ranked, Ranking, is_on_the_way, likeliest, moves_later_tiles, pads
 from .rebuilding import Rebuilder
 from .screen import Screen, score_of
 from .search import Candidate, Gain, Search
@@ -50,6 +50,8 @@ if TYPE_CHECKING:
 _FP32_CONSTANTS = 1e-7
 """The error that they leave. A little more shows an epsilon too many, or too few."""
 _TRIES_FOR_A_BETTER = 60
+_MOST_FITTING = 30
+"""So many edits that fit a fact take turns with the likeliest. The fact may have another cause."""
 _NEARER = 8
 """An edit that leaves the mathematics different must bring it so many times nearer."""
 
@@ -112,9 +114,12 @@ class Mender:
         """Those that give the golden with a constant in place of an argument."""
 
     @cached_property
+    def _hints(self) -> Hints:
+        return Hints(self.case, self._goal.left_out, self._goal.leads)
+
+    @cached_property
     def _ranking(self) -> Ranking:
-        hints = Hints(self.case, self._goal.left_out, self._goal.leads)
-        contexts = [Context(values, hints) for values in self._rebuilder.values.values()]
+        contexts = [Context(values, self._hints) for values in self._rebuilder.values.values()]
         return Ranking(self.case.source, contexts)
 
     @cached_property
@@ -127,7 +132,9 @@ class Mender:
         likely = self._ranking.edits(goal.leads, goal.symptoms)
         others = self._ranking.edits(goal.other_leads, ()) if goal.other_leads else []
         # With many outputs, even a likely edit may have nothing to do with the wrong one.
-        orders = [likely, others, [found for found in likely if is_on_the_way(found.edit)]]
+        on_the_way = [found for found in likely if is_on_the_way(found.edit)]
+        fitting = [found for found in on_the_way if moves_later_tiles(found.edit)]
+        orders = [likely, others, on_the_way, fitting[:_MOST_FITTING]]
         firsts = dict[object, Ranked]()
         for found in in_turns(orders):
             firsts.setdefault(found.edit.key, found)
@@ -221,9 +228,17 @@ class Mender:
         if not all(runner.kernel for runner in case.bench.runners):  # Only the test can try them.
             yield from (Candidate(found.edit, Setup()) for found in self.edits)
         elif self.edits:
-            yield from itertools.chain.from_iterable(self.holding(self.edits))
-        if not self._rebuilder.troubles and case.bench.tape.is_computable:
-            yield from self._of_calling_code()
+            for rivals in self.holding(self.edits):
+                if self._types_a_variable(rivals[0].edit):  # A caller may have failed to pass it.
+                    yield from self._of_calling_code(only="other_argument")
+                yield from rivals
+        yield from self._of_calling_code()
+
+    def _types_a_variable(self, edit: Edit) -> bool:
+        """Whether it brings in, as a literal, a number that the reference has by a name."""
+        old = literals_in(map(self.case.source.segment, edit.changes))
+        new = literals_in(edit.changes.values()) - old - self._hints.literals
+        return not new.isdisjoint(map(abs, self._hints.numbers))
 
     def holding(self, edits: Sequence[Ranked]) -> Iterator[list[Candidate]]:
         """Each time, rivals that give the golden for a good reason, the best first."""
@@ -328,7 +343,8 @@ class Mender:
         count = len(self.case.siblings)
         for sibling in self.case.siblings:
             with suppress(CompareError):
-                results = sibling.bench.results(Setup(self._rebuilder.start(found.edit, sibling)()))
+                kernels = self._rebuilder.start(found.edit, sibling).kernels()
+                results = sibling.bench.results(Setup(kernels))
                 count -= all(map(Target.holds, sibling.bench.targets, results))
         return count
 
@@ -340,19 +356,23 @@ class Mender:
         source = self.case.source
         return [Line(source.files[node], n) for n in own_lines(source.statement_of(node))]
 
-    def _of_calling_code(self) -> Iterator[Candidate]:
+    def _of_calling_code(self, only: str | None = None) -> Iterator[Candidate]:
+        """With `only`, the edits of that slip."""
+        if self._rebuilder.troubles or not self.case.bench.tape.is_computable:
+            return
         from .calling_code import cleared_memory, proposals
         from .traps import removes_a_trap
 
         case, bench = self.case, self.case.bench
-        preparing = [step for step in bench.calling_steps if step in bench.prepared]
         until = time.monotonic() + (1 - SHARE_FOR_SINGLES) * self._seconds
         for values in list(self._rebuilder.values.values())[-1:]:
-            edits = proposals(values, preparing)
+            edits = (
+                c for c in proposals(values, bench.preparing) if only in (None, *c.edit.traits)
+            )
             for found in itertools.takewhile(lambda _: time.monotonic() < until, edits):
                 with suppress(CompareError):
                     score = score_of(bench, found.setup)
                     holds = score.holds and not removes_a_trap(bench, found.setup)
                     if holds and self._mathematics_left(found) is not None:
                         yield found._replace(error=score.error)
-        yield from cleared_memory(case.source, self._goal.leads)
+        yield from () if only else cleared_memory(case.source, self._goal.leads)

@@ -16,6 +16,9 @@ from .values import Library, Tensor, is_index, is_number
 HARD_CODES = "puts a constant for an argument"
 LEAVES_UNUSED = "leaves a name unused"
 NAMES_WRONG_OUTPUT = f"names {WRONG_OUTPUT}"
+_FOR_A_ZERO, _ADDED, _BESIDE = "puts it for a zero", "adds it", "is beside that index"
+MOVING_LATER_TILES = frozenset((_FOR_A_ZERO, _ADDED, _BESIDE))
+"""Where a loop's first tile alone is right: the edits that can move all but that one."""
 
 _NAMES = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?!\w*=[^=])")
 _OPERANDS = re.compile(r"(?<![\w.])[\w.]+(?![\w.(])")
@@ -64,9 +67,10 @@ class Names:
         for index in context.hints.lacking_indices:
             if index in gained or any(index in self._made_from(n, statement) for n in gained):
                 yield "brings in a lacking index"
-                yield from ["puts it for a zero"] * (context.text(node) == "0")
+                yield from [_FOR_A_ZERO] * (context.text(node) == "0")
+                yield from [_ADDED] * text.startswith(f"{context.text(node)} + ")
             elif index in context.names_in(parent := context.parent[node]):
-                yield from ["is beside that index"] * isinstance(parent, ast.BinOp)
+                yield from [_BESIDE] * isinstance(parent, ast.BinOp)
         if len(gained) == len(lost) == 1:
             yield from self._likeness(*gained, *lost, statement)
         if not text.isidentifier() and context.used[text]:

@@ -7,7 +7,6 @@ around it. profile.json has each trait's measured weight; benchmarks/slip_profil
 import ast
 import json
 import math
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
@@ -17,9 +16,9 @@ from typing import NamedTuple
 from ..explain.ranking import Lead
 from ..source.index import SourceIndex
 from ..source.nodes import bound_names
-from .edits import Edit
+from .edits import WORD, Edit
 from .evidence import Evidence, Traits, evidence_of
-from .names import HARD_CODES, LEAVES_UNUSED, NAMES_WRONG_OUTPUT, Names
+from .names import HARD_CODES, LEAVES_UNUSED, MOVING_LATER_TILES, NAMES_WRONG_OUTPUT, Names
 from .slips import proposals
 from .slips.context import Context
 from .values import Tensor
@@ -104,6 +103,10 @@ def is_on_the_way(edit: Edit) -> bool:
     return _NO_EVIDENCE.traits[0] not in edit.traits or NAMES_WRONG_OUTPUT in edit.traits
 
 
+def moves_later_tiles(edit: Edit) -> bool:
+    return not MOVING_LATER_TILES.isdisjoint(edit.traits)
+
+
 def pads(source: SourceIndex, edit: Edit, other: Edit) -> bool:
     """Whether it writes all that the other does, in the same places, and brings in more."""
     if edit.changes.keys() != other.changes.keys() or edit.changes == other.changes:
@@ -113,12 +116,8 @@ def pads(source: SourceIndex, edit: Edit, other: Edit) -> bool:
     texts = [(source.segment(node), new, other.changes[node]) for node, new in edit.changes.items()]
     is_around = all(theirs and f" {theirs} " in f" {ours} " for _, ours, theirs in texts)
     return is_around and any(
-        _words(ours) - _words(f"{old} {theirs}") for old, ours, theirs in texts
+        {*WORD.findall(ours)} - {*WORD.findall(f"{old} {theirs}")} for old, ours, theirs in texts
     )
-
-
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"\w+", text))
 
 
 def _by_score(edits: Iterable[Ranked]) -> list[Ranked]:

@@ -1,6 +1,7 @@
 """Has the language's own front end build a call's kernels from edited source."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +26,23 @@ class _Unedited(NamedTuple):
     draft: Pending
 
 
+class Rebuild(NamedTuple):
+    """Of the kernels that an edit can change."""
+
+    runners: Sequence[Runner]
+    jobs: Mapping[int | None, Pending]
+    """By standby."""
+
+    @property
+    def is_done(self) -> bool:
+        return all(job.is_done for job in self.jobs.values())
+
+    def kernels(self) -> dict[int, Kernel]:
+        """By their calls' numbers. It waits, and raises CompareError if one of them is refused."""
+        own = (runner for runner in self.runners if runner.call.standby in self.jobs)
+        return {r.number: _loaded(r, self.jobs[r.call.standby].reply()) for r in own}
+
+
 class Rebuilder:
     def __init__(self, case: Case) -> None:
         self._case, self._scratch = case, case.recording.scratch or Path()
@@ -34,12 +52,24 @@ class Rebuilder:
         own = {runner.call.standby or 0: runner for runner in self._runners}
         self._by_standby = own if case.recording.scratch else {}
         self._unedited = cache(self._ask_unedited)
+        self._probes = cache(self._ask_probes)
 
     def begun(self) -> "Rebuilder":
         """Returns at once, and has the first builds made meanwhile."""
         for standby in self._by_standby:
             self._unedited(standby)
         return self
+
+    def begin_probes(self) -> None:
+        """Waits only until it is known which files they are for."""
+        for standby in self._by_standby:
+            with suppress(CompareError):  # `values` will say so.
+                self._probes(standby)
+
+    def _ask_probes(self, standby: int) -> tuple[Pending, Pending]:
+        files = list(_checked(self._unedited(standby).files.reply())["files"])
+        ask = Workshop(self._scratch, standby).ask
+        return ask("probe", files=files), ask("probe_host", files=files)
 
     def _ask_unedited(self, standby: int) -> _Unedited:
         ask = Workshop(self._scratch, standby).ask
@@ -57,9 +87,8 @@ class Rebuilder:
         return found
 
     def _probed(self, runner: Runner, standby: int) -> Values:
-        ask, (listing, built, _) = Workshop(self._scratch, standby).ask, self._unedited(standby)
-        self._case.source.add(texts := _checked(listing.reply())["files"])
-        probe, on_host = (ask(job, files=list(texts)) for job in ("probe", "probe_host"))
+        (probe, on_host), (listing, built, _) = self._probes(standby), self._unedited(standby)
+        self._case.source.add(listing.reply()["files"])
         again = _loaded(runner, built.reply()) if runner.kernel else None
         if again and runner.kernel and outline(again) != outline(runner.kernel):
             raise CompareError("it is built differently each time")
@@ -67,14 +96,13 @@ class Rebuilder:
         return Values(self._case.source, seen)
 
     def drafts(self) -> dict[int, Kernel]:
-        """The kernels with no edit and no loop unrolled. Raises CompareError as `start` does."""
-        return self._awaited(self._runners, {at: self._unedited(at).draft for at in self.values})
+        """The kernels with no edit and no loop unrolled. Raises CompareError if one is refused."""
+        return Rebuild(
+            self._runners, {at: self._unedited(at).draft for at in self.values}
+        ).kernels()
 
-    def start(
-        self, edit: Edit, *others: Case, is_draft: bool = False
-    ) -> Callable[[], dict[int, Kernel]]:
-        """Returns at once. The function waits, and gives the kernels that the edit can change, by
-        their calls' numbers. It raises CompareError if one of them is refused."""
+    def start(self, edit: Edit, *others: Case, is_draft: bool = False) -> Rebuild:
+        """Returns at once."""
         texts = edited_texts(self._case.source, edit)
         runners = [runner for case in others for runner in case.bench.runners] or [
             runner
@@ -93,20 +121,13 @@ class Rebuilder:
             )
             for standby in standbys
         }
-        return lambda: self._awaited(runners, pending)
+        return Rebuild(runners, pending)
 
     def _patience(self, standby: int, *, is_draft: bool) -> float:
-        """An edit may make a loop of Python's nearly endless, and the search would wait for it."""
+        """An edit may make a loop of Python's nearly endless, and would then hold a core."""
         _, program, draft = self._unedited(standby)
         usual: float = (draft if is_draft else program).reply().get("seconds", EDIT_SECONDS)
         return min(EDIT_SECONDS, _SPARE_SECONDS + _SLOWER * usual)
-
-    def _awaited(
-        self, runners: Iterable[Runner], pending: Mapping[int | None, Pending]
-    ) -> dict[int, Kernel]:
-        replies = {standby: job.reply() for standby, job in pending.items()}
-        own = (runner for runner in runners if runner.call.standby in replies)
-        return {r.number: _loaded(r, replies[r.call.standby]) for r in own}
 
     def _is_on_host(self, edit: Edit, standby: int | None) -> bool:
         values = self.values.get(standby or 0)

@@ -16,7 +16,7 @@ from ..ir.evaluator import Options
 from ..ir.graph import Kernel
 from ..ir.stores import Stores
 from .edits import Edit
-from .rebuilding import Rebuilder
+from .rebuilding import Rebuild, Rebuilder
 
 _SHORT_RUN = 2000
 """Of so many ops, a run in full takes no longer than building the edit."""
@@ -66,7 +66,7 @@ class Screen:
         has_faults = bool(score.faults) == bool(self._recorded.faults)
         return has_faults and math.isclose(score.error, self._recorded.error, rel_tol=_SAME_ERROR)
 
-    def start(self, edit: Edit) -> Callable[[], dict[int, Kernel]]:
+    def start(self, edit: Edit) -> Rebuild:
         return self.rebuilder.start(edit, is_draft=self._is_drafted)
 
     def score(self, setup: Setup) -> Score:
@@ -84,7 +84,7 @@ class Screen:
         if not (score.holds or _is_near(score, self.base)):
             return Run(setup, score)
         if self._is_drafted or self.focus:
-            kernels = self.rebuilder.start(edit)() if self._is_drafted else setup.kernels
+            kernels = self.rebuilder.start(edit).kernels() if self._is_drafted else setup.kernels
             setup = Setup(kernels, max_iterations=setup.max_iterations)
             score = score_of(self._case.bench, setup)
         holds = score.holds or (_is_near(score, self._recorded) and self._is_exact(setup))

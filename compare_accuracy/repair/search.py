@@ -171,7 +171,7 @@ class Search:
             self._tried.add(edit.key)
             try:
                 setup = Setup(
-                    built(), max_iterations=self._limits.iterations(rival and rival.setup)
+                    built.kernels(), max_iterations=self._limits.iterations(rival and rival.setup)
                 )
                 key = _key(setup.kernels)
                 self._compiled.add(self._kind_of(edit))

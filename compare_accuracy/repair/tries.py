@@ -3,17 +3,25 @@
 import math
 import os
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from ..base import progress
+from ..harness.process.workshop import POLL_SECONDS
 from .edits import Edit
 
-Job = TypeVar("Job")
 
+class Building(Protocol):
+    @property
+    def is_done(self) -> bool: ...
+
+
+Job = TypeVar("Job", bound=Building)
+
+_SLOWER, _SPARE_SECONDS = 2, 0.3
+"""A build that takes so many times the usual, and so much more, is overtaken by later ones."""
 _CORES = min(os.cpu_count() or 1, 6)
 """More would build edits faster than one process runs them, and each fork takes memory."""
 SHARE_FOR_SINGLES = 0.8
@@ -35,16 +43,29 @@ class Tries(Generic[Job]):
 
     def of(self, edits: Iterable[Edit], until: float) -> Iterator[tuple[Edit, Job]]:
         """While the caller runs one, the next are being built."""
-        waiting, building = iter(edits), deque[tuple[Edit, Job]]()
+        waiting, building = iter(edits), list[tuple[Edit, Job, float]]()
         while self.elapsed < until and self.count < self._most:
             progress.announce("repairing", int(self.elapsed), int(self.seconds))
-            # An early hit wastes what is begun. Later, a slow build must leave no core idle.
-            further = islice(waiting, _CORES + min(2, self.count // 4) - len(building))
-            building.extend((edit, self._start(edit)) for edit in further)
+            # An early hit wastes what is begun. Later, no core must be idle.
+            room = _CORES + min(2, self.count // 4)
+            usual = room * self.elapsed / (self.count + 1)
+            due = self.elapsed + _SLOWER * usual + _SPARE_SECONDS
+            building += ((e, self._start(e), due) for e in islice(waiting, room - len(building)))
             if not building:
                 return
-            self.count += 1
-            yield building.popleft()
+            if (place := self._ready(building)) is None:
+                time.sleep(POLL_SECONDS)
+            else:
+                self.count += 1
+                yield building.pop(place)[:2]
+
+    def _ready(self, building: Iterable[tuple[Edit, Job, float]]) -> int | None:
+        for place, (_, job, due) in enumerate(building):
+            if job.is_done:
+                return place
+            if self.elapsed < due:
+                break
+        return None
 
     @contextmanager
     def paused(self) -> Iterator[None]:

@@ -193,7 +193,7 @@ class Values:
 
         def sources(node: ast.AST) -> Iterator[ast.AST]:
             is_binding = isinstance(node, ast.arg) or isinstance(getattr(node, "ctx", 0), ast.Store)
-            users = map(self.source.statement_of, self._loads.get(node, ()) if is_binding else ())
+            users = map(self.source.statement_of, self.uses.get(node, ()) if is_binding else ())
             if all(user in inside or user in self._host_statements for user in users):
                 yield from self.flow.sources(node)
 
@@ -233,7 +233,7 @@ class Values:
                 yield from self._parts(child)
 
     @cached_property
-    def _loads(self) -> dict[ast.AST, list[ast.Name]]:
+    def uses(self) -> dict[ast.AST, list[ast.Name]]:
         """By binding."""
         found: dict[ast.AST, list[ast.Name]] = {}
         for tree in (scope for scope in self._given if isinstance(scope, ast.Module)):

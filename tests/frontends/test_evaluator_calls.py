@@ -44,6 +44,22 @@ def test_known_ops_need_neither_the_interpreter_nor_its_calculator(exp_by_rows, 
     assert not out.any()
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_large_input_is_decoded_as_it_is_used(dtype, monkeypatch):
+    @jit
+    def kernel(viewed: p.Tensor(), whole: p.Tensor(), out: p.Tensor()):
+        p.set_vec_tile_shapes(8, 16)
+        for i in p.loop(4):
+            row = p.cast(p.view(viewed, [1, 16], [2 * i, 0]), p.DT_FP32)
+            p.assemble(row + p.cast(whole, p.DT_FP32), [i, 0], out)
+
+    monkeypatch.setattr("compare_accuracy.ir.arguments._LEAST_UNDECODED", 1)
+    x = X.to(dtype)
+    assert_same(
+        run(kernel, x, x[1:2].clone(), torch.zeros(4, 16))[2], x[::2].float() + x[1].float()
+    )
+
+
 def test_unknown_op_goes_to_the_interpreter_with_a_note(exp_by_rows, monkeypatch):
     monkeypatch.delitem(KINDS, "EXP")
     outcome = outcome_of(exp_by_rows, X, torch.zeros(8, 16))

@@ -126,3 +126,14 @@ def test_listing_does_not_show_pyptos_verdict_on_stand_in_goldens(traced):
         True,
         False,
     )
+
+
+def test_mapped_value_can_be_written_to_and_the_file_stays(tmp_path, monkeypatch):
+    from compare_accuracy.reference import recording
+
+    monkeypatch.setattr(recording, "_LEAST_MAPPED_BYTES", 2)
+    (path := tmp_path / "values.bin").write_bytes(content := bytes(range(128)))
+    values = recording.mapped(path, 64, 2)
+    assert values.tolist() == [64, 65]
+    values[:] = 0
+    assert (path.read_bytes(), recording.mapped(path, 63, 2)) == (content, None)

@@ -486,7 +486,25 @@ LISTS = kernel(
     ("WIDTH], [i * TILE, 0]", "WIDTH], here"),
     ("root * weight", "root * pypto.view(weight, [1, WIDTH], origin)"),
 )
+FILLED = kernel(
+    "rms_norm",
+    (
+        "def test_",
+        "def launch(x, out, gain=1.0):\n"
+        "    rms_norm(x.npu(), torch.full((1, WIDTH), gain).npu(), out)\n\n\ndef test_",
+    ),
+    ("torch.rand(1, WIDTH) + 0.5", "1.7"),
+    ("rms_norm(x.npu(), weight.npu(), out)", "launch(x, out, gain=weight)"),
+)
+LOOKED_UP = kernel(
+    "rms_norm",
+    ("DT_FP32),\n):", "DT_FP32),\n    starts: pypto.Tensor([3, 1], pypto.DT_INT32),\n):"),
+    ("WIDTH], [i * TILE, 0]", "WIDTH], [starts[i, 0], 0]"),
+    (".npu(), out)", ".npu(), out, torch.arange(0, ROWS, TILE).int()[:, None].npu())"),
+)
 SLIPS = {
+    "number that fills a tensor on the host": (FILLED, ", gain=weight", ""),
+    "first row of a table": (LOOKED_UP, "starts[i, 0]", "starts[0, 0]"),
     "stride that one tile does not need": (ONE_TILE, "H], [i * TILE, 0]", "H], [i * TILE + 1, 0]"),
     "list of offsets": (LISTS, "WIDTH], here", "WIDTH], origin"),
     "bound that parts one growing tile": (
@@ -702,6 +720,16 @@ def test_first_edit_is_what_the_author_would_type(explain, name):
     explain(name, lambda _, texts: offered.append(texts) or True)
     lines = [text.splitlines() for texts in offered for text in texts.values()]
     assert lines == [SLIPS[name][0].splitlines()]
+
+
+def test_edit_that_can_move_the_later_tiles_is_tried_early(explain, monkeypatch):
+    from compare_accuracy.repair.names import MOVING_LATER_TILES
+
+    monkeypatch.setattr(
+        "compare_accuracy.repair.ranking._weights", lambda: dict.fromkeys(MOVING_LATER_TILES, -99)
+    )
+    monkeypatch.setattr("compare_accuracy.repair.search._MOST_EDITS", 60)
+    assert offered_for(explain, "first row of a table")[:1] == [LOOKED_UP]
 
 
 def test_counterpart_of_an_insertion_is_that_of_the_new_line(explain):

@@ -140,7 +140,7 @@ def test_screen_takes_the_right_edit_though_it_moves_the_stores(cases, name):
     case, (right, wrong) = cases[name], MISPLACED[name]
     (values,) = (rebuilder := Rebuilder(case)).values.values()
     (node,) = (node for node in values.expressions if case.source.segment(node) == wrong)
-    (kernel,) = rebuilder.start(Edit({node: right}))().values()
+    (kernel,) = rebuilder.start(Edit({node: right})).kernels().values()
     assert case.focus.iterations
     assert case.focus.score(kernel, None).holds
 

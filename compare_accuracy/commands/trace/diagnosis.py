@@ -97,6 +97,8 @@ def explain_failure(case: Case, means: Means) -> Answer:
     may_be_rounding = is_slight and case.bench.tape.is_computable and not is_measured
     if may_be_rounding and exact:
         answer.notes.append(fact("unseen_steps"))
+    if means.rebuilder:
+        means.rebuilder.begin_probes()
     leads, known = leads_of(case, left_out)
     symptoms = [*["slight"] * is_slight, *["NaN"] * case.has_stray_nan]
     symptoms += [*["some tiles right"] * bool(case.right_tiles), *["left out"] * bool(left_out)]

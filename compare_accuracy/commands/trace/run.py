@@ -12,6 +12,7 @@ from .report import SEARCH_SECONDS, check_recording
 from .trials import Trials
 
 _HAS_IDLE_CORE = (os.cpu_count() or 1) > 1
+_WAITING = "OMP_WAIT_POLICY"
 _TRIAL_FACTOR, _TRIAL_SECONDS = 4, 60
 """A trial may take so many times as long as the test did, and so much more: with the patch, a test
 goes on past the check at which it had stopped."""
@@ -20,8 +21,13 @@ goes on past the check at which it had stopped."""
 def _load_explanation() -> None:
     """A failure needs torch here too, and an idle core can load it beside the test."""
     if _HAS_IDLE_CORE:
+        # Its threads would spin as they wait, on cores that the builds and the trial need.
+        is_ours = _WAITING not in os.environ
+        os.environ.setdefault(_WAITING, "passive")
         with suppress(Exception):  # The test's own process tells of a broken torch.
             import_module("...explain.replayed_bench", __package__)
+        if is_ours:
+            del os.environ[_WAITING]  # A trial must not inherit it.
 
 
 def trace_test(

@@ -46,7 +46,7 @@ def counterpart_of_line(case: Case, setup: Setup, line: Line) -> Site | None:
     iterations = case.quick_iterations
     for runner in case.bench.runners:
         if kernel := setup.kernels.get(runner.number):
-            ops = evaluated(kernel, runner.arguments(kernel), None, iterations)[0].values()
+            ops = evaluated(kernel, runner.arguments(kernel), None, iterations).ops.values()
             later = [op for op in ops if op.computes and op.line and op.line >= line]
             first = min((op.line for op in later if op.line), default=None)
             own = [op for op in later if op.line == first and first and first.file == line.file]

@@ -76,7 +76,7 @@ def sought_in_reference(case: Case, ops: Sequence[Sampled], tile: Sampled) -> Be
         return None
     shape, size = tile.samples[0].values.shape, tile.samples[0].values.size
     tile.computes = True  # What it only moves is sought too.
-    matches = Matches(ops, case.reference, case.argument_values)
+    matches = Matches(ops, case.reference, case.argument_values, seeks_inputs=True)
     if location := matches[tile].found.get(0) or matches[tile].scaled:
         relation: Relation = "agrees" if matches[tile].found else "proportional"
         return Beside(location.value, _read(case, location, shape), relation)

@@ -9,11 +9,10 @@ from ...base.facts import fact
 from ...base.words import mask_text
 from ...ir.dependence import cause
 from ...ir.evaluator import Options
-from ...ir.graph import STORE, Loop, Op, nested
+from ...ir.graph import STORE, Op
 from ...ir.ops import computes
 from ...ir.scalars import State
 from ...ir.stores import Store
-from ...source.lines import Line
 from ...source.statements import condition_above, index_name
 from ..case import Case
 from ..ranking import Lead, Rank, Strength
@@ -62,16 +61,14 @@ def _stored_twice(target: Target, stores: list[Store]) -> Iterator[Lead]:
 
 def _never_run(case: Case) -> Iterator[Lead]:
     """A loop or a branch that never ran, though a wrong output is made from what it writes."""
-    if (kernel := (runner := case.bench.runners[-1]).kernel) is None:
+    if (kernel := case.bench.runners[-1].kernel) is None:
         return
     behind = set(kernel.upstream(op for at in case.failing_places for op in kernel.stores_to(at)))
     ran = {op.line for op in case.ops if op.count}
     idle = [op for op in kernel.ops if op in behind and op.line and op.line not in ran]
     around = {loop for op in idle for loop in kernel.loops_around[op]}
-    still, seen = {loop.line for loop in around if _is_idle(loop, ran)}, set()
-    if still:  # Such a loop may go round, and only one inside it not.
-        runner.run(kernel, None, options := Options())
-        still -= {loop.line for loop in options.begun}
+    still = {loop.line for loop in around if loop.line} - {loop.line for loop in case.begun}
+    seen = set()
     for op in idle:
         loops = [loop for loop in kernel.loops_around[op] if loop.line in still]
         line = loops[0].line if loops else op.line and condition_above(case.source, op.line)
@@ -82,11 +79,6 @@ def _never_run(case: Case) -> Iterator[Lead]:
             strength = Strength.SHOWN if loops or case.has_stray_nan else Strength.POINTED
             opcode = "LOOP" if loops else "BRANCH"
             yield Lead(Rank(strength, distance=1), line, opcode, [fact(kind)], (kind,))
-
-
-def _is_idle(loop: Loop, ran: set[Line | None]) -> bool:
-    ops = (statement for statement, _ in nested(loop.body) if isinstance(statement, Op))
-    return bool(loop.line) and not any(op.line in ran for op in ops if op.line)
 
 
 def _left_over(case: Case) -> Iterator[Lead]:

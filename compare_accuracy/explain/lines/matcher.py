@@ -13,6 +13,7 @@ from ...compare.closeness import FLOOR, QUANTIZED, is_distinctive, rounding_nois
 from ...ir.graph import CAST
 from ...reference.tape import MOVES
 from ...reference.values import Reference, ReferenceValue
+from ...tensors.dtypes import Array
 from .samples import OutputTile, Sampled
 from .search import Haystack, Location, Stacker, Tile, Tiles
 
@@ -20,6 +21,8 @@ MatchStatus: TypeAlias = Literal["raw", "untestable", "agrees", "partly", "unmat
 """An op is raw if nothing has been computed on the way to it."""
 
 _MAX_KEPT_ELEMENTS = 1 << 24
+_FEW = 1 << 16
+"""A computed tile is seldom a mere part of an input, so no larger part is searched for it."""
 _REACH = 4
 """How many of the reference's steps a harmless difference may span."""
 
@@ -61,7 +64,12 @@ class Match:
 
 class Matches(dict[Sampled, Match]):
     def __init__(
-        self, ops: Sequence[Sampled], reference: Reference, arguments: Mapping[str, Sequence[int]]
+        self,
+        ops: Sequence[Sampled],
+        reference: Reference,
+        arguments: Mapping[str, Sequence[int]],
+        *,
+        seeks_inputs: bool = False,
     ) -> None:
         """`arguments` gives, by name, the reference's values that each is or was copied from."""
         super().__init__({op: Match() for op in ops})
@@ -78,8 +86,14 @@ class Matches(dict[Sampled, Match]):
         self._kept: list[Haystack] = []
         self._kept_elements = 0
         stacker = Stacker(self._search, _noise_of_values(reference))
+
+        def add(value: ReferenceValue, values: Array) -> None:
+            is_input = value.size > _FEW and value.id in reference.lookups
+            if seeks_inputs or not is_input:
+                stacker.add(value, values)
+
         with suppress(_AllFoundError):
-            reference.visit(stacker.add)
+            reference.visit(add)
             stacker.flush()
         self._drop_repeats()
         for op in (*ops, *ops):  # A state is read before the op that writes it.

@@ -60,4 +60,4 @@ def _parting_by_tiles(recording: Recording, ours: Output, theirs: Output) -> lis
 
 def _samples(runner: Runner) -> Sequence[Sampled]:
     kernel = runner.kernel
-    return list(evaluated(kernel, runner.arguments(kernel))[0].values()) if kernel else []
+    return list(evaluated(kernel, runner.arguments(kernel)).ops.values()) if kernel else []

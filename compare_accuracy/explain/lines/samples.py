@@ -107,12 +107,19 @@ def unsampled(kernel: Kernel) -> dict[Op, Sampled]:
     return ops
 
 
+class Evaluated(NamedTuple):
+    ops: dict[Op, Sampled]
+    stores: Stores
+    begun: set[Loop]
+    """The loops that have had an iteration."""
+
+
 def evaluated(
     kernel: Kernel,
     arguments: Sequence[Array],
     rounding: Collection[Op] | None = None,
     iterations: Mapping[str, Collection[int]] = {},
-) -> tuple[dict[Op, Sampled], Stores]:
+) -> Evaluated:
     ops, stores = unsampled(kernel), Stores(kernel)
     tile_of = _tiling(kernel, stores)
 
@@ -125,8 +132,8 @@ def evaluated(
             ops[op].tiles.add(tile)
 
     watched = {op for op in ops if op.line or op in stores.offsets}
-    Evaluator(kernel, rounding).run(arguments, Options(iterations, watch, watched))
-    return ops, stores
+    Evaluator(kernel, rounding).run(arguments, options := Options(iterations, watch, watched))
+    return Evaluated(ops, stores, options.begun)
 
 
 def add_focused(

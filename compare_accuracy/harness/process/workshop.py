@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeAlias
 
 BUILDS, PIPE, REQUEST, REPLY, FAILURE = "builds", "pipe", "request.json", "reply.json", "failure"
 COMPILE_SECONDS, EDIT_SECONDS = 120, 30
-_POLL_SECONDS = 0.002
+POLL_SECONDS = 0.002
 
 Job: TypeAlias = Literal["program", "compile", "files", "probe", "probe_host"]
 """The front end's graph; whether the passes take it; the files that it is built from; the values of
@@ -41,7 +41,7 @@ class Pending:
 
     def reply(self) -> Reply:
         while not self.is_done:
-            time.sleep(_POLL_SECONDS)
+            time.sleep(POLL_SECONDS)
         return self._reply or {}
 
 

@@ -73,6 +73,7 @@ class Journal:
         end = self._bytes.seek(0, os.SEEK_END)
         start = self._starts.get(key := hashlib.sha1(content, usedforsecurity=False).digest())
         if start is None and (is_needed or end + content.nbytes <= layout.MAX_VALUE_BYTES):
+            end += self._bytes.write(bytes(-end % layout.ALIGNMENT))
             self._bytes.write(content)
             self._bytes.flush()
             start = self._starts[key] = end

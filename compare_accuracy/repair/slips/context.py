@@ -92,10 +92,7 @@ class Context:
             if type(value := self.value(outer)) is float:
                 return True
             if isinstance(outer, ast.Assign):
-                uses = (
-                    n for n in self.expressions if isinstance(n, ast.Name) and not _is_target(n)
-                )
-                own = (n for n in uses if n.id == getattr(outer.targets[0], "id", ""))
+                own = self.values.uses.get(outer.targets[0], ())
                 return any(self.definition(n) is outer.value and self.is_factor(n) for n in own)
             if not is_number(value) and not isinstance(outer, ast.keyword):
                 takes_it = isinstance(outer, ast.BinOp) or called_name(outer) in _TAKING_FACTORS
