@@ -36,15 +36,11 @@ def node_at(source: SourceIndex, site: Site) -> ast.expr | None:
 
 
 def proposals(values: Values, steps: Iterable[Step]) -> Iterator[Candidate]:
+    slips = _other_number, _other_argument, _other_order, _other_operator, _extra_step
     for (site, _), group in by_site(steps).items():
         if node := node_at(values.source, site):
-            for propose in (
-                _other_number,
-                _other_argument,
-                _other_order,
-                _other_operator,
-                _extra_step,
-            ):
+            # A constant that fills a tensor may be the test's garbage, unless it is passed in.
+            for propose in slips if group[0].operands else (_other_argument,):
                 for changes, replacement in propose(values, node, group[0]):
                     edit = Edit(changes, (propose.__name__.lstrip("_"),))
                     yield Candidate(edit, Setup(steps=dict.fromkeys(group, replacement)))
@@ -109,7 +105,12 @@ def _with_number(old: float, new: float) -> Replacement:
     def changed(item: Any) -> Any:
         return new if is_number(item) and item == old else item
 
-    return lambda step, arguments, options: apply(step, *mapped([arguments, options], changed))
+    def replacement(step: Step, arguments: Any, options: Any) -> Any:
+        if any(is_number(item) and item == old for item in arguments):  # A shape may have it too.
+            return apply(step, list(map(changed, arguments)), options)
+        return apply(step, *mapped([arguments, options], changed))
+
+    return replacement
 
 
 def _other_order(values: Values, node: ast.expr, step: Step) -> Iterator[_Proposal]:
