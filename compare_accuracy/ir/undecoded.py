@@ -8,11 +8,14 @@ import numpy as np
 from ..tensors.dtypes import Array
 from .graph import LOAD, VIEW, Kernel
 
+_WHOLE_COST = 8
+"""To decode into fresh memory takes about so many times as long as a slice at a time does."""
+
 
 class Undecoded:
     """Stands for a read-only array of float32, and decodes each slice as it is taken.
 
-    Any other use decodes all of it, once. So do slices that add up to more than that.
+    Any other use decodes all of it, once. So do slices that have cost as much.
     """
 
     dtype = np.dtype("f4")
@@ -29,7 +32,7 @@ class Undecoded:
 
     def __getitem__(self, box: tuple[slice, ...]) -> Array:
         self._taken += (part := self._stored[box]).size
-        is_cheaper = self._whole is None and self._taken <= self.size
+        is_cheaper = self._whole is None and self._taken <= _WHOLE_COST * self.size
         return read_only(self._decode(part)) if is_cheaper else self.__array__()[box]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
