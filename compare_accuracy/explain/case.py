@@ -24,7 +24,7 @@ from .focus import Focus, Iterations
 from .lines.matcher import Matches
 from .lines.samples import OutputTile, Sampled, Sampler, add_focused, dumped, evaluated
 from .runner import Runner
-from .targets import Target, target_of, values_of
+from .targets import Target, target_of, undefined_checked, values_of
 
 _MAX_SIBLINGS = 3
 _LARGE = 1 << 20
@@ -47,6 +47,9 @@ class Case:
         self.targets = sorted(filter(None, targets), key=lambda target: not target.is_failing)
         self.failing = [target for target in self.targets if target.is_failing]
         self.failing_places = sorted({check.output.place for check in failing})
+        masks = ((check.output.place, undefined_checked(recording, check)) for check in failing)
+        self.undefined = {place: mask for place, mask in masks if mask is not None}
+        """By argument, the undefined elements that reach a failing check."""
         self.names = [self.call.arguments[place].name for place in self.failing_places]
         self.stores_by_call: dict[int, Sequence[Store]] = {}
         """Of those that ran on our evaluator, once `ops` is known."""

@@ -22,12 +22,7 @@ def undefined_behaviour(case: Case) -> tuple[Fact, list[Lead]] | None:
     runner, name = case.bench.runners[-1], next(iter(case.names), None)
     if fault := next(iter(case.call.faults), None):
         return fact(f"{fault['kind']}_found", **_about(fault)), list(_leads(case, runner, fault))
-    wanted = {t.check.output.place: t.undefined for t in case.failing if t.undefined is not None}
-    if not case.failing:  # A check for NaN has ended the test before it showed its golden.
-        wanted = {
-            at: x for at, x in _left_undefined(case, runner).items() if at in case.failing_places
-        }
-    if not wanted or not (found := _origin(case, runner, wanted)):
+    if not case.undefined or not (found := _origin(case, runner, case.undefined)):
         return None
     runner, hazard = found
     source = fact(f"{hazard['kind']}_source", **_about(hazard))

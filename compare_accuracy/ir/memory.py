@@ -1,5 +1,6 @@
 """The ops that read and write whole tensors: arguments, scratch and carried state."""
 
+import math
 import sys
 from collections.abc import Sequence
 
@@ -10,7 +11,7 @@ from ..tensors.dtypes import Array
 from .functions.basic import OpContext
 from .graph import ALLOCATE, ASSIGN, LOAD, RESHAPE, STORE, VIEW, Kernel, Variable
 from .scalars import Action, State, compiled_all
-from .undefined import fitted, outside
+from .undefined import Span, fitted, outside
 
 _ATOMIC = {"add": np.add, "max": np.maximum, "min": np.minimum}
 _PAGED_GATHERS = ("GATHER_IN_L1", "GATHER_IN_UB")
@@ -187,11 +188,19 @@ class Memory:
         def merge(state: State) -> None:
             """An argument takes scratch under another shape, and from then on they are one."""
             values, tensor = state[scratch], state[target]
-            if values.size != tensor.size or not tensor.flags.c_contiguous:
+            if not tensor.flags.c_contiguous:
                 write(state)
             elif not np.may_share_memory(values, tensor):
-                state[scratch] = tensor.reshape(values.shape)
-                np.copyto(state[scratch], values, where=state.get(_written_key(scratch), True))
+                stored = state.get(_written_key(scratch), True)
+                is_stored = np.broadcast_to(stored, values.shape).ravel()
+                shared = tensor.ravel()[: values.size]
+                np.copyto(shared, values.ravel()[: shared.size], where=is_stored[: shared.size])
+                if shared.size == values.size:
+                    state[scratch] = shared.reshape(values.shape)
+                elif is_stored[shared.size :].any():
+                    end = np.flatnonzero(is_stored)[-1] // math.prod(tensor.shape[1:]) + 1
+                    given.undefined.at = self._kernel.writers[source][0]  # It has the line.
+                    given.undefined.store_outside(op.output, Span(0, 0, int(end), len(tensor)))
 
         if target not in self._argument_ids:
             return assign

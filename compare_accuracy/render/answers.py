@@ -118,6 +118,7 @@ _LINES = {
     "stored_twice": "Two tiles are stored over each other, at {elements} of {name}.",
     "changes_nothing": "It gives the same values as its operand, up to rounding.",
     "loop_never_runs": "This loop never runs.",
+    "always_empty": "Its valid shape has no element, in any iteration.",
     "branch_never_taken": "One branch of this condition is never taken.",
     "left_over": "{iteration:it} reads {name:tensor} as an earlier tile left it.",
     "linted": "{text}.",

@@ -56,7 +56,55 @@ def widen(x: pypto.Tensor(), out: pypto.Tensor()):
 widen(torch.randn(16, 32), out := torch.zeros(16, 64))
 assert not out.isnan().any()
 """
+PIECES = """
+import pypto
+import torch
+
+
+@pypto.frontend.jit
+def join(x: pypto.Tensor([pypto.DYNAMIC, 32]), out: pypto.Tensor([pypto.DYNAMIC, 64])):
+    pypto.set_vec_tile_shapes(16, 32)
+    for i in pypto.loop(x.shape[0] // 16):
+        both = pypto.tensor([16, 64], pypto.DT_FP32)
+        left = pypto.view(x, [16, 32], [i * 16, 0], valid_shape=[(x.shape[0] - i * 16).min(16), 32])
+        right = pypto.view(x, [16, 32], [i * 16, 0])
+        if i >= 0:
+            pypto.assemble(left * 2.0, [0, 0], both)
+        pypto.assemble(right * 3.0, [0, 32], both)
+        pypto.assemble(both + 1.0, [i * 16, 0], out)
+
+
+def check(got, want):
+    assert not got.isnan().any()
+    torch.testing.assert_close(got, want)
+
+
+join(x := torch.randn(32, 32), out := torch.zeros(32, 64))
+check(out, torch.cat([x * 2, x * 3], 1) + 1)
+"""
+SHARED_WITH_OUTPUT = """
+import pypto
+import torch
+
+
+@pypto.frontend.jit
+def regroup(x: pypto.Tensor([pypto.DYNAMIC, 16]), out: pypto.Tensor([pypto.DYNAMIC, 8, 16])):
+    pypto.set_vec_tile_shapes(8, 16)
+    flat = pypto.tensor([x.shape[0], 16], pypto.DT_FP32)
+    for i in pypto.loop(x.shape[0] // 8):
+        pypto.assemble(pypto.view(x, [8, 16], [i * 8, 0]) * 2.0, [i * 8, 0], flat)
+        out[:] = pypto.reshape(flat, [out.shape[0], 8, 16], inplace=True)
+
+
+regroup(x := torch.randn(32, 16), out := torch.zeros(3, 8, 16))
+torch.testing.assert_close(out, (x[:24] * 2).view(3, 8, 16))
+"""
 UNDEFINED = {
+    "scratch that is larger than the output whose memory it has": (
+        SHARED_WITH_OUTPUT,
+        "The test passes here, but the kernel stores outside out.",
+        "At i=3, it stores 0:4 of axis 0, whose length is 3.",
+    ),
     "check for NaN alone": (HALF_WRITTEN, "out depends on both", "nothing has written it"),
     "whole last tile": (
         edited(RIGHT, ("(x.shape[0] - i * TILE).min(TILE)", "TILE")),
@@ -82,6 +130,8 @@ REFUSED = {
 }
 TEXTS = {name: text for name, (text, *_) in (UNDEFINED | REFUSED).items()} | {
     "right": RIGHT,
+    "scratch with rows to spare": edited(SHARED_WITH_OUTPUT, ("x.shape[0] // 8", "out.shape[0]")),
+    "empty view": edited(PIECES, ("(x.shape[0] - i * 16).min", "(i * 16 - x.shape[0]).min")),
     "block": BLOCK,
     "wrong block": edited(BLOCK, ("given * 2.0", "given + 2.0")),
 }
@@ -99,7 +149,7 @@ def explain(recordings):
     )
 
 
-@pytest.mark.parametrize("name", ["right", "block"])
+@pytest.mark.parametrize("name", ["right", "block", "scratch with rows to spare"])
 def test_pass_says_what_was_checked_and_for_which_chip(explain, name):
     assert explain(name).conclusion == (
         "Checked for the Ascend 910B: the outputs are right, PyPTO's passes take each kernel and "
@@ -118,6 +168,19 @@ def test_what_is_undefined_fails_the_run(explain, name):
 def test_store_outside_and_block_get_their_patches(explain):
     assert "+        rows = (x.shape[0] - i * TILE).min(TILE)" in explain("whole last tile").patch
     assert "+        result[:] = given * 2.0" in explain("wrong block").patch
+
+
+def test_view_that_is_always_empty_comes_before_the_read_of_what_it_left_unwritten(recordings):
+    report = check_recording(opened(recordings["empty view"]), Settings(), search_seconds=0)
+    first = report.suspect_ops[0]
+    assert (first.source[:7], "has no element" in first.evidence) == ("left = ", True)
+    assert not any("never taken" in (op.evidence or "") for op in report.suspect_ops)
+
+
+def test_garbage_that_a_check_for_nan_meets_is_named_and_gets_its_patch(explain):
+    report = explain("empty view")
+    assert "out depends on both" in report.conclusion
+    assert "+        left = " in report.patch
 
 
 @pytest.mark.parametrize("name", REFUSED)

@@ -15,7 +15,7 @@ from ...base.words import shape_text
 from ...compare.settings import Settings
 from ...errors import CompareError
 from ...explain.answer import Answer, save_answer, saved_answer
-from ...explain.targets import target_of
+from ...explain.targets import target_of, undefined_checked
 from ...frontends.pypto.dumps.verdicts import Verdicts
 from ...frontends.pypto.dumps.verify import VerifyFolder
 from ...harness.process.workshop import Workshop
@@ -296,12 +296,15 @@ class _Trace:
             seconds = 0 if call in self._constant_calls else self._search_seconds
             return explain_failure(case, Means(trial, seconds))
 
-        guesses = list(filter(None, (self._guess_for(j.output) for j in wrong)))
-        guessed = explain(guesses) if guesses else Answer()
-        if guessed.patch or any(map(self._differs_from_guess, wrong)):
-            return guessed
         checks = (j.check for j in wrong if not j.fails_only_for_a_fault)
         failed = [check for check in checks if check and check.verdict != "guessed"]
+        blind = [check for check in failed if check.golden is None]
+        guesses = list(filter(None, (self._guess_for(j.output) for j in wrong)))
+        guessed = explain([*guesses, *blind]) if guesses else Answer()
+        # Garbage is a fault whatever the golden is.
+        is_garbage = guesses and any(undefined_checked(recording, c) is not None for c in blind)
+        if guessed.patch or is_garbage or any(map(self._differs_from_guess, wrong)):
+            return guessed
         answer = explain(failed) if failed or recording.calls[call].faults else Answer()
         if failed and not answer.suspects and guessed.certainty == "possible":
             return replace(guessed, conclusion=answer.conclusion)

@@ -9,7 +9,7 @@ from ...base.facts import fact
 from ...base.words import mask_text
 from ...ir.dependence import cause
 from ...ir.evaluator import Options
-from ...ir.graph import STORE, Op
+from ...ir.graph import STORE, VIEW, Kernel, Op
 from ...ir.ops import computes
 from ...ir.scalars import State
 from ...ir.stores import Store
@@ -22,6 +22,7 @@ from ..targets import Target
 def findings(case: Case) -> Iterator[Lead]:
     yield from _nonfinite_origin(case)
     yield from _never_run(case)
+    yield from _always_empty(case)
     for target, stores in case.stores_of_failing.items():
         yield from _never_stored(case, target, stores) if target in case.gaps else ()
         yield from _stored_twice(target, stores)
@@ -63,9 +64,8 @@ def _never_run(case: Case) -> Iterator[Lead]:
     """A loop or a branch that never ran, though a wrong output is made from what it writes."""
     if (kernel := case.bench.runners[-1].kernel) is None:
         return
-    behind = set(kernel.upstream(op for at in case.failing_places for op in kernel.stores_to(at)))
-    ran = {op.line for op in case.ops if op.count}
-    idle = [op for op in kernel.ops if op in behind and op.line and op.line not in ran]
+    ran = {op.line for op in case.ops if op.count or op.has_been_empty}
+    idle = [op for op in _behind_failing(case, kernel) if op.line and op.line not in ran]
     around = {loop for op in idle for loop in kernel.loops_around[op]}
     still = {loop.line for loop in around if loop.line} - {loop.line for loop in case.begun}
     seen = set()
@@ -79,6 +79,26 @@ def _never_run(case: Case) -> Iterator[Lead]:
             strength = Strength.SHOWN if loops or case.has_stray_nan else Strength.POINTED
             opcode = "LOOP" if loops else "BRANCH"
             yield Lead(Rank(strength, distance=1), line, opcode, [fact(kind)], (kind,))
+
+
+def _always_empty(case: Case) -> Iterator[Lead]:
+    """A view with no valid element in any iteration, of a tensor that has some."""
+    if (kernel := case.bench.runners[-1].kernel) is None:
+        return
+    behind = {op.line for op in _behind_failing(case, kernel)}
+    views = [op for op in case.ops if op.opcode == VIEW and op.line in behind]
+    empty = {op for op in case.ops if op.has_been_empty and not op.count}
+    filled = {op.line for op in views if op.count}  # An unrolled loop has several of each.
+    firsts = (op.line for op in views if op in empty and empty.isdisjoint(op.sources))
+    for line in dict.fromkeys(line for line in firsts if line and line not in filled):
+        # This test may only lack a tail. Like a loop that never runs, it has a length of 0.
+        rank = Rank(Strength.SHOWN if case.has_stray_nan else Strength.POINTED, distance=-4)
+        yield Lead(rank, line, VIEW, [fact("always_empty")], ("loop_never_runs",))
+
+
+def _behind_failing(case: Case, kernel: Kernel) -> list[Op]:
+    behind = set(kernel.upstream(op for at in case.failing_places for op in kernel.stores_to(at)))
+    return [op for op in kernel.ops if op in behind]
 
 
 def _left_over(case: Case) -> Iterator[Lead]:
@@ -114,11 +134,7 @@ def _suspicions(case: Case) -> Iterator[Lead]:
 def _nonfinite_origin(case: Case) -> Iterator[Lead]:
     runner, origins = case.bench.runners[-1], list[Op]()
     kernel, places = runner.kernel, case.failing_places
-    if (
-        kernel is None
-        or not case.has_stray_nan
-        or any(t.undefined is not None for t in case.failing)
-    ):
+    if kernel is None or not case.has_stray_nan or case.undefined:
         return
 
     def watch(op: Op, state: State) -> None:

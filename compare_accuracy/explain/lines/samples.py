@@ -48,6 +48,8 @@ class Sampled:
     """The argument that is its operand, if one is."""
     writes: str | None = None
     count: int = 0
+    """Of its executions that gave any element."""
+    has_been_empty: bool = False
     tiles: set[OutputTile] = field(default_factory=set)
     """The iterations that it ran in, of the loops that move the outputs' tiles."""
     focused: list[Sample] = field(default_factory=list)
@@ -130,6 +132,8 @@ def evaluated(
         if values.size:
             ops[op].add(values, tile := tile_of(op, state))
             ops[op].tiles.add(tile)
+        else:
+            ops[op].has_been_empty = True
 
     watched = {op for op in ops if op.line or op in stores.offsets}
     Evaluator(kernel, rounding).run(arguments, options := Options(iterations, watch, watched))

@@ -139,8 +139,8 @@ class Exact:
         return max(SAME, error if math.isfinite(error) else 0)
 
     def rounds_on_the_way(self, target: Target) -> bool:
-        """Whether the kernel is much further off than the output's dtype forces."""
-        return self.error(target, target.actual) > MUCH * self.least_error(target)
+        """Whether those roundings add more to the kernel's error than the output's own does."""
+        return self.error(target, target.actual) ** 2 > 2 * self.least_error(target) ** 2
 
     @cached_property
     def is_quantizing(self) -> bool:
