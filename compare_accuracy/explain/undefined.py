@@ -70,7 +70,10 @@ def _leads(case: Case, runner: Runner, hazard: Fact) -> Iterator[Lead]:
         if runner.kernel and hazard["span"] and hazard["kind"] in ("store_outside", "padding"):
             op, kind = _giving_valid_shape(runner.kernel, ops)
             found += [(op.line, op.opcode, [fact(kind)])] if op and op.line else []
-        scalars = [(at, "SCALAR", ()) for line, *_ in found for at in case.scalar_lines(line)]
+        # A loop that went well at first may only run too long.
+        loops = [Line(*at) for at, index in hazard["iteration"] if index and hazard["span"]]
+        users = [*(line for line, *_ in found), *loops[-1:]]
+        scalars = [(at, "SCALAR", ()) for line in users for at in case.scalar_lines(line)]
         reads = [s for s in scalars if f"{hazard['name']}[" in (case.source.at(s[0]).source or "")]
         if hazard["kind"] == "entry_outside" and reads:
             found.insert(0, (reads[0][0], "SCALAR", evidence))
@@ -78,7 +81,8 @@ def _leads(case: Case, runner: Runner, hazard: Fact) -> Iterator[Lead]:
     if other := hazard.get("other"):
         found.insert(1, (Line(*other), hazard["other_opcode"], ()))
     for distance, (line, opcode, facts) in enumerate(found):
-        strength = Strength.POINTED if distance > 1 else Strength.SHOWN
+        is_shown = distance <= 1 and (facts or opcode != "SCALAR")
+        strength = Strength.SHOWN if is_shown else Strength.POINTED
         traits = ("undefined", f"{hazard['kind']}, {opcode if distance else 'itself'}")
         yield Lead(Rank(strength, distance=distance - 3), line, opcode, facts, traits)
 

@@ -7,6 +7,7 @@ around it. profile.json has each trait's measured weight; benchmarks/slip_profil
 import ast
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
@@ -23,6 +24,7 @@ from .slips import proposals
 from .slips.context import Context
 from .values import Tensor
 
+_TOKEN = re.compile(r"\w+|\S")
 _NO_EVIDENCE = Evidence(math.inf, ("no evidence",))
 _DOUBTS, _PATIENCE = (1.0, 0.5), 5
 """Of those that were tried, these took the fewest tries on faults that were left out of the fit."""
@@ -114,10 +116,15 @@ def pads(source: SourceIndex, edit: Edit, other: Edit) -> bool:
     if LEAVES_UNUSED in other.traits:  # A name that is at hand is there to be used.
         return False
     texts = [(source.segment(node), new, other.changes[node]) for node, new in edit.changes.items()]
-    is_around = all(theirs and f" {theirs} " in f" {ours} " for _, ours, theirs in texts)
+    is_around = all(theirs and _holds_in_order(ours, theirs) for _, ours, theirs in texts)
     return is_around and any(
         {*WORD.findall(ours)} - {*WORD.findall(f"{old} {theirs}")} for old, ours, theirs in texts
     )
+
+
+def _holds_in_order(text: str, part: str) -> bool:
+    tokens = iter(_TOKEN.findall(text))
+    return all(token in tokens for token in _TOKEN.findall(part))
 
 
 def _by_score(edits: Iterable[Ranked]) -> list[Ranked]:

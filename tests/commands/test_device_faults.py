@@ -130,6 +130,13 @@ REFUSED = {
 }
 TEXTS = {name: text for name, (text, *_) in (UNDEFINED | REFUSED).items()} | {
     "right": RIGHT,
+    "long loop": edited(
+        RIGHT,
+        ("(x.shape[0] + TILE - 1) // TILE", "tiles"),
+        ("    for i in", "    tiles = x.shape[0] + TILE - 1\n    for i in"),
+        ("(x.shape[0] - i * TILE).min(TILE)", "TILE"),
+        ("= 40,", "= 48,"),
+    ),
     "scratch with rows to spare": edited(SHARED_WITH_OUTPUT, ("x.shape[0] // 8", "out.shape[0]")),
     "empty view": edited(PIECES, ("(x.shape[0] - i * 16).min", "(i * 16 - x.shape[0]).min")),
     "block": BLOCK,
@@ -175,6 +182,11 @@ def test_view_that_is_always_empty_comes_before_the_read_of_what_it_left_unwritt
     first = report.suspect_ops[0]
     assert (first.source[:7], "has no element" in first.evidence) == ("left = ", True)
     assert not any("never taken" in (op.evidence or "") for op in report.suspect_ops)
+
+
+def test_bound_of_a_loop_that_runs_past_the_end_is_a_suspect(recordings):
+    report = check_recording(opened(recordings["long loop"]), Settings(), search_seconds=0)
+    assert "tiles = x.shape[0] + TILE - 1" in [op.source for op in report.suspect_ops[:4]]
 
 
 def test_garbage_that_a_check_for_nan_meets_is_named_and_gets_its_patch(explain):

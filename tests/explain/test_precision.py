@@ -125,6 +125,15 @@ ROUNDED_ONCE_MORE = edited(
         "torch.testing.assert_close(out, x * 0.7,",
     ),
 )
+AMONG_OTHER_ROUNDINGS = edited(
+    ROUNDED_ONCE_MORE,
+    ("[1.1, 1.3, 1.7, 1.9]", "[1.1]"),
+    ("y * 0.7, pypto.DT_FP16), pypto.DT_FP32)", "y * 0.7, pypto.DT_FP16), pypto.DT_FP32) * 1.3"),
+    ("    out[:] = ", "    y = "),
+    ("* 1.3\n", "* 1.3\n    out[:] = pypto.cast(y, pypto.DT_FP16)\n"),
+    ("torch.zeros(16, 64)", "torch.zeros(16, 64).half()"),
+    ("out, x * 0.7,", "out, (x * 0.7 * 1.3).half(),"),
+)
 LARGE = edited(
     TWO_OUTPUTS.replace("(16, 32), torch.z", "(16384, 32), torch.z"),
     ("torch.zeros(16, 32)", "torch.zeros(16384, 32)"),
@@ -186,7 +195,7 @@ SCRIPTS = {
 def recordings(tmp_path_factory):
     texts = {name: edited(ENERGY, *edits) for name, edits in SCRIPTS.items()}
     texts |= {"one output": ONE_OUTPUT, "two outputs": TWO_OUTPUTS, "two calls": TWO_CALLS}
-    texts |= {"once more": ROUNDED_ONCE_MORE, "large": LARGE}
+    texts |= {"once more": ROUNDED_ONCE_MORE, "large": LARGE, "among": AMONG_OTHER_ROUNDINGS}
     return record(
         texts | {"masked": MASKED, "twice as far": ROUNDED, "little is left": LITTLE_IS_LEFT},
         tmp_path_factory.mktemp("precision"),
@@ -239,6 +248,12 @@ def test_rounding_that_the_reference_lacks_is_not_the_tolerances_fault(explain):
     assert report.blame == "kernel"
     assert "DT_FP16" not in added_lines(report)[0]
     assert added_lines(report)[0].startswith("out[:] = ")
+
+
+def test_rounding_too_many_is_found_where_it_only_adds_a_little_to_the_others(explain):
+    report = explain("among", lambda *_: True)
+    assert (report.blame, added_lines(report)[0][:4]) == ("kernel", "y = ")
+    assert "DT_FP16" not in added_lines(report)[0]
 
 
 def test_one_tile_of_a_large_kernel_does_not_show_that_only_rounding_differs(explain):
