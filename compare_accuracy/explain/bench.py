@@ -15,7 +15,7 @@ from ..tensors.dtypes import Array
 from .runner import Runner
 from .targets import Target
 
-_MAX_CALLS = 8
+_MAX_EARLIER, _MAX_OTHERS = 8, 64
 
 
 @dataclass
@@ -66,11 +66,18 @@ class Bench:
         own = [step for step in ours if step not in of_reference]
         self.calling_steps = [step for step in own if step.op != KERNEL and step.operands]
         """What only the kernel's side computes in torch."""
-        self.preparing = [s for s in own if s in self.prepared and s.op not in (KERNEL, INPUT)]
-        """Those before the call, with those that make a tensor of a number."""
         earlier = [step.state or 0 for step in own if step.op == KERNEL and step in self.prepared]
-        self.runners = [Runner(recording, number) for number in (*earlier[1 - _MAX_CALLS :], call)]
-        """The failing call is the last, after those that its arguments come from."""
+        earlier = earlier[1 - _MAX_EARLIER :]
+        joined = [pair.ours for t in targets if not t.check.is_direct for pair in t.check.pairs]
+        calls = (s for s in tape.behind(joined) if s.op == KERNEL and s not in of_reference)
+        others = [s for s in calls if s.state != call and s not in self.prepared][:_MAX_OTHERS]
+        self.prepared.update(tape.behind(ref for step in others for ref in step.operands))
+        self.preparing = [s for s in own if s in self.prepared and s.op not in (KERNEL, INPUT)]
+        """Those before the calls, with those that make a tensor of a number."""
+        numbers = sorted([*earlier, *(step.state or 0 for step in others)])
+        self.runners = [Runner(recording, number) for number in (*numbers, call)]
+        """The failing call is the last. The others give its arguments, or other parts of what the
+        test checks, as when the calling code goes chunk by chunk."""
 
     @property
     def is_plain(self) -> bool:

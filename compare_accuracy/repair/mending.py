@@ -36,6 +36,7 @@ from .generality import (
     stores_in_place,
 )
 from .hints import Hints, literals_in
+from .names import with_their_names
 from .ranking import Ranked, Ranking, is_on_the_way, likeliest, moves_later_tiles, pads
 from .rebuilding import Rebuilder
 from .screen import Screen, score_of
@@ -178,7 +179,7 @@ class Mender:
         candidates = self._candidates() if candidates is None else candidates
         allowed = (found for found in candidates if not self._touches_a_check(found.edit))
         for found in itertools.islice(allowed, MAX_TRIALS):
-            edit = in_shorter_lines(self.case.source, found.edit)
+            edit = self._as_typed(found.edit)
             texts = edited_texts(self.case.source, edit)
             result = TrialResult(TrialOutcome.UNDECIDED, [fact("not_tried")])
             if self._trial:
@@ -198,6 +199,11 @@ class Mender:
         for found in self._candidates():
             yield from [found] * (2 * found.error <= self.case.bench.base_error)
 
+    def _as_typed(self, edit: Edit) -> Edit:
+        for values in self._rebuilder.values.values() if self._search else ():
+            edit = with_their_names(values, edit)
+        return in_shorter_lines(self.case.source, edit)
+
     def _is_around(self, found: Candidate) -> bool:
         if not found.setup.kernels:
             return bool(found.setup.steps) or found.edit.traits[:1] == ("cleared_memory",)
@@ -210,7 +216,7 @@ class Mender:
         """To weigh an edit of a large kernel takes as long as its trial, so that does not wait."""
         source, is_first, self._has_promise = self.case.source, not self._has_promise, True
         if self._trial and is_first and self.case.is_large:
-            self._trial.begin(edited_texts(source, in_shorter_lines(source, edit)))
+            self._trial.begin(edited_texts(source, self._as_typed(edit)))
 
     def _counterpart(self, found: Candidate) -> Site | None:
         if self._goal.is_precision:

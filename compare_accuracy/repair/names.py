@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache, reduce
 
-from ..source.nodes import bound_names, statements_in
+from ..source.nodes import bound_names, names_in, statements_in
 from .edits import Edit
 from .hints import WRONG_OUTPUT
 from .slips.context import Context, words_in
-from .values import Library, Tensor, is_index, is_number
+from .values import Library, Tensor, Values, is_index, is_number
 
 HARD_CODES = "puts a constant for an argument"
 LEAVES_UNUSED = "leaves a name unused"
@@ -180,6 +180,27 @@ class Names:
             is_callers = not values.is_global(name, statement)
         is_fixed = all(values.is_global(other, statement) for other in others)
         return is_number(known.get(name)) and is_callers and is_fixed
+
+
+def with_their_names(values: Values, edit: Edit) -> Edit:
+    """Where it brings in a product of indices that the author has a name for."""
+    changes = dict(edit.changes)
+    for node, new in edit.changes.items():
+        if values.source.statement_of(node) in values.kernel_statements:
+            for product, name in _named_products(values, node):
+                term = rf"(?:^|(?<=[+-] )|(?<=[\[(])|(?<=, )){re.escape(product)}(?=$| [+-]|[\]),])"
+                if product not in values.source.segment(node):
+                    changes[node] = new = re.sub(term, name, new)
+    return edit._replace(changes=changes)
+
+
+def _named_products(values: Values, user: ast.AST) -> Iterator[tuple[str, str]]:
+    bindings = values.flow.bindings
+    for name, value in values.names(user).items():
+        match [values.source.parents[binding] for binding in bindings(name, user)]:
+            case [ast.Assign([ast.Name()], ast.BinOp(op=ast.Mult()) as product)] if is_index(value):
+                if all(bindings(n, user) == bindings(n, product) for n in names_in(product)):
+                    yield values.source.segment(product), name
 
 
 def _form(text: str) -> str:

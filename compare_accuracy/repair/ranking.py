@@ -17,7 +17,7 @@ from typing import NamedTuple
 from ..explain.ranking import Lead
 from ..source.index import SourceIndex
 from ..source.nodes import bound_names
-from .edits import WORD, Edit
+from .edits import WORD, Edit, edited_text
 from .evidence import Evidence, Traits, evidence_of
 from .names import HARD_CODES, LEAVES_UNUSED, MOVING_LATER_TILES, NAMES_WRONG_OUTPUT, Names
 from .slips import proposals
@@ -110,16 +110,23 @@ def moves_later_tiles(edit: Edit) -> bool:
 
 
 def pads(source: SourceIndex, edit: Edit, other: Edit) -> bool:
-    """Whether it writes all that the other does, in the same places, and brings in more."""
-    if edit.changes.keys() != other.changes.keys() or edit.changes == other.changes:
+    """Whether it leaves in its statements all that the other does, and brings in more."""
+    statements, others = (set(map(source.statement_of, e.changes)) for e in (edit, other))
+    if statements != others or not all(other.changes.values()):
         return False
     if LEAVES_UNUSED in other.traits:  # A name that is at hand is there to be used.
         return False
-    texts = [(source.segment(node), new, other.changes[node]) for node, new in edit.changes.items()]
-    is_around = all(theirs and _holds_in_order(ours, theirs) for _, ours, theirs in texts)
-    return is_around and any(
-        {*WORD.findall(ours)} - {*WORD.findall(f"{old} {theirs}")} for old, ours, theirs in texts
-    )
+
+    def written(changes: Mapping[ast.AST, str]) -> str:
+        return " ".join(
+            edited_text(source, s, {n: changes[n] for n in changes if source.statement_of(n) is s})
+            for s in statements
+        )
+
+    old = " ".join(map(source.segment, edit.changes))
+    added = {*WORD.findall(" ".join(edit.changes.values()))} - {*WORD.findall(old)}
+    added -= {*WORD.findall(" ".join(other.changes.values()))}
+    return bool(added) and _holds_in_order(written(edit.changes), written(other.changes))
 
 
 def _holds_in_order(text: str, part: str) -> bool:

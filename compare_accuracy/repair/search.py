@@ -98,7 +98,7 @@ class Search:
             rivals = self._rivals(found.edit, edits)
             batch = [found, *self._holding(rivals, self.tries.elapsed + _RIVALS_SECONDS, found)]
             shorter = (e for known in batch for _, e in edits if self._is_shorter(e, known.edit))
-            batch += list(self._holding(shorter, self.tries.elapsed + _RIVALS_SECONDS))
+            batch += list(self._holding(shorter, self.tries.elapsed + _RIVALS_SECONDS, found))
             with self.tries.paused():
                 yield batch
 
@@ -197,10 +197,12 @@ class Search:
 
     def _is_shorter(self, edit: Edit, other: Edit) -> bool:
         is_a_part = edit.changes.items() < other.changes.items() and edit.key not in self._tried
-        return is_a_part or pads(self._case.source, other, edit)
+        is_in_its_place = edit.changes.keys() == other.changes.keys()
+        return is_a_part or (is_in_its_place and pads(self._case.source, other, edit))
 
     def _is_neater(self, edit: Edit, other: Edit) -> bool:
-        return clumsiness(self._case.source, edit) < clumsiness(self._case.source, other)
+        source = self._case.source
+        return pads(source, other, edit) or clumsiness(source, edit) < clumsiness(source, other)
 
     def _gain(self, edit: Edit, score: Score) -> Gain | None:
         base = self._base

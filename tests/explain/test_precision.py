@@ -159,6 +159,10 @@ SCRIPTS = {
         ("zeros(ROWS, 1).uniform_(0.1, 0.2)", "zeros(ROWS, 1)"),
         ("(wide - centre) * (wide - centre)", "pypto.cast(narrow * narrow, pypto.DT_FP32)"),
     ],
+    "infinite sum": [
+        ("(wide - centre) * (wide - centre)", "pypto.log(pypto.exp(wide * 50.0) + 1.0)"),
+        ("(block.float() - centre).square()", "torch.nn.functional.softplus(block.float() * 50)"),
+    ],
     "cancellation": [
         ("torch.randn(ROWS, COLUMNS)", "(torch.randn(ROWS, COLUMNS) + 1500)"),
         ("uniform_(0.1, 0.2)", "uniform_(1499.9, 1500.1)"),
@@ -269,7 +273,12 @@ def test_slip_in_the_mathematics_is_never_the_tolerances_fault(explain):
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [("overflow", "overflows fp16"), ("cancellation", "cancels")]
+    ("name", "words"),
+    [
+        ("overflow", "overflows fp16"),
+        ("infinite sum", "overflows fp32"),
+        ("cancellation", "cancels"),
+    ],
 )
 def test_overflow_and_cancellation_are_named(explain, name, words):
     first = explain(name).suspect_ops[0]

@@ -40,3 +40,10 @@ def test_edit_that_only_adds_to_another_is_padded(longer, shorter, is_padded):
     source = SourceIndex({"op.py": ["y = x"]})
     old = source.tree("op.py").body[0].value
     assert pads(source, Edit({old: longer}), Edit({old: shorter})) is is_padded
+
+
+def test_edit_of_a_part_is_padded_beside_a_plainer_one_of_the_whole():
+    source = SourceIndex({"op.py": ["y = base + i // n"]})
+    whole = source.tree("op.py").body[0].value
+    plain, padded = Edit({whole: "base + i"}), Edit({whole.right: "i % size"})
+    assert (pads(source, padded, plain), pads(source, plain, padded)) == (True, False)

@@ -502,7 +502,53 @@ LOOKED_UP = kernel(
     ("WIDTH], [i * TILE, 0]", "WIDTH], [starts[i, 0], 0]"),
     (".npu(), out)", ".npu(), out, torch.arange(0, ROWS, TILE).int()[:, None].npu())"),
 )
+IN_CHUNKS = kernel(
+    "rms_norm",
+    (
+        "    rms_norm(x.npu(), weight.npu(), out)\n",
+        "    parts = []\n    for chunk in x.split(16):\n"
+        "        rms_norm(chunk.npu(), weight.npu(), out := torch.zeros_like(chunk).npu())\n"
+        "        parts.append(out.cumsum(1))\n",
+    ),
+    ("out.cpu(), expected)", "torch.cat(parts).cpu(), expected.cumsum(1))"),
+)
+NAMED_TERM = kernel(
+    "rms_norm",
+    (
+        "        rows = (x.shape[0] - i * TILE)",
+        "        done = i * TILE\n        rows = (x.shape[0] - done)",
+    ),
+    ("WIDTH], [i * TILE, 0]", "WIDTH], [done, 0]"),
+    ("scaled, [i * TILE, 0]", "scaled, [done, 0]"),
+)
+IN_HALVES = kernel(
+    "rms_norm",
+    (
+        "    out: pypto",
+        "    squares: pypto.Tensor([pypto.DYNAMIC, WIDTH], pypto.DT_FP32),\n    out: pypto",
+    ),
+    ("[i * TILE, 0], valid_shape=[rows, WIDTH])", "[i * TILE, LEFT], valid_shape=[rows, WIDTH])"),
+    ("@pypto", "LEFT = 0\n\n\n@pypto"),
+    ("        mean = ", "        pypto.assemble(square, [i * TILE, 0], squares)\n        mean = "),
+    (
+        "        pypto.assemble(scaled, [i * TILE, 0], out)",
+        "        for left in (0, 16):\n"
+        "            pypto.assemble(scaled[:, left : left + 16], [i * TILE, left], out)",
+    ),
+    ("weight.npu(), out)", "weight.npu(), squares := out.clone(), out)"),
+    (
+        "    torch.testing",
+        "    torch.testing.assert_close(squares.cpu(), x * x)\n    torch.testing",
+    ),
+)
 SLIPS = {
+    "kernel that is called for each chunk": (IN_CHUNKS, "True) / WIDTH", "True) / TILE"),
+    "term that has a name": (NAMED_TERM, "x.shape[0] - done", "x.shape[0]"),
+    "store at offsets that no other has": (
+        IN_HALVES,
+        "        pypto.assemble(square, [i * TILE, 0], squares)\n",
+        "",
+    ),
     "number that fills a tensor on the host": (FILLED, ", gain=weight", ""),
     "first row of a table": (LOOKED_UP, "starts[i, 0]", "starts[0, 0]"),
     "stride that one tile does not need": (ONE_TILE, "H], [i * TILE, 0]", "H], [i * TILE + 1, 0]"),
@@ -687,6 +733,9 @@ OTHERS = {
             "torch.ones(ROWS, WIDTH), torch.ones(1, WIDTH)",
         ),
     ),
+    "weight that grows from chunk to chunk": edited(
+        IN_CHUNKS, ("        parts.append", "        weight = weight + 1\n        parts.append")
+    ),
     "gap": kernel(
         "rms_norm",
         ("(x.shape[0] + TILE - 1) // TILE", "x.shape[0].min(x.shape[0] // 39)"),
@@ -863,6 +912,12 @@ def test_without_a_search_the_line_comes_from_the_evidence(recordings, name, sta
 
 def without_a_search(recordings, name):
     return check_recording(opened(recordings[name]), Settings(), search_seconds=0)
+
+
+def test_line_is_not_said_to_be_right_if_it_is_only_so_for_the_first_chunk(recordings):
+    report = without_a_search(recordings, "weight that grows from chunk to chunk")
+    assert "op.py:22 is still right" not in " ".join(report.next_step)
+    assert "op.py:21 is still right" in " ".join(report.next_step)
 
 
 @pytest.mark.parametrize("name", ["overlapping views", "next row"])

@@ -42,7 +42,8 @@ class Parting:
     ) -> None:
         self._case, self._matches, self._left_out = case, case.matches, left_out
         self._order = {op: place for place, op in enumerate(case.ops)}
-        ops = case.ops_by_call[case.number]
+        own = (r for r in case.bench.runners if r.call.kernel == case.call.kernel)
+        ops = [op for runner in own for op in case.ops_by_call[runner.number]]
         self._stores = [op for op in ops if op.writes in case.names]
         self._behind = upstream(self._stores, _sources)
         share, is_wary = _MOSTLY if reading is Reading.LENIENT else 1, reading is Reading.WARY

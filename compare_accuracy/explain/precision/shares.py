@@ -181,7 +181,7 @@ def _readers(readers: Mapping[int, list[Op]], op: Op) -> Iterator[Op]:
 
 
 def _ratio(energies: Array) -> float:
-    return math.sqrt(energies[0] / energies[1]) if energies[1] > 0 else 0.0
+    return math.sqrt(energies[0] / energies[1]) if 0 < energies[1] < math.inf else 0.0
 
 
 def _with_cancellation(

@@ -14,18 +14,23 @@ _MAX_PIECES, _MAX_TWINS, _MAX_CHOICES = 4, 6, 500
 _STARTS = ("0.0", 'float("-inf")')
 
 
-def _offsets(context: Context, node: ast.AST, rank: int) -> list[ast.expr]:
-    """Those of the views and stores that could stand here too, the nearest first."""
+def _offsets(context: Context, node: ast.AST, whole: Tensor, part: Tensor) -> list[str]:
+    """Those of the views and stores that could stand here too, the nearest first. Each has 0 for
+    an axis that the part fills."""
     known, line = context.values.names(node), getattr(node, "lineno", 0)
     given = (context.values.arguments(call) for call in context.calls("assemble", "view"))
     found = [offsets for arguments in given if (offsets := arguments.get("offsets"))]
     found += (call.args[1] for call in context.calls("assemble") if call.args[2:])
-    fitting = (
-        n for n in found if len(context.value(n) or ()) == rank and names_in(n) <= known.keys()
-    )
-    return list(
-        {context.text(n): n for n in sorted(fitting, key=lambda n: abs(n.lineno - line))}.values()
-    )
+    texts = []
+    for offsets in sorted(found, key=lambda n: abs(n.lineno - line)):
+        starts = getattr(offsets, "elts", [])
+        axes = zip(starts, whole.tile, part.tile, strict=False)
+        zeros = {start: "0" for start, length, own in axes if length == own > 0}
+        kept = [start for start in starts if start not in zeros] if starts else [offsets]
+        is_known = all(names_in(start) <= known.keys() for start in kept)
+        if is_known and len(context.value(offsets) or ()) == len(whole.tile):
+            texts.append(context.with_parts(offsets, zeros))
+    return list(dict.fromkeys(texts))
 
 
 @slip("store")
@@ -45,8 +50,9 @@ def rebound_name(context: Context) -> Iterator[Proposal]:
         if is_outer and old.tile == new.tile:
             by_block.setdefault(id(context.parent[statement]), {})[node] = f"{node.id}[:]"
         yield {node: f"{node.id}[:]"}, "from outside" if is_outer else "in its block"
-        for offsets in _offsets(context, node, len(old.tile)) if is_outer else ():
-            slices = ", ".join(f"{context.text(at)}:" for at in getattr(offsets, "elts", ()))
+        for offsets in _offsets(context, node, old, new) if is_outer else ():
+            starts = getattr(ast.parse(offsets, mode="eval").body, "elts", ())
+            slices = ", ".join(f"{ast.unparse(start)}:" for start in starts)
             yield from [({node: f"{node.id}[{slices}]"}, "at an offset")] * bool(slices)
     yield from ((changes, "all of a block") for changes in by_block.values() if len(changes) > 1)
 
@@ -171,7 +177,7 @@ def _stores_of(
             )
             own = (n for n, _ in lists if context.used[n])
             texts = [n for n in own if context.values.is_unused(n, statement)]
-            texts += map(context.text, _offsets(context, statement, len(result.tile)))
+            texts += _offsets(context, statement, tensor, result)
             for offsets in texts[:4]:
                 yield target, f"{library}.assemble({value}, {offsets}, {target})", "at an offset"
         else:
