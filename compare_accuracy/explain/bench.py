@@ -15,7 +15,7 @@ from ..tensors.dtypes import Array
 from .runner import Runner
 from .targets import Target
 
-_MAX_EARLIER, _MAX_OTHERS = 8, 64
+_MAX_EARLIER, _MAX_OTHERS = 7, 64
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Bench:
         self.calling_steps = [step for step in own if step.op != KERNEL and step.operands]
         """What only the kernel's side computes in torch."""
         earlier = [step.state or 0 for step in own if step.op == KERNEL and step in self.prepared]
-        earlier = earlier[1 - _MAX_EARLIER :]
+        earlier = earlier[-_MAX_EARLIER:]
         joined = [pair.ours for t in targets if not t.check.is_direct for pair in t.check.pairs]
         calls = (s for s in tape.behind(joined) if s.op == KERNEL and s not in of_reference)
         others = [s for s in calls if s.state != call and s not in self.prepared][:_MAX_OTHERS]

@@ -139,7 +139,7 @@ class Exact:
         return max(SAME, error if math.isfinite(error) else 0)
 
     def rounds_on_the_way(self, target: Target) -> bool:
-        """Whether those roundings add more to the kernel's error than the output's own does."""
+        """Whether the earlier roundings add more to the kernel's error than the last one does."""
         return self.error(target, target.actual) ** 2 > 2 * self.least_error(target) ** 2
 
     @cached_property
