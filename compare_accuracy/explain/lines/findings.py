@@ -133,16 +133,14 @@ def _suspicions(case: Case) -> Iterator[Lead]:
 
 def _nonfinite_origin(case: Case) -> Iterator[Lead]:
     runner, origins = case.bench.runners[-1], list[Op]()
-    kernel, places = runner.kernel, case.failing_places
-    if kernel is None or not case.has_stray_nan or case.undefined:
+    if (kernel := runner.kernel) is None or not case.has_stray_nan or case.undefined:
         return
 
     def watch(op: Op, state: State) -> None:
         if not origins and np.isnan(state[op.output.id]).any():
             origins.extend([] if any(np.isnan(state[v.id]).any() for v in op.inputs) else [op])
 
-    stores = [op for place in places for op in kernel.stores_to(place)]
-    watched = {op for op in kernel.upstream(stores) if op.line and computes(op)}
+    watched = {op for op in _behind_failing(case, kernel) if op.line and computes(op)}
     runner.run(kernel, None, Options(watcher=watch, watched=watched))
     for op in origins:
         if op.line:
